@@ -1,0 +1,185 @@
+"""The forest and who uses what of it. Writes are cheap; a read first rebuilds the trees that they touched."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from kubeplace.placement.amounts import Amount
+from kubeplace.placement.forest import Forest
+from kubeplace.placement.index import StateIndex
+from kubeplace.placement.providers import Cell, Inventory, Provider, Uses
+from kubeplace.placement.rejections import Insufficient, NoInventory, Rejection
+from kubeplace.placement.requests import Ask
+from kubeplace.placement.trees import Layout, Lender, Tree
+
+
+class _Entry(NamedTuple):
+    uses: Uses
+    tentative: bool
+
+
+class _Frame(NamedTuple):
+    layout: Layout
+    names: list[str]
+    node: str | None
+
+
+class Ledger:
+    """Read `forest` freely, but change it only through this class."""
+
+    def __init__(self) -> None:
+        self.forest = Forest()
+        # Grows whenever a refused request might fit now.
+        self.relief = 0
+        # Told the name of each provider whose usage, inventory or place in the forest changed.
+        self.watchers: list[Callable[[str], None]] = []
+        self._consumers: dict[str, _Entry] = {}
+        self._used: dict[Cell, Amount] = {}
+        self._tentative: dict[Cell, Amount] = {}
+        self._frames: dict[str, _Frame] = {}
+        self._trees: dict[str, Tree] = {}
+        self._root_of: dict[str, str] = {}
+        self._lenders: dict[str, Lender] = {}
+        self._index = StateIndex()
+        self._edited: set[str] = set()
+        self._stale: set[str] = set()
+        self._rebuilt_nodes: set[str] = set()
+
+    def set_provider(self, name: str, provider: Provider | None) -> None:
+        former = self.forest.providers.get(name)
+        if former == provider:
+            return
+        self.forest.set_provider(name, provider)
+        for version in (former, provider):
+            if version and version.node_name:
+                self._edited |= self.forest.roots_naming(version.node_name)
+        self._edited.add(name)
+        self.relief += 1
+
+    def set_inventory(self, provider: str, resource_class: str, inventory: Inventory | None) -> None:
+        self.forest.set_inventory(provider, resource_class, inventory)
+        self._edited.add(provider)
+        self.relief += 1
+
+    def allocate(self, consumer: str, uses: Uses, *, tentative: bool = False) -> None:
+        """Replace a consumer's uses, whether they fit or not. Tentative uses do not count in `conflict`."""
+        former = self._consumers.pop(consumer, _Entry({}, False))
+        if uses:
+            self._consumers[consumer] = _Entry(uses, tentative)
+        if former.tentative:
+            _add(self._tentative, former.uses, -1)
+        if tentative:
+            _add(self._tentative, uses, 1)
+        if former.uses == uses:
+            return
+        _add(self._used, former.uses, -1)
+        _add(self._used, uses, 1)
+        if any(amount > uses.get(cell, 0) for cell, amount in former.uses.items()):
+            self.relief += 1
+        providers = {provider for provider, _ in (*former.uses, *uses)}
+        self._stale.update(self._root_of[name] for name in providers if name in self._root_of)
+        self._notify(providers)
+
+    def release(self, consumer: str) -> None:
+        self.allocate(consumer, {})
+
+    @contextmanager
+    def without(self, consumer: str) -> Iterator[None]:
+        """The ledger as it would be without one consumer."""
+        entry, relief = self._consumers.get(consumer, _Entry({}, False)), self.relief
+        self.release(consumer)
+        try:
+            yield
+        finally:
+            self.allocate(consumer, entry.uses, tentative=entry.tentative)
+            self.relief = relief
+
+    def used(self, cell: Cell) -> Amount:
+        return self._used.get(cell, 0)
+
+    def conflict(self, uses: Uses) -> Rejection | None:
+        """What is overdrawn among these uses, which the ledger already counts."""
+        for cell, amount in uses.items():
+            provider, resource_class = cell
+            inventory = self.forest.inventories(provider).get(resource_class)
+            if inventory is None or self.forest.root_of(provider) is None:
+                return NoInventory(Ask(resource_class, amount))
+            left = inventory.capacity - self.used(cell) + self._tentative.get(cell, 0)
+            if left < 0:
+                return Insufficient(resource_class, amount, max(left + amount, 0), curable=True)
+        return None
+
+    @property
+    def index(self) -> StateIndex:
+        self.settle()
+        return self._index
+
+    def trees(self) -> list[Tree]:
+        self.settle()
+        return [self._trees[root] for root in sorted(self._trees)]
+
+    def tree_of_node(self, node: str) -> Tree | None:
+        self.settle()
+        return self._trees.get(self.forest.root_of_node(node) or "")
+
+    def lenders(self) -> list[Lender]:
+        self.settle()
+        return sorted(self._lenders.values(), key=lambda lender: lender.name)
+
+    def take_rebuilt_nodes(self) -> set[str]:
+        """The nodes whose providers or inventories changed since the last call."""
+        if self._edited:
+            self._restructure()
+        nodes, self._rebuilt_nodes = self._rebuilt_nodes, set()
+        return nodes
+
+    def settle(self) -> None:
+        if self._edited:
+            self._restructure()
+        while self._stale:
+            if frame := self._frames.get(root := self._stale.pop()):
+                tree = self._trees[root] = Tree.arrange(frame.layout, frame.names, self.used)
+                if frame.node:
+                    self._index.put(frame.node, tree.state)
+
+    def _restructure(self) -> None:
+        edited, self._edited = self._edited, set()
+        roots = {root for name in edited for root in (self._root_of.get(name), self.forest.root_of(name)) if root}
+        former_nodes = {self._drop(root) for root in roots}
+        nodes = {self._build(root) for root in sorted(roots) if self.forest.root_of(root) == root}
+        for node in former_nodes - nodes:
+            self._index.remove(node or "")
+        self._rebuilt_nodes.update(filter(None, former_nodes | nodes))
+        self._notify(self.forest.descendants(edited))
+
+    def _drop(self, root: str) -> str | None:
+        frame = self._frames.pop(root, None)
+        if frame is None:
+            return None
+        self._trees.pop(root, None)
+        for name in frame.names:
+            del self._root_of[name]
+            self._lenders.pop(name, None)
+        return frame.node
+
+    def _build(self, root: str) -> str | None:
+        layout, names = self.forest.layout(root)
+        node = None if self.forest.fault(root) else self.forest.providers[root].node_name
+        self._frames[root] = _Frame(layout, names, node)
+        self._root_of.update(dict.fromkeys(names, root))
+        self._lenders.update({name: self.forest.lender(name) for name in layout.shared})
+        self._stale.add(root)
+        return node
+
+    def _notify(self, providers: Iterable[str]) -> None:
+        for watcher in self.watchers:
+            for provider in providers:
+                watcher(provider)
+
+
+def _add(totals: dict[Cell, Amount], uses: Uses, sign: int) -> None:
+    for cell, amount in uses.items():
+        if total := totals.get(cell, 0) + sign * amount:
+            totals[cell] = total
+        else:
+            totals.pop(cell, None)

@@ -1,0 +1,54 @@
+"""Resource classes and traits: the standard ones, and the rule for custom ones."""
+
+import re
+from functools import cache
+
+import os_resource_classes
+import os_traits
+
+from kubeplace.placement.errors import InputError, quote
+
+VCPU = "VCPU"
+MEMORY = "MEMORY_MB"
+DISK = "DISK_GB"
+PGPU = "PGPU"
+GPU_MEMORY = "CUSTOM_GPU_MEMORY_MB"
+FPGA = "FPGA"
+
+CARD_CLASSES = frozenset({PGPU, GPU_MEMORY, FPGA})
+# The kubelet admits these against a node's allocatable, whatever ratio an inventory states.
+KUBELET_CLASSES = frozenset({VCPU, MEMORY})
+
+SHARES = "MISC_SHARES_VIA_AGGREGATE"
+DISABLED = "COMPUTE_STATUS_DISABLED"
+MANAGED = "CUSTOM_DEVICES_MANAGED"
+
+MAX_NAME = 255
+STANDARD_CLASSES: tuple[str, ...] = tuple(os_resource_classes.STANDARDS)
+_CUSTOM = re.compile(r"CUSTOM_[A-Z0-9_]+")
+
+
+@cache
+def _standard_traits() -> frozenset[str]:
+    return frozenset(os_traits.get_traits())
+
+
+def _is_custom(name: str) -> bool:
+    return len(name) <= MAX_NAME and _CUSTOM.fullmatch(name) is not None
+
+
+def check_class(name: str) -> str:
+    if name not in STANDARD_CLASSES and not _is_custom(name):
+        raise InputError(f"{quote(name)} is not a standard resource class or CUSTOM_ and A-Z, 0-9, _")
+    return name
+
+
+def check_trait(name: str) -> str:
+    if not _is_custom(name) and name not in _standard_traits():
+        raise InputError(f"{quote(name)} is not a standard trait or CUSTOM_ and A-Z, 0-9, _")
+    return name
+
+
+def custom(text: str) -> str:
+    """The custom name for any text: `nvidia.com/gpu` gives `CUSTOM_NVIDIA_COM_GPU`."""
+    return ("CUSTOM_" + re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_").upper())[:MAX_NAME]

@@ -1,0 +1,57 @@
+"""A request as the list of decisions that a search makes: one provider for each part."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+
+from kubeplace.placement.requests import Ask, Group, Request
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """A suffixed group, or one class of the unsuffixed group. Other parts are referred to by position."""
+
+    group: Group
+    asks: tuple[Ask, ...]
+    # Interchangeable with the part before it.
+    repeats: bool = False
+    # Earlier parts whose provider it may not use.
+    apart: tuple[int, ...] = ()
+    # How many distinct providers this part and its later repeats need.
+    needs: int = 1
+    # The same_subtree sets that are complete once this part has a provider.
+    subtrees: tuple[tuple[int, ...], ...] = ()
+
+
+def parts_of(request: Request) -> list[Part]:
+    """The unsuffixed group's parts first, then the suffixed groups, with equal ones side by side."""
+    parts = [
+        Part(group, (ask, *(other for other in group.asks if other.beside == ask.resource_class)))
+        for group in request.groups
+        if not group.suffix
+        for ask in group.asks
+        if ask.beside is None
+    ]
+    isolate = [suffixes for suffixes in request.isolate if len(suffixes) > 1]
+    runs: defaultdict[Hashable, list[Group]] = defaultdict(list)
+
+    def membership(group: Group) -> tuple[bool, ...]:
+        return tuple(group.suffix in suffixes for suffixes in (*request.same_subtree, *isolate))
+
+    # Groups that a rule ties together come early and together, so that a dead end shows soon.
+    for group in sorted((group for group in request.groups if group.suffix), key=membership, reverse=True):
+        runs[replace(group, suffix=""), membership(group)].append(group)
+
+    position: dict[str, int] = {}
+    for run in runs.values():
+        for i, group in enumerate(run):
+            rivals = frozenset[str]().union(*(suffixes for suffixes in isolate if group.suffix in suffixes))
+            apart = tuple(at for suffix, at in position.items() if suffix in rivals)
+            position[group.suffix] = len(parts)
+            subtrees = tuple(
+                tuple(position[suffix] for suffix in suffixes)
+                for suffixes in request.same_subtree
+                if group.suffix in suffixes and suffixes <= position.keys()
+            )
+            parts.append(Part(group, group.asks, i > 0, apart, len(run) - i if rivals else 1, subtrees))
+    return parts

@@ -1,0 +1,170 @@
+"""One request worked out for one layout: which providers could serve each part, if they had the room."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from kubeplace.placement.amounts import Amount
+from kubeplace.placement.parts import Part
+from kubeplace.placement.providers import UNLIMITED, Cell, Uses
+from kubeplace.placement.rejections import (
+    NoInventory,
+    OutsideTree,
+    Rejection,
+    WrongAggregates,
+    WrongRoot,
+    WrongTraits,
+    WrongUnits,
+)
+from kubeplace.placement.requests import Match, Request
+from kubeplace.placement.trees import Layout, Lender, Profile, Tree
+
+
+class Option(NamedTuple):
+    """A provider that could serve a part, and the (cell, amount) that it would give."""
+
+    provider: int
+    takes: tuple[tuple[int, Amount], ...]
+
+
+# One option for each part.
+Choice: TypeAlias = tuple[Option, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    """A choice with names: what is taken from where, and which providers serve each suffix."""
+
+    uses: Uses
+    mappings: Mapping[str, tuple[str, ...]]
+
+
+class Plan:
+    """Lenders are numbered after the layout's own providers, and their cells after its cells.
+
+    `in_trees` gives, for each provider that an `in_tree` names, the numbers of the providers in its tree.
+    """
+
+    def __init__(
+        self,
+        request: Request,
+        parts: Sequence[Part],
+        layout: Layout,
+        lenders: Sequence[Lender] = (),
+        in_trees: Mapping[str, frozenset[int]] | None = None,
+    ) -> None:
+        self.request, self.parts, self.layout, self.lenders = request, parts, layout, lenders
+        self._in_trees = in_trees or {}
+        self.profiles = [*layout.profiles, *_profiles(layout, lenders)]
+        self._root_aggregates = [layout.profiles[0].aggregates] * len(layout.profiles)
+        self._root_aggregates += [lender.root_aggregates for lender in lenders]
+        inventories = [item for profile in self.profiles for item in profile.inventories.items()]
+        self.classes = [resource_class for resource_class, _ in inventories]
+        self.capacities = [inventory.capacity for _, inventory in inventories]
+        self.max_units = [
+            (cell, inventory.max_unit)
+            for cell, (_, inventory) in enumerate(inventories)
+            if inventory.max_unit < UNLIMITED
+        ]
+        self.unsuffixed = sum(not part.group.suffix for part in parts)
+        self.options: list[list[Option]] = []
+        # Set if the request cannot fit this layout, whatever is free.
+        self.rejection = self._find_options()
+
+    def _find_options(self) -> Rejection | None:
+        wanted, root = self.request.root_traits, self.profiles[0]
+        if not wanted.admits(root.traits):
+            return WrongRoot(_unmet(wanted, [root.traits]))
+        for part in self.parts:
+            options = self.options[-1] if part.repeats else self._options(part)
+            if isinstance(options, Rejection):
+                return options
+            self.options.append(options)
+        return None
+
+    def _options(self, part: Part) -> list[Option] | Rejection:
+        """Narrow the providers rule by rule. The rule that leaves none is the reason."""
+        group, profiles = part.group, self.profiles
+        left = list(range(len(profiles)))
+
+        def narrow(keep: Callable[[int], bool]) -> bool:
+            kept = list(filter(keep, left))
+            left[:] = kept or left
+            return bool(kept)
+
+        for ask in part.asks:
+            left = [i for i in left if ask.optional or ask.resource_class in profiles[i].cells]
+            if not left:
+                return NoInventory(ask)
+        # The unsuffixed group's required traits may be spread over its providers: the search checks them.
+        traits = group.traits if group.suffix else Match(forbidden=group.traits.forbidden)
+        if traits and not narrow(lambda i: traits.admits(profiles[i].traits)):
+            unmet = _unmet(traits, [profiles[i].traits for i in left])
+            return WrongTraits(part.asks[0].resource_class if part.asks else None, unmet)
+        if group.aggregates and not narrow(lambda i: self._is_member(i, part)):
+            return WrongAggregates(group.aggregates)
+        if group.in_tree and not narrow(self._in_trees.get(group.in_tree, frozenset()).__contains__):
+            return OutsideTree(group.in_tree)
+
+        results = [self._option(provider, part) for provider in left]
+        options = [result for result in results if isinstance(result, Option)]
+        return options or next(result for result in results if isinstance(result, Rejection))
+
+    def _is_member(self, provider: int, part: Part) -> bool:
+        wanted, own = part.group.aggregates, self.profiles[provider].aggregates
+        if part.group.suffix:
+            return wanted.admits(own)
+        root = self._root_aggregates[provider]
+        return (wanted.finds(own) or wanted.finds(root)) and wanted.allows(own | root)
+
+    def _option(self, provider: int, part: Part) -> Option | Rejection:
+        profile, takes = self.profiles[provider], []
+        for ask in part.asks:
+            inventory = profile.inventories.get(ask.resource_class)
+            amount = ask.of(inventory) if inventory else 0
+            if inventory is None or (ask.optional and not amount):
+                continue
+            if not inventory.accepts(amount):
+                return WrongUnits(ask.resource_class, amount, inventory)
+            takes.append((profile.cells[ask.resource_class], amount))
+        return Option(provider, tuple(takes))
+
+    def lent(self, used: Callable[[Cell], Amount]) -> tuple[Amount, ...]:
+        """What is free in the lenders' cells."""
+        return tuple(
+            inventory.capacity - used((lender.name, resource_class))
+            for lender in self.lenders
+            for resource_class, inventory in lender.inventories
+        )
+
+    def candidate(self, choice: Choice, tree: Tree) -> Candidate:
+        names = (*tree.names, *(lender.name for lender in self.lenders))
+        uses: defaultdict[Cell, Amount] = defaultdict(int)
+        mappings: defaultdict[str, set[str]] = defaultdict(set)
+        for part, (provider, takes) in zip(self.parts, choice, strict=True):
+            mappings[part.group.suffix].add(names[provider])
+            for cell, amount in takes:
+                uses[names[provider], self.classes[cell]] += amount
+        return Candidate(dict(uses), {suffix: tuple(sorted(found)) for suffix, found in mappings.items()})
+
+
+def _profiles(layout: Layout, lenders: Sequence[Lender]) -> list[Profile]:
+    numbers = {lender.name: i for i, lender in enumerate(lenders, start=len(layout.profiles))}
+    profiles, first_cell = [], len(layout.capacities)
+    for lender in lenders:
+        inventories = dict(lender.inventories)
+        cells = {name: cell for cell, name in enumerate(inventories, start=first_cell)}
+        lineage = frozenset(numbers[name] for name in lender.lineage if name in numbers)
+        profiles.append(Profile(lender.traits, lender.aggregates, inventories, cells, lineage))
+        first_cell += len(cells)
+    return profiles
+
+
+def _unmet(wanted: Match, offered: Sequence[frozenset[str]]) -> Match:
+    """The clauses that every provider fails; all of them if each provider fails a different one."""
+    unmet = Match(
+        frozenset(clause for clause in wanted.required if all(clause.isdisjoint(names) for names in offered)),
+        wanted.forbidden.intersection(*offered),
+    )
+    return unmet or wanted

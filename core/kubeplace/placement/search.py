@@ -1,0 +1,190 @@
+"""The search for choices: depth first, lazy, and in order of the fullest providers.
+
+By default it yields one choice out of each set that differs only by swapping twins or equal groups. Both
+rules keep the choice that is first in provider order, so together they lose no set.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+
+from kubeplace.placement.amounts import Amount
+from kubeplace.placement.plan import Choice, Option, Plan
+from kubeplace.placement.rejections import (
+    Insufficient,
+    InsufficientSum,
+    NoCombination,
+    Rejection,
+    TooComplex,
+    TooFew,
+    WrongTraits,
+)
+from kubeplace.placement.requests import Ask, Match
+from kubeplace.placement.trees import State
+
+# Providers tried in one tree without finding a further choice. Packing groups onto providers is NP-hard,
+# but no request for identical cards comes near this.
+MAX_STEPS = 20_000
+
+
+class SearchLimitError(Exception):
+    """The search gave up; choices may remain."""
+
+
+class Search:
+    """One plan against one state. `lent` is what the plan's lenders have free."""
+
+    __slots__ = ("_open", "_patience", "_plan", "_room", "_state", "steps")
+
+    def __init__(self, plan: Plan, state: State, lent: Sequence[Amount] = (), patience: int = MAX_STEPS) -> None:
+        self._plan, self._state, self._patience = plan, state, patience
+        self._room = room = [*state.free, *lent]
+        for cell, max_unit in plan.max_units:
+            room[cell] = min(room[cell], max_unit)
+        self._open: list[list[Option]] = []
+        self.steps = 0
+
+    def best(self, most: int) -> list[Choice] | Rejection:
+        """Up to `most` essentially different choices, or the reason that there is none."""
+        if rejection := self._plan.rejection or self._narrow():
+            return rejection
+        choices: list[Choice] = []
+        try:
+            choices.extend(islice(self._walk(symmetric=True), most))
+        except SearchLimitError:
+            return choices or TooComplex(len(self._plan.request.groups), curable=True)
+        return choices or self._why_no_combination()
+
+    def every(self) -> Iterator[Choice]:
+        """All choices, mirror images included."""
+        if not (self._plan.rejection or self._narrow()) and next(self._walk(symmetric=True), None) is not None:
+            yield from self._walk(symmetric=False)
+
+    def _narrow(self) -> Rejection | None:
+        """Keep the options that have room for their part alone."""
+        room, narrowed = self._room, self._open
+        for part, options in zip(self._plan.parts, self._plan.options, strict=True):
+            if part.repeats:
+                narrowed.append(narrowed[-1])
+                continue
+            fitting = []
+            for option in options:
+                for cell, amount in option.takes:
+                    if room[cell] < amount:
+                        break
+                else:
+                    fitting.append(option)
+            if not fitting:
+                return self._why_no_room(part.asks, options)
+            if len(fitting) < part.needs and part.asks:
+                return TooFew(part.asks[0], part.needs, len(fitting), curable=True)
+            narrowed.append(fitting)
+        return None
+
+    def _walk(self, *, symmetric: bool) -> Iterator[Choice]:
+        plan, narrowed, room = self._plan, self._open, self._room.copy()
+        parts, last = plan.parts, len(plan.parts) - 1
+        if not parts:
+            yield ()
+            return
+        shadows = self._state.shadows if symmetric else []
+        own = len(shadows)
+        spread = plan.unsuffixed - 1 if plan.unsuffixed and parts[0].group.traits.required else -1
+        chosen = [options[0] for options in narrowed]
+        # By depth: the next option to try, and a bit mask of the providers chosen above.
+        cursor, touched = [0] * len(parts), [0] * len(parts)
+        depth, deadline = 0, self.steps + self._patience
+
+        while True:
+            part, options, at = parts[depth], narrowed[depth], cursor[depth]
+            if at > len(options) - (part.needs if symmetric else 1):
+                if depth == 0:
+                    return
+                depth -= 1
+                for cell, amount in chosen[depth].takes:
+                    room[cell] += amount
+                continue
+            cursor[depth] = at + 1
+            self.steps += 1
+            if self.steps > deadline:
+                raise SearchLimitError
+            provider, takes = chosen[depth] = options[at]
+
+            mirrored = False
+            if provider < own:
+                for twin in shadows[provider]:
+                    if not twin & touched[depth]:
+                        mirrored = True
+            if (
+                mirrored
+                or (part.apart and any(chosen[other].provider == provider for other in part.apart))
+                or (part.subtrees and not all(self._in_subtree(chosen, group) for group in part.subtrees))
+                or (depth == spread and not self._traits_found(chosen[: depth + 1]))
+            ):
+                continue
+            for cell, amount in takes:
+                if room[cell] < amount:
+                    break
+            else:
+                if depth == last:
+                    yield tuple(chosen)
+                    if not symmetric:
+                        deadline = self.steps + self._patience
+                    continue
+                for cell, amount in takes:
+                    room[cell] -= amount
+                depth += 1
+                touched[depth] = touched[depth - 1] | 1 << provider
+                cursor[depth] = at if symmetric and parts[depth].repeats else 0
+
+    def _in_subtree(self, chosen: Sequence[Option], members: Sequence[int]) -> bool:
+        providers = {chosen[member].provider for member in members}
+        return bool(providers.intersection(*(self._plan.profiles[p].lineage for p in providers)))
+
+    def _traits_found(self, options: Sequence[Option]) -> bool:
+        traits = frozenset[str]().union(*(self._plan.profiles[option.provider].traits for option in options))
+        return self._plan.parts[0].group.traits.finds(traits)
+
+    def _why_no_room(self, asks: Sequence[Ask], options: Sequence[Option]) -> Rejection:
+        """The first class that no provider has, among those that have the classes before it."""
+        room, classes = self._room, self._plan.classes
+        for ask in asks:
+            nearest, enough = (0, -1), []
+            for option in options:
+                for cell, amount in option.takes:
+                    if classes[cell] == ask.resource_class and room[cell] < amount:
+                        if max(room[cell], 0) > nearest[1]:
+                            nearest = amount, max(room[cell], 0)
+                        break
+                else:
+                    enough.append(option)
+            if not enough:
+                return Insufficient(ask.resource_class, *nearest, curable=True)
+            options = enough
+        raise AssertionError("an option has room after all")
+
+    def _why_no_combination(self) -> Rejection:
+        plan = self._plan
+        wanted: defaultdict[str, Amount] = defaultdict(int)
+        cells: defaultdict[str, set[int]] = defaultdict(set)
+        for part, options in zip(plan.parts, self._open, strict=True):
+            for ask in part.asks:
+                takes = [t for option in options for t in option.takes if plan.classes[t[0]] == ask.resource_class]
+                cells[ask.resource_class].update(cell for cell, _ in takes)
+                if len(takes) == len(options):
+                    wanted[ask.resource_class] += min(amount for _, amount in takes)
+        for resource_class, amount in wanted.items():
+            if amount > (free := sum(self._room[cell] for cell in cells[resource_class])):
+                return InsufficientSum(resource_class, amount, free, curable=True)
+        unsuffixed = [option for options in self._open[: plan.unsuffixed] for option in options]
+        if unsuffixed and (len(plan.request.groups) == 1 or not self._traits_found(unsuffixed)):
+            return WrongTraits(None, Match(plan.parts[0].group.traits.required), curable=True)
+        return NoCombination(len(plan.request.groups), curable=True)
+
+
+def never_fits(plan: Plan) -> Rejection | None:
+    """Why the request would not fit this layout even with every consumer gone."""
+    vacant = plan.layout.vacant
+    result = Search(plan, vacant, plan.capacities[len(vacant.free) :]).best(1)
+    return replace(result, curable=False) if isinstance(result, Rejection) else None

@@ -1,0 +1,151 @@
+"""A provider tree in three parts: its `Layout`, its `State`, and the names that make it a `Tree`.
+
+Providers are numbered in pre-order and their inventories are numbered likewise, as cells. Siblings with
+equal subtrees are twins. Twins lie side by side, fullest first, so hosts that differ only in which of
+their identical cards is busy have the same state.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, groupby
+from typing import NamedTuple
+
+from kubeplace.placement.amounts import Amount
+from kubeplace.placement.providers import Cell, Inventory
+
+
+class Outline(NamedTuple):
+    """A provider and all below it, without names or usage. Every field is sorted."""
+
+    traits: tuple[str, ...]
+    aggregates: tuple[str, ...]
+    inventories: tuple[tuple[str, Inventory], ...]
+    # Empty, except on a sharing provider: other trees can tell those apart, so they have no twins.
+    shared_as: str
+    children: tuple["Outline", ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Profile:
+    """One provider's fixed facts. `cells` gives the position of each of its inventories."""
+
+    traits: frozenset[str]
+    aggregates: frozenset[str]
+    inventories: dict[str, Inventory]
+    cells: dict[str, int]
+    lineage: frozenset[int]
+
+
+class Twins(NamedTuple):
+    """A run of equal subtrees: the providers and the cells that each spans."""
+
+    providers: tuple[slice, ...]
+    cells: tuple[slice, ...]
+
+
+class Layout:
+    """What stays the same about a tree while consumers come and go. Compared by identity."""
+
+    def __init__(self, outline: Outline) -> None:
+        self.profiles: list[Profile] = []
+        self.capacities: list[Amount] = []
+        self.twins: list[Twins] = []  # inner runs come before the runs that contain them
+        self.shared: set[str] = set()
+        self._add(outline, frozenset())
+        self.aggregates = frozenset(chain.from_iterable(p.aggregates for p in self.profiles))
+
+    def _add(self, outline: Outline, ancestors: frozenset[int]) -> None:
+        lineage = ancestors | {len(self.profiles)}
+        inventories = dict(outline.inventories)
+        cells = {name: cell for cell, name in enumerate(inventories, start=len(self.capacities))}
+        self.profiles.append(
+            Profile(frozenset(outline.traits), frozenset(outline.aggregates), inventories, cells, lineage)
+        )
+        self.capacities += [inventory.capacity for inventory in inventories.values()]
+        if outline.shared_as:
+            self.shared.add(outline.shared_as)
+        for _, run in groupby(outline.children):
+            providers, spans = [], []
+            for child in run:
+                first_provider, first_cell = len(self.profiles), len(self.capacities)
+                self._add(child, lineage)
+                providers.append(slice(first_provider, len(self.profiles)))
+                spans.append(slice(first_cell, len(self.capacities)))
+            if len(providers) > 1:
+                self.twins.append(Twins(tuple(providers), tuple(spans)))
+
+    def cells(self, names: Sequence[str]) -> Iterator[Cell]:
+        """The address of every cell in order, for a tree whose providers have these names."""
+        for name, profile in zip(names, self.profiles, strict=True):
+            for resource_class in profile.cells:
+                yield name, resource_class
+
+    @cached_property
+    def vacant(self) -> "State":
+        return State(self, tuple(self.capacities))
+
+
+@dataclass(frozen=True)
+class State:
+    """A layout and what is free in each cell, which is negative over capacity."""
+
+    layout: Layout
+    free: tuple[Amount, ...]
+
+    @cached_property
+    def shadows(self) -> list[tuple[int, ...]]:
+        """For each provider, bit masks of the equally full twins just before it or before an ancestor.
+
+        While such a twin is unused, choosing the provider would only mirror a choice of the twin.
+        """
+        shadows: list[tuple[int, ...]] = [()] * len(self.layout.profiles)
+        for providers, cells in self.layout.twins:
+            for i in range(1, len(providers)):
+                if self.free[cells[i]] == self.free[cells[i - 1]]:
+                    mask = (1 << providers[i - 1].stop) - (1 << providers[i - 1].start)
+                    for provider in range(providers[i].start, providers[i].stop):
+                        shadows[provider] += (mask,)
+        return shadows
+
+
+@dataclass(frozen=True, slots=True)
+class Tree:
+    names: tuple[str, ...]
+    state: State
+
+    @classmethod
+    def arrange(
+        cls, layout: Layout, names: Sequence[str], used: Callable[[Cell], Amount], *, fullest_first: bool = True
+    ) -> "Tree":
+        ordered = list(names)
+        free = [cap - used(cell) for cap, cell in zip(layout.capacities, layout.cells(names), strict=True)]
+        for providers, cells in layout.twins:
+            blocks = [(free[span], ordered[members]) for span, members in zip(cells, providers, strict=True)]
+            blocks.sort(key=lambda block: _fullness(block[0]), reverse=not fullest_first)
+            for span, members, (amounts, block_names) in zip(cells, providers, blocks, strict=True):
+                free[span], ordered[members] = amounts, block_names
+        return cls(tuple(ordered), State(layout, tuple(free)))
+
+    @property
+    def root(self) -> str:
+        return self.names[0]
+
+
+def _fullness(free: list[Amount]) -> tuple[int, list[Amount]]:
+    return sum(free), free
+
+
+@dataclass(frozen=True, slots=True)
+class Lender:
+    """A sharing provider, as other trees see it. `lineage` names it and its ancestors, root last."""
+
+    name: str
+    traits: frozenset[str]
+    aggregates: frozenset[str]
+    root_aggregates: frozenset[str]
+    inventories: tuple[tuple[str, Inventory], ...]
+    lineage: tuple[str, ...]
+
+    def lends_to(self, layout: Layout) -> bool:
+        return self.name not in layout.shared and not self.aggregates.isdisjoint(layout.aggregates)

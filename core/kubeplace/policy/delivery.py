@@ -1,0 +1,26 @@
+"""The filter that keeps a pod off nodes where its cards could not reach it."""
+
+from dataclasses import dataclass
+
+from kubeplace.placement.names import CARD_CLASSES, MANAGED
+from kubeplace.placement.rejections import Rejection
+from kubeplace.placement.trees import State
+from kubeplace.policy.interfaces import Shape
+
+
+@dataclass(frozen=True, slots=True)
+class VendorMode(Rejection):
+    def __str__(self) -> str:
+        return (
+            "Node in vendor mode: it serves only whole cards by the vendor's resource name, and this "
+            "request needs a node labelled kubeplace.io/devices=managed"
+        )
+
+
+class Delivery:
+    def reject(self, shape: Shape, state: State) -> Rejection | None:
+        profiles = state.layout.profiles
+        if not shape.managed_only or MANAGED in profiles[0].traits:
+            return None
+        # On a node without cards the mode is beside the point, and the search gives the better reason.
+        return None if all(CARD_CLASSES.isdisjoint(profile.cells) for profile in profiles) else VendorMode()

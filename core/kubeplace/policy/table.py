@@ -1,0 +1,178 @@
+"""One shape's answers for every state, in arrays that are indexed by the state's slot."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from kubeplace.placement.amounts import Amount
+from kubeplace.placement.candidates import useful_lenders
+from kubeplace.placement.index import Indexes
+from kubeplace.placement.ledger import Ledger
+from kubeplace.placement.parts import parts_of
+from kubeplace.placement.plan import Choice, Plan
+from kubeplace.placement.rejections import NoProvider, Rejection
+from kubeplace.placement.search import MAX_STEPS, Search, never_fits
+from kubeplace.placement.trees import Layout, Lender, State
+from kubeplace.policy.interfaces import Policy, Shape, Values
+
+FITS = 0
+
+# Choices weighed on one host. They come fullest first, so the rest are seldom better.
+_MAX_CHOICES = 32
+# Search steps for all hosts in one decision, past which each further host gets only a short look.
+_DECISION_STEPS = 200_000
+_SHORT_LOOK = 400
+_MAX_PLANS = 256
+
+
+class _Prepared(NamedTuple):
+    plan: Plan
+    never: Rejection | None
+
+
+class Table:
+    """`verdicts` holds FITS or a number for the kind of rejection; `outcomes` the best choice or the rejection."""
+
+    def __init__(self, ledger: Ledger, policy: Policy, shape: Shape) -> None:
+        self._ledger, self._policy, self._shape = ledger, policy, shape
+        self._parts = parts_of(shape.request)
+        self._plans: dict[Layout, _Prepared] = {}
+        self._lenders: list[Lender] = []
+        self._lent: list[Amount] = []
+        self._steps_left = _DECISION_STEPS
+        self._kinds: dict[Hashable, int] = {}
+        self._serials = np.zeros(1, np.int64)
+        self.verdicts = np.zeros(1, np.int32)
+        self.nearness = np.zeros(1, np.int64)
+        self.values: Values = np.zeros((len(policy.weighers), 1))
+        self.outcomes: list[Choice | Rejection] = [()]
+        self._reject(0, NoProvider())
+
+    def refresh(self, slots: Indexes) -> None:
+        """Evaluate those of these states that have no current answer."""
+        index = self._ledger.index
+        self._grow(len(index.serials))
+        self._follow_lenders()
+        stale = set(slots[self._serials[slots] != index.serials[slots]].tolist())
+        if not stale:
+            return
+        self._steps_left = _DECISION_STEPS
+        fitting: defaultdict[Layout, list[tuple[int, State, list[Choice]]]] = defaultdict(list)
+        for slot in stale:
+            state = index.states[slot]
+            assert state is not None
+            found = self._search(state)
+            if isinstance(found, Rejection):
+                self._reject(slot, found)
+            else:
+                fitting[state.layout].append((slot, state, found))
+        for layout, hosts in fitting.items():
+            self._accept(layout, hosts)
+        done = list(stale)
+        self._serials[done] = index.serials[done]
+
+    def forget_values(self) -> None:
+        """Rejections stay: they do not depend on the weighers."""
+        self._serials[self.verdicts == FITS] = 0
+
+    def ranked(self, state: State) -> list[Choice] | Rejection:
+        """One host's choices, best first."""
+        self._follow_lenders()
+        self._steps_left = _DECISION_STEPS
+        found = self._search(state)
+        if isinstance(found, Rejection):
+            return found
+        keys = self._keys(self._weigh(state.layout, ((state, choice) for choice in found)))
+        return [found[i] for i in sorted(range(len(found)), key=keys.__getitem__, reverse=True)]
+
+    def plan(self, layout: Layout) -> Plan:
+        return self._prepare(layout).plan
+
+    def _prepare(self, layout: Layout) -> _Prepared:
+        prepared = self._plans.get(layout)
+        if prepared is None:
+            if len(self._plans) >= _MAX_PLANS:
+                del self._plans[next(iter(self._plans))]
+            lenders = [lender for lender in self._lenders if lender.lends_to(layout)]
+            plan = Plan(self._shape.request, self._parts, layout, lenders)
+            prepared = self._plans[layout] = _Prepared(plan, never_fits(plan))
+        return prepared
+
+    def _search(self, state: State) -> list[Choice] | Rejection:
+        for rule in self._policy.filters:
+            if rejection := rule.reject(self._shape, state):
+                return rejection
+        plan, never = self._prepare(state.layout)
+        if never:
+            return never
+        lent = plan.lent(self._ledger.used) if plan.lenders else ()
+        search = Search(plan, state, lent, min(MAX_STEPS, max(self._steps_left, _SHORT_LOOK)))
+        found = search.best(_MAX_CHOICES)
+        self._steps_left -= search.steps
+        return found
+
+    def _weigh(self, layout: Layout, choices: Iterable[tuple[State, Choice]]) -> Values:
+        own = len(layout.capacities)
+        rows: list[Amount] = []
+        count = 0
+        for state, choice in choices:
+            rows += state.free
+            after = len(rows)
+            rows += state.free
+            for _, takes in choice:
+                for cell, amount in takes:
+                    if cell < own:
+                        rows[after + cell] -= amount
+            count += 1
+        free = np.array(rows, np.int64).reshape(count, 2, own)
+        values = [weigher.weigh(layout, free[:, 0], free[:, 1]) for weigher, _ in self._policy.weighers]
+        return np.array(values).reshape(len(values), count)
+
+    def _keys(self, values: Values) -> list[list[float]]:
+        """For each choice, a key that is greater for a better one."""
+        keys: list[list[float]] = (values.T * [multiplier for _, multiplier in self._policy.weighers]).tolist()
+        return keys
+
+    def _accept(self, layout: Layout, hosts: Sequence[tuple[int, State, list[Choice]]]) -> None:
+        values = self._weigh(layout, ((state, choice) for _, state, found in hosts for choice in found))
+        keys, first, slots, winners = self._keys(values), 0, [], []
+        for slot, _, found in hosts:
+            winner = max(range(first, first + len(found)), key=keys.__getitem__)
+            self.outcomes[slot] = found[winner - first]
+            slots.append(slot)
+            winners.append(winner)
+            first += len(found)
+        self.verdicts[slots] = FITS
+        self.values[:, slots] = values[:, winners]
+
+    def _reject(self, slot: int, rejection: Rejection) -> None:
+        self.outcomes[slot] = rejection
+        self.verdicts[slot] = self._kinds.setdefault(rejection.kind, len(self._kinds) + 1)
+        self.nearness[slot] = rejection.nearness
+
+    def _follow_lenders(self) -> None:
+        """A pool's usage changes no answer while it has room for all that the request could take from it."""
+        lenders = useful_lenders(self._ledger, self._shape.request)
+        lent = [
+            min(
+                inventory.capacity - self._ledger.used((lender.name, name)),
+                sum(ask.of(inventory) for part in self._parts for ask in part.asks if ask.resource_class == name),
+            )
+            for lender in lenders
+            for name, inventory in lender.inventories
+        ]
+        if lenders != self._lenders:
+            self._plans.clear()
+        if (lenders, lent) != (self._lenders, self._lent):
+            self._lenders, self._lent = lenders, lent
+            self._serials[:] = 0
+
+    def _grow(self, size: int) -> None:
+        if (more := size - len(self.outcomes)) > 0:
+            self._serials = np.concatenate((self._serials, np.zeros(more, np.int64)))
+            self.verdicts = np.concatenate((self.verdicts, np.zeros(more, np.int32)))
+            self.nearness = np.concatenate((self.nearness, np.zeros(more, np.int64)))
+            self.values = np.concatenate((self.values, np.zeros((len(self.values), more))), axis=1)
+            self.outcomes += [()] * more
