@@ -56,13 +56,15 @@ class Forest:
             del self._inventories[provider]
 
     def inventories(self, name: str) -> dict[str, Inventory]:
-        """A provider's inventories as they apply, which on a node is with no more CPU or memory than it has."""
+        """A provider's inventories as they apply: a node gives no more CPU or memory than it has."""
         stated = self._inventories.get(name, {})
         provider = self.providers.get(name)
         if not (provider and provider.node_name):
             return stated
         return {
-            key: replace(inventory, ratio=ONE) if key in KUBELET_CLASSES and inventory.ratio > ONE else inventory
+            key: replace(inventory, ratio=ONE)
+            if key in KUBELET_CLASSES and inventory.ratio > ONE
+            else inventory
             for key, inventory in stated.items()
         }
 
@@ -70,7 +72,9 @@ class Forest:
         """Devices by kind and index, so that of equal cards the first is taken first."""
 
         def order(child: Provider) -> tuple[str, int, str]:
-            return (child.device.kind, child.device.index, child.name) if child.device else ("", 0, child.name)
+            return (
+                (child.device.kind, child.device.index, child.name) if child.device else ("", 0, child.name)
+            )
 
         return sorted((self.providers[child] for child in self._children.get(name, ())), key=order)
 

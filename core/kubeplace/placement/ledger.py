@@ -144,7 +144,9 @@ class Ledger:
 
     def _restructure(self) -> None:
         edited, self._edited = self._edited, set()
-        roots = {root for name in edited for root in (self._root_of.get(name), self.forest.root_of(name)) if root}
+        roots = {
+            root for name in edited for root in (self._root_of.get(name), self.forest.root_of(name)) if root
+        }
         former_nodes = {self._drop(root) for root in roots}
         nodes = {self._build(root) for root in sorted(roots) if self.forest.root_of(root) == root}
         for node in former_nodes - nodes:

@@ -37,7 +37,9 @@ class Search:
 
     __slots__ = ("_open", "_patience", "_plan", "_room", "_state", "steps")
 
-    def __init__(self, plan: Plan, state: State, lent: Sequence[Amount] = (), patience: int = MAX_STEPS) -> None:
+    def __init__(
+        self, plan: Plan, state: State, lent: Sequence[Amount] = (), patience: int = MAX_STEPS
+    ) -> None:
         self._plan, self._state, self._patience = plan, state, patience
         self._room = room = [*state.free, *lent]
         for cell, max_unit in plan.max_units:
@@ -58,7 +60,10 @@ class Search:
 
     def every(self) -> Iterator[Choice]:
         """All choices, mirror images included."""
-        if not (self._plan.rejection or self._narrow()) and next(self._walk(symmetric=True), None) is not None:
+        if (
+            not (self._plan.rejection or self._narrow())
+            and next(self._walk(symmetric=True), None) is not None
+        ):
             yield from self._walk(symmetric=False)
 
     def _narrow(self) -> Rejection | None:
@@ -170,7 +175,9 @@ class Search:
         cells: defaultdict[str, set[int]] = defaultdict(set)
         for part, options in zip(plan.parts, self._open, strict=True):
             for ask in part.asks:
-                takes = [t for option in options for t in option.takes if plan.classes[t[0]] == ask.resource_class]
+                takes = [
+                    t for option in options for t in option.takes if plan.classes[t[0]] == ask.resource_class
+                ]
                 cells[ask.resource_class].update(cell for cell, _ in takes)
                 if len(takes) == len(options):
                     wanted[ask.resource_class] += min(amount for _, amount in takes)

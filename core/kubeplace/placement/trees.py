@@ -116,7 +116,12 @@ class Tree:
 
     @classmethod
     def arrange(
-        cls, layout: Layout, names: Sequence[str], used: Callable[[Cell], Amount], *, fullest_first: bool = True
+        cls,
+        layout: Layout,
+        names: Sequence[str],
+        used: Callable[[Cell], Amount],
+        *,
+        fullest_first: bool = True,
     ) -> "Tree":
         ordered = list(names)
         free = [cap - used(cell) for cap, cell in zip(layout.capacities, layout.cells(names), strict=True)]

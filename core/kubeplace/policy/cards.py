@@ -14,7 +14,9 @@ class Cards:
         self.profiles = [
             profile
             for profile in layout.profiles
-            if PGPU in profile.cells and layout.capacities[profile.cells[PGPU]] and DISABLED not in profile.traits
+            if PGPU in profile.cells
+            and layout.capacities[profile.cells[PGPU]]
+            and DISABLED not in profile.traits
         ]
         self._compute = np.array([profile.cells[PGPU] for profile in self.profiles], np.intp)
         self._memory = np.array([p.cells.get(GPU_MEMORY, p.cells[PGPU]) for p in self.profiles], np.intp)

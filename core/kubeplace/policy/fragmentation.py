@@ -80,7 +80,9 @@ class _Stranding:
             room = np.maximum(free[:, cells].sum(axis=1), 0) + 1e-3
             np.minimum(copies, room[:, None] * per_copy, out=copies)
         np.floor(copies, out=copies)
-        usable = (reachable[:, self._kind] * np.minimum(copies, 1)) @ self._share + copies @ self._share_of_copy
+        usable = (
+            reachable[:, self._kind] * np.minimum(copies, 1)
+        ) @ self._share + copies @ self._share_of_copy
         stranded: Values = left.sum(axis=1) - usable
         return stranded
 

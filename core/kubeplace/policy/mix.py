@@ -67,7 +67,9 @@ class Mix:
         total = sum(count for _, count in common)
         self.shares = {demand: count / total for demand, count in common}
         if self._seen >= _WINDOW:
-            self._counts = Counter({demand: count // 2 for demand, count in self._counts.items() if count > 1})
+            self._counts = Counter(
+                {demand: count // 2 for demand, count in self._counts.items() if count > 1}
+            )
             self._seen //= 2
         self._due = self._seen * 1.5
         return True

@@ -1,6 +1,5 @@
 """The decision: which hosts fit a shape, how they rank, and which cards to take."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -93,7 +92,9 @@ class Placer:
         table = self._tables.pop(shape, None)
         if table is None:
             if any(group.in_tree for group in shape.request.groups):
-                raise InputError("in_tree is for listing candidates; to place on one host, offer only that host")
+                raise InputError(
+                    "in_tree is for listing candidates; to place on one host, offer only that host"
+                )
             table = Table(self._ledger, self._policy, shape)
         most = min(_MAX_TABLES, max(_MAX_ANSWERS // len(self._ledger.index.serials), 8))
         while len(self._tables) >= most:

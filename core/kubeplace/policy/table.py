@@ -33,7 +33,7 @@ class _Prepared(NamedTuple):
 
 
 class Table:
-    """`verdicts` holds FITS or a number for the kind of rejection; `outcomes` the best choice or the rejection."""
+    """`verdicts` holds FITS or the rejection's kind; `outcomes` the best choice or the rejection."""
 
     def __init__(self, ledger: Ledger, policy: Policy, shape: Shape) -> None:
         self._ledger, self._policy, self._shape = ledger, policy, shape
@@ -132,7 +132,9 @@ class Table:
 
     def _keys(self, values: Values) -> list[list[float]]:
         """For each choice, a key that is greater for a better one."""
-        keys: list[list[float]] = (values.T * [multiplier for _, multiplier in self._policy.weighers]).tolist()
+        keys: list[list[float]] = (
+            values.T * [multiplier for _, multiplier in self._policy.weighers]
+        ).tolist()
         return keys
 
     def _accept(self, layout: Layout, hosts: Sequence[tuple[int, State, list[Choice]]]) -> None:
@@ -158,7 +160,12 @@ class Table:
         lent = [
             min(
                 inventory.capacity - self._ledger.used((lender.name, name)),
-                sum(ask.of(inventory) for part in self._parts for ask in part.asks if ask.resource_class == name),
+                sum(
+                    ask.of(inventory)
+                    for part in self._parts
+                    for ask in part.asks
+                    if ask.resource_class == name
+                ),
             )
             for lender in lenders
             for name, inventory in lender.inventories

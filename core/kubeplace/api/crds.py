@@ -1,0 +1,87 @@
+"""CustomResourceDefinitions from the models. `python -m kubeplace.api.crds FOLDER` writes them."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import core_schema
+
+from kubeplace.api.names import GROUP, VERSION, Json
+from kubeplace.api.resources import KINDS, Resource
+
+
+class _Structural(GenerateJsonSchema):
+    """Optional means absent, and only defaults that a field states for the API server are kept."""
+
+    def nullable_schema(self, schema: core_schema.NullableSchema) -> JsonSchemaValue:
+        return self.generate_inner(schema["schema"])
+
+    def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
+        return self.generate_inner(schema["schema"])
+
+
+def _inline(node: Any, definitions: Json) -> Any:
+    if isinstance(node, list):
+        return [_inline(item, definitions) for item in node]
+    if not isinstance(node, dict):
+        return node
+    if "$ref" in node:
+        node = definitions[node["$ref"].rpartition("/")[2]] | node
+    return {
+        key: _inline(value, definitions)
+        for key, value in node.items()
+        if key not in ("$ref", "$defs", "title")
+    }
+
+
+def definition(kind: type[Resource]) -> Json:
+    generated = kind.model_json_schema(schema_generator=_Structural)
+    schema = _inline(generated, generated["$defs"])
+    envelope = {"apiVersion": {"type": "string"}, "kind": {"type": "string"}, "metadata": {"type": "object"}}
+    schema["properties"] = envelope | schema["properties"]
+    columns = [
+        {"name": heading, "type": "string", "jsonPath": path} | ({"priority": 1} if wide else {})
+        for heading, path, wide in kind.columns
+    ]
+    columns.append({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"})
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{kind.plural}.{GROUP}"},
+        "spec": {
+            "group": GROUP,
+            "scope": "Namespaced" if kind.namespaced else "Cluster",
+            "names": {
+                "kind": kind.__name__,
+                "plural": kind.plural,
+                "singular": kind.__name__.lower(),
+                "shortNames": [kind.short_name],
+                "categories": ["kubeplace"],
+            },
+            "versions": [
+                {
+                    "name": VERSION,
+                    "served": True,
+                    "storage": True,
+                    "subresources": {"status": {}},
+                    "additionalPrinterColumns": columns,
+                    "schema": {"openAPIV3Schema": schema},
+                }
+            ],
+        },
+    }
+
+
+def files() -> dict[str, str]:
+    header = "# Generated from kubeplace.api.resources by `make crds`.\n"
+    return {
+        f"{kind.plural}.yaml": header + yaml.safe_dump(definition(kind), sort_keys=False, width=110)
+        for kind in KINDS
+    }
+
+
+if __name__ == "__main__":
+    for file_name, text in files().items():
+        Path(sys.argv[1], file_name).write_text(text)

@@ -1,0 +1,83 @@
+"""The `kubeplace.io/extra-specs` annotation: a YAML map in Nova's spelling."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+import yaml
+
+from kubeplace.api.names import EXTRA_SPECS
+from kubeplace.placement.errors import InputError, quote
+from kubeplace.placement.names import check_class, check_trait
+from kubeplace.placement.query import SUFFIX, parse_group_policy, split
+from kubeplace.placement.requests import Ask, Match
+
+MAX_LENGTH = 16384
+
+_KEY = re.compile(rf"(resources|trait)({SUFFIX}):(.+)")
+_KNOWN = "resources:CLASS, trait:TRAIT (each with an optional suffix), group_policy and same_subtree"
+
+
+@dataclass
+class ExtraSpecs:
+    """By suffix. An ask of 0 is kept: in the unsuffixed group it removes the pod's own request."""
+
+    asks: defaultdict[str, dict[str, Ask]] = field(default_factory=lambda: defaultdict(dict))
+    traits: defaultdict[str, Match] = field(default_factory=lambda: defaultdict(Match))
+    group_policy: str = "none"
+    same_subtree: tuple[frozenset[str], ...] = ()
+
+
+def parse_extra_specs(text: str) -> ExtraSpecs:
+    specs = ExtraSpecs()
+    try:
+        for key, value in _pairs(text).items():
+            try:
+                _add(specs, key, value)
+            except InputError as error:
+                raise InputError(f"{quote(key)} is {quote(value)}: {error}") from None
+    except InputError as error:
+        raise InputError(f"{EXTRA_SPECS}: {error}") from None
+    return specs
+
+
+def _pairs(text: str) -> dict[str, str]:
+    """Read as events and as text: nothing nests or expands, and YAML turns no `010` into 8."""
+    if len(text) > MAX_LENGTH:
+        raise InputError(f"longer than the limit of {MAX_LENGTH} characters")
+    scalars: list[str] = []
+    maps = 0
+    try:
+        for event in yaml.parse(text, yaml.SafeLoader):
+            maps += isinstance(event, yaml.MappingStartEvent)
+            stray = isinstance(event, yaml.ScalarEvent) and not maps and event.value
+            if maps > 1 or stray or isinstance(event, yaml.SequenceStartEvent | yaml.AliasEvent):
+                raise InputError(f"{quote(text)} is not a flat YAML map, such as 'resources:CUSTOM_X: 1'")
+            if maps and isinstance(event, yaml.ScalarEvent):
+                scalars.append(event.value.strip())
+    except yaml.YAMLError as error:
+        raise InputError(f"{quote(text)} is not YAML: {getattr(error, 'problem', error)}") from None
+    pairs: dict[str, str] = {}
+    for key, value in zip(scalars[::2], scalars[1::2], strict=False):
+        if key in pairs:
+            raise InputError(f"{quote(key)} is given twice")
+        pairs[key] = value
+    return pairs
+
+
+def _add(specs: ExtraSpecs, key: str, value: str) -> None:
+    match = _KEY.fullmatch(key)
+    if key == "group_policy":
+        parse_group_policy(value, frozenset())
+        specs.group_policy = value
+    elif key == "same_subtree":
+        specs.same_subtree = tuple(frozenset(split(listed)) for listed in value.split(";"))
+    elif not match:
+        raise InputError(f"unknown key; there are {_KNOWN}")
+    elif match[1] == "resources":
+        specs.asks[match[2]][match[3]] = Ask.parse(check_class(match[3]), value)
+    elif value in ("required", "forbidden"):
+        trait = [check_trait(match[3])]
+        specs.traits[match[2]] &= Match.of(trait) if value == "required" else Match.of(forbidden=trait)
+    else:
+        raise InputError("a trait is either required or forbidden")

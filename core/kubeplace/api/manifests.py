@@ -1,0 +1,114 @@
+"""A mirror from manifests in hand: a file's, or a generated fleet's."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import msgspec
+import yaml
+
+from kubeplace.api.holdings import LivePod, claim_key
+from kubeplace.api.mirror import Mirror
+from kubeplace.api.names import Json
+from kubeplace.api.nodes import read_node
+from kubeplace.api.pods import read_pod
+from kubeplace.placement.errors import InputError, quote
+
+MAX_DEPTH = 100
+# Aliases let a small file stand for an enormous one.
+MAX_ALIASES = 1000
+
+_KINDS = ("ResourceProvider", "Inventory", "Allocation", "Node", "Pod")
+_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+def parse_manifests(text: str) -> list[Any]:
+    """The objects in JSON, or in any number of YAML documents, with each `List` unpacked."""
+    try:
+        documents = [msgspec.json.decode(text)]
+    except (msgspec.DecodeError, RecursionError):
+        try:
+            _check_size(text)
+            documents = list(yaml.load_all(text, _Loader))
+        except (yaml.YAMLError, ValueError) as error:
+            raise InputError(" ".join(str(error).replace('in "<unicode string>", ', "at ").split())) from None
+    objects = []
+    for document in documents:
+        items = document.get("items", [document]) if isinstance(document, dict) else document
+        objects += items if isinstance(items, list) else [items]
+    return [item for item in objects if item is not None]
+
+
+def _check_size(text: str) -> None:
+    depth = aliases = 0
+    for event in yaml.parse(text, _Loader):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        aliases += isinstance(event, yaml.AliasEvent)
+        if depth > MAX_DEPTH or aliases > MAX_ALIASES:
+            raise InputError(f"more than the limit of {MAX_DEPTH} levels or {MAX_ALIASES} aliases")
+
+
+def load(objects: Iterable[Any]) -> tuple[Mirror, list[str]]:
+    """Also returns what was wrong, an object at a time. A Node yields its providers unless they are given."""
+    mirror, problems = Mirror(strict=True), []
+    by_kind: dict[str, dict[str, Json]] = {kind: {} for kind in _KINDS}
+    for number, item in enumerate(objects, start=1):
+        kind, metadata = (item.get("kind"), item.get("metadata")) if isinstance(item, dict) else (None, None)
+        if not (
+            isinstance(kind, str) and isinstance(metadata, dict) and isinstance(metadata.get("name"), str)
+        ):
+            problems.append(f"object {number} has no kind, or no metadata.name")
+        elif kind not in by_kind:
+            problems.append(f"object {number}: the kind {quote(kind)} is not one of {', '.join(_KINDS)}")
+        else:
+            key = metadata["name"]
+            key = (
+                claim_key(metadata.get("namespace", "default"), key) if kind in ("Allocation", "Pod") else key
+            )
+            if by_kind[kind].setdefault(key, item) is not item:
+                problems.append(f"{kind} {key} is given twice")
+
+    for kind, manifests in by_kind.items():
+        for key, manifest in manifests.items():
+            try:
+                _put(mirror, kind, key, manifest)
+            except InputError as error:
+                problems.append(f"{kind} {key}: {error}")
+    inventories = by_kind["Inventory"]
+    return mirror, [*problems, *faults(mirror), *_inventory_faults(mirror, inventories)]
+
+
+def _put(mirror: Mirror, kind: str, key: str, manifest: Json) -> None:
+    if kind == "ResourceProvider":
+        mirror.set_provider(key, manifest)
+    elif kind == "Inventory":
+        mirror.set_inventory(key, manifest)
+    elif kind == "Allocation":
+        mirror.set_allocation(key, manifest)
+    elif kind == "Pod":
+        if not (pod := read_pod(manifest)).finished:
+            live = LivePod.of(pod)
+            mirror.set_pod(live.key if live.uid else key, live)
+    elif not mirror.ledger.forest.root_of_node(key):
+        try:
+            reading = read_node(manifest)
+        except (AttributeError, TypeError):
+            raise InputError("its labels, status, capacity and allocatable must be maps") from None
+        for part in reading.manifests:
+            _put(mirror, part["kind"], part["metadata"]["name"], part)
+        if reading.problem:
+            raise InputError(reading.problem)
+
+
+def faults(mirror: Mirror) -> Iterator[str]:
+    """The providers that no tree holds, and why."""
+    forest = mirror.ledger.forest
+    for name in sorted(forest.providers):
+        if fault := forest.fault(name):
+            yield f"ResourceProvider {name}: {fault.message}"
+
+
+def _inventory_faults(mirror: Mirror, names: Iterable[str]) -> Iterator[str]:
+    for name in names:
+        fault = mirror.inventory_fault(name)
+        if fault and fault.reason in ("MissingProvider", "Duplicate"):
+            yield f"Inventory {name}: {fault.message}"

@@ -1,0 +1,194 @@
+"""A ledger that is kept equal to a set of providers, inventories, Allocations and pods."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from sys import intern
+
+from kubeplace.api.holdings import Holding, LivePod, claim_key, followed, seat
+from kubeplace.api.names import Json
+from kubeplace.api.resources import AllocationSpec, InventorySpec, ProviderSpec, read_spec
+from kubeplace.placement.forest import Fault
+from kubeplace.placement.ledger import Ledger
+from kubeplace.placement.providers import Cell, Inventory, Uses
+from kubeplace.placement.rejections import Rejection
+
+
+@dataclass(slots=True)
+class Claim:
+    """A stored Allocation. `conflict` is what was overdrawn at the moment that it was first seen."""
+
+    key: str
+    uid: str
+    consumer: str
+    pod_uid: str | None
+    holding: Holding
+    conflict: Rejection | None = None
+
+
+class Mirror:
+    """A pod counts by its claim. Without one on the node that it is bound to, it counts by a `seat`.
+
+    Each `set_` method takes None for an object that is gone, and raises InputError for an unreadable one,
+    whose former version then stays in force.
+    """
+
+    def __init__(self, *, strict: bool = False) -> None:
+        self.pods: dict[str, LivePod] = {}
+        self.claims: dict[str, Claim] = {}
+        # Told the key of each pod or claim that changed.
+        self.watchers: list[Callable[[str], None]] = []
+        self._strict = strict
+        self._ledger = Ledger()
+        self._cell_of: dict[str, Cell] = {}
+        self._rivals: defaultdict[Cell, dict[str, tuple[str, Inventory]]] = defaultdict(dict)
+        self._holds: dict[str, Uses] = {}
+        self._seats: dict[str, Holding] = {}
+        self._seated_on: defaultdict[str, set[str]] = defaultdict(set)
+        # What claims said that were deleted under their pods: those pods still have the same cards.
+        self._bereft: dict[str, Holding] = {}
+        self._unsettled: set[str] = set()
+
+    @property
+    def ledger(self) -> Ledger:
+        """Get it anew for each use: that is when pods without claims are seated."""
+        for node in self._ledger.take_rebuilt_nodes():
+            self._unsettled.update(self._seated_on.get(node, ()))
+        if self._unsettled:
+            keys, self._unsettled = sorted(self._unsettled), set()
+            for key in keys:
+                self._seat(key)
+        return self._ledger
+
+    def set_provider(self, name: str, manifest: Json | None) -> None:
+        spec = manifest and read_spec(ProviderSpec, manifest.get("spec"), strict=self._strict)
+        self._ledger.set_provider(name, spec.to_core(name) if spec else None)
+
+    def set_inventory(self, name: str, manifest: Json | None) -> None:
+        spec = manifest and read_spec(InventorySpec, manifest.get("spec"), strict=self._strict)
+        cells = set()
+        if former := self._cell_of.pop(name, None):
+            del self._rivals[former][name]
+            cells.add(former)
+        if manifest and spec:
+            cell = self._cell_of[name] = intern(spec.provider), intern(spec.resource_class)
+            self._rivals[cell][name] = (
+                str(manifest["metadata"].get("creationTimestamp") or ""),
+                spec.to_core(),
+            )
+            cells.add(cell)
+        for cell in cells:
+            winner = self._in_force(cell)
+            inventory = self._rivals[cell][winner][1] if winner else None
+            if not winner:
+                del self._rivals[cell]
+            self._ledger.set_inventory(*cell, inventory)
+
+    def _in_force(self, cell: Cell) -> str | None:
+        """Of several Inventories for one provider and class, the oldest counts."""
+        rivals = self._rivals.get(cell, {})
+        return min(rivals, key=lambda name: (rivals[name][0], name), default=None)
+
+    def inventory_fault(self, name: str) -> Fault | None:
+        """Why an Inventory serves nobody."""
+        cell = self._cell_of.get(name)
+        if cell is None:
+            return None
+        if (winner := self._in_force(cell)) != name:
+            return Fault("Duplicate", f"Inventory {winner} already gives the {cell[1]} of {cell[0]}")
+        return self._ledger.forest.fault(cell[0])
+
+    def set_allocation(self, key: str, manifest: Json | None) -> None:
+        former = self.claims.get(key)
+        if manifest is None:
+            self.claims.pop(key, None)
+            pod = self.pods.get(key)
+            if former and pod and pod.node == former.holding.node:
+                self._bereft[key] = former.holding
+            self._count(key)
+            return
+        spec = read_spec(AllocationSpec, manifest.get("spec"), strict=self._strict)
+        holding = Holding(spec.node_name, spec.uses(), {c.name: tuple(c.devices) for c in spec.containers})
+        pod_uid = spec.consumer.uid if spec.consumer.kind == "Pod" else None
+        uid = str(manifest["metadata"].get("uid", ""))
+        claim = self.claims[key] = Claim(key, uid, spec.consumer.name, pod_uid, holding)
+        self._bereft.pop(key, None)
+        self._count(key)
+        if former and former.uid == uid:
+            claim.conflict = former.conflict
+        else:
+            self.verify(claim)
+        # A guess about a foreign pod's cards gives way, but only after the claim was checked against it.
+        seated = self._seated_on.get(holding.node or "", ())
+        self._unsettled.update(other for other in seated if self.pods[other].needs.cards.groups)
+
+    def verify(self, claim: Claim) -> None:
+        claim.conflict = self.ledger.conflict(claim.holding.uses)
+
+    def set_pod(self, key: str, pod: LivePod | None) -> None:
+        former = self.pods.pop(key, None)
+        if pod:
+            self.pods[key] = pod
+        if pod is None or pod.node:
+            self._holds.pop(key, None)
+        if pod is None:
+            self._bereft.pop(key, None)
+        if former and pod and (former.node, former.needs) == (pod.node, pod.needs):
+            return
+        self._count(key)
+
+    def hold(self, key: str, uses: Uses) -> None:
+        """Count room for a pod in this process alone, until its claim appears. Empty uses give it back."""
+        if uses:
+            self._holds[key] = uses
+        elif self._holds.pop(key, None) is None:
+            return
+        if key not in self.claims:
+            self._ledger.allocate(key, uses, tentative=True)
+
+    def seat_of(self, key: str) -> Holding | None:
+        """What a bound pod without a claim is counted as holding."""
+        self.ledger.settle()
+        return self._seats.get(key)
+
+    def holdings(self) -> Iterator[tuple[str, Holding]]:
+        """Every consumer, as namespace/name, with what it is counted as holding."""
+        self.ledger.settle()
+        for key, claim in self.claims.items():
+            yield claim_key(key.partition("/")[0], claim.consumer), claim.holding
+        for key, holding in self._seats.items():
+            yield claim_key(self.pods[key].namespace, self.pods[key].name), holding
+
+    def lost_its_claim(self, key: str) -> bool:
+        return key in self._bereft
+
+    def _count(self, key: str) -> None:
+        pod, claim = self.pods.get(key), self.claims.get(key)
+        if claim:
+            self._ledger.allocate(key, claim.holding.uses)
+        else:
+            self._ledger.allocate(key, self._holds.get(key, {}), tentative=True)
+        if former := self._seats.pop(key, None):
+            self._seated_on[former.node or ""].discard(key)
+            if not self._seated_on[former.node or ""]:
+                del self._seated_on[former.node or ""]
+        if pod and pod.node and not (claim and claim.holding.node == pod.node):
+            self._seats[key] = Holding(pod.node, {}, {})
+            self._seated_on[pod.node].add(key)
+            self._unsettled.add(key)
+        elif former:
+            self._unsettled.discard(key)
+            self._ledger.release(_seat_key(key))
+        for watcher in self.watchers:
+            watcher(key)
+
+    def _seat(self, key: str) -> None:
+        pod = self.pods[key]
+        with self._ledger.without(_seat_key(key)):
+            cards = self._bereft.get(key) or seat(self._ledger, pod)
+        self._seats[key] = followed(self._ledger, pod.needs, cards)
+        self._ledger.allocate(_seat_key(key), self._seats[key].uses)
+
+
+def _seat_key(key: str) -> str:
+    return f"{key} (no claim)"

@@ -1,0 +1,27 @@
+"""The traits that name a card's model, so that `T4` finds a `Tesla-T4` and `A10` does not find an `A100`."""
+
+from itertools import dropwhile
+
+from kubeplace.placement.names import custom
+
+_BRANDS = frozenset({"NVIDIA", "TESLA", "GEFORCE", "AMD", "INSTINCT"})
+
+
+def _words(model: str) -> list[str]:
+    words = custom(model).split("_")[1:]
+    return list(dropwhile(_BRANDS.__contains__, words)) or words
+
+
+def model_trait(model: str) -> str:
+    return custom("_".join(["GPU", *_words(model)]))
+
+
+def model_traits(product: str) -> set[str]:
+    """The product without its brand, and the chip alone: `A100_SXM4_40GB` and `A100`."""
+    words = _words(product)
+    traits = {model_trait(product)}
+    chip = next((i for i, word in enumerate(words) if any(map(str.isdigit, word))), None)
+    # A slice of a card is not that card.
+    if chip is not None and "MIG" not in words:
+        traits.add(model_trait("_".join(words[: chip + 1])))
+    return traits

@@ -1,0 +1,66 @@
+"""Names in the Kubernetes API: ours, the vendors', and those that we derive."""
+
+import hashlib
+import re
+from typing import Any, TypeAlias
+
+Json: TypeAlias = dict[str, Any]
+
+GROUP = "kubeplace.io"
+VERSION = "v1alpha1"
+API_VERSION = f"{GROUP}/{VERSION}"
+PREFIX = f"{GROUP}/"
+SCHEDULER_NAME = "kubeplace"
+
+# A container's resources.
+GPU = PREFIX + "gpu"
+GPU_MILLI = PREFIX + "gpu-milli"
+GPU_MEMORY = PREFIX + "gpu-memory"
+FPGA = PREFIX + "fpga"
+NVIDIA_GPU = "nvidia.com/gpu"
+VENDOR_GPUS = (NVIDIA_GPU, "amd.com/gpu")
+_VENDOR_FPGAS = ("xilinx.com/fpga-", "amd.com/xilinx_", "fpga.intel.com/")
+
+# A pod's annotations: those that its author writes, and those that we write.
+GPU_MODELS = PREFIX + "gpu-models"
+EXTRA_SPECS = PREFIX + "extra-specs"
+CARDS = PREFIX + "cards"
+NUDGED = PREFIX + "nudged"
+FENCED = PREFIX + "fenced"
+
+# A node's labels.
+DEVICES = PREFIX + "devices"
+GPU_COUNT_LABEL = "nvidia.com/gpu.count"
+GPU_PRODUCT_LABEL = "nvidia.com/gpu.product"
+GPU_MEMORY_LABEL = "nvidia.com/gpu.memory"
+GPU_REPLICAS_LABEL = "nvidia.com/gpu.replicas"
+
+# On our own resources.
+NODE = PREFIX + "node"
+ADOPTED = PREFIX + "adopted"
+SYNCED = PREFIX + "synced"
+FINALIZER = PREFIX + "in-use"
+
+MAX_NAME = 253
+MAX_LABEL = 63
+
+
+def is_vendor_fpga(resource: str) -> bool:
+    return resource.startswith(_VENDOR_FPGAS)
+
+
+def derived(text: str, limit: int = MAX_NAME) -> str:
+    """A valid object name. A hash keeps texts apart that had to be altered or shortened."""
+
+    def valid(name: str) -> str:
+        labels = (label.strip("-") for label in re.sub(r"[^a-z0-9.-]+", "-", name.lower()).split("."))
+        return ".".join(filter(None, labels))
+
+    if text and len(text) <= limit and valid(text) == text:
+        return text
+    digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:10]
+    return f"{valid(valid(text)[: limit - len(digest) - 1])}-{digest}".lstrip("-")
+
+
+def inventory_name(provider: str, resource_class: str) -> str:
+    return derived(f"{provider}.{resource_class.lower().replace('_', '-')}")

@@ -1,0 +1,172 @@
+"""From a pod to its request. Pods of one shape share one `Needs`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import msgspec
+
+from kubeplace.api import names
+from kubeplace.api.cards import USABLE, PodCards, memory_percent, pod_cards
+from kubeplace.api.extra_specs import ExtraSpecs, parse_extra_specs
+from kubeplace.api.models import model_trait
+from kubeplace.api.native import pod_total
+from kubeplace.api.pods import Container, Pod, Quantities, Resources
+from kubeplace.placement.amounts import Amount
+from kubeplace.placement.errors import InputError, quote
+from kubeplace.placement.names import CARD_CLASSES, GPU_MEMORY, PGPU
+from kubeplace.placement.query import parse_group_policy
+from kubeplace.placement.requests import Ask, Group, Match, Request
+from kubeplace.policy.interfaces import Shape
+
+_READ = (names.GPU_MODELS, names.EXTRA_SPECS)
+_WRITTEN = (names.CARDS, names.NUDGED, names.FENCED)
+_MAX_MODELS = 64
+# A larger description is worked out each time, which keeps the cache's memory bounded.
+_MAX_CACHED = 8192
+
+
+@dataclass(frozen=True, slots=True)
+class Needs:
+    """`shape` is None if the request cannot be read, and `error` then says why.
+
+    `native` and `cards` come from the containers alone: they are what a pod holds, whoever placed it.
+    """
+
+    shape: Shape | None
+    error: str
+    native: Mapping[str, Amount]
+    cards: Request
+    # Which groups' cards each container gets.
+    containers: Mapping[str, tuple[str, ...]]
+    # Classes whose amounts the extra specs set, and which therefore do not follow a resize.
+    pinned: frozenset[str]
+
+
+class _Description(msgspec.Struct, array_like=True):
+    """All of a pod that its needs depend on."""
+
+    containers: list[Container]
+    init_containers: list[Container]
+    pod_level: Resources | None
+    overhead: Quantities
+    granted: dict[str, list[Quantities]]
+    resize_refused: bool
+    annotations: dict[str, str]
+    labels: dict[str, str]
+
+
+_decode = msgspec.json.Decoder(_Description).decode
+
+
+def needs_of(pod: Pod) -> Needs:
+    spec, status = pod.spec, pod.status
+    description = _Description(
+        spec.containers,
+        spec.init_containers,
+        spec.resources,
+        spec.overhead,
+        {
+            container.name: [container.resources.requests, container.allocated_resources]
+            for container in (*status.container_statuses, *status.init_container_statuses)
+            if container.resources
+        },
+        status.resize == "Infeasible"
+        or any(c.type == "PodResizePending" and c.reason == "Infeasible" for c in status.conditions),
+        {
+            k: v
+            for k, v in pod.metadata.annotations.items()
+            if k.startswith(names.PREFIX) and k not in _WRITTEN
+        },
+        {k: v for k, v in pod.metadata.labels.items() if k.startswith(names.PREFIX)},
+    )
+    encoded = msgspec.json.encode(description)
+    return _cached(encoded) if len(encoded) <= _MAX_CACHED else _needs(description)
+
+
+@lru_cache(maxsize=2048)
+def _cached(encoded: bytes) -> Needs:
+    return _needs(_decode(encoded))
+
+
+def _needs(pod: _Description) -> Needs:
+    """Each step keeps what the steps before it found, so a bad annotation does not hide a pod's usage."""
+    needs = Needs(None, "", {}, Request(), {}, frozenset())
+    try:
+        native = pod_total(
+            pod.containers, pod.init_containers, pod.pod_level, pod.overhead, pod.granted, pod.resize_refused
+        )
+        needs = replace(needs, native=native)
+        cards = pod_cards(pod.containers, pod.init_containers)
+        containers = {name: tuple(map(_suffix, own)) for name, own in cards.containers.items()}
+        needs = replace(needs, cards=_card_request(cards, Match()), containers=containers)
+        _check_names(pod)
+        specs = parse_extra_specs(pod.annotations.get(names.EXTRA_SPECS, ""))
+        request = _with_specs(_card_request(cards, _models(pod.annotations)), native, specs)
+    except InputError as error:
+        return replace(needs, error=f"Unreadable request: {error}")
+
+    with_cards = [
+        suffix
+        for suffix, asks in specs.asks.items()
+        if any(asks[name] for name in CARD_CLASSES & asks.keys())
+    ]
+    if with_cards and pod.containers:
+        first = pod.containers[0].name
+        containers = containers | {first: (*containers.get(first, ()), *with_cards)}
+    pinned = frozenset(name for asks in specs.asks.values() for name in asks)
+    shape = Shape(request, managed_only=cards.needs_agent or bool(with_cards))
+    return replace(needs, shape=shape, containers=containers, pinned=pinned)
+
+
+def _suffix(position: int) -> str:
+    """With a dot, which a suffix in extra specs cannot have."""
+    return f"_card.{position}"
+
+
+def _card_request(cards: PodCards, models: Match) -> Request:
+    return Request(
+        tuple(card.group(_suffix(i), models) for i, card in enumerate(cards.cards)),
+        isolate=tuple(frozenset(map(_suffix, own)) for own in cards.containers.values() if len(own) > 1),
+    )
+
+
+def _check_names(pod: _Description) -> None:
+    for key, value in pod.annotations.items():
+        if key not in _READ:
+            raise InputError(f"annotation {key}: {quote(value)} is unknown; there are {' and '.join(_READ)}")
+    for key, value in pod.labels.items():
+        raise InputError(f"label {key}: {quote(value)} is unknown; no {names.PREFIX} label applies to a pod")
+
+
+def _models(annotations: Mapping[str, str]) -> Match:
+    text = annotations.get(names.GPU_MODELS, "")
+    if not text.strip():
+        return Match()
+    models = [model for model in text.replace("|", ",").replace(";", ",").split(",") if model.strip()]
+    traits = frozenset(map(model_trait, models[: _MAX_MODELS + 1]))
+    if not 0 < len(models) <= _MAX_MODELS or model_trait("") in traits:
+        rule = f"must be 1 to {_MAX_MODELS} model names, joined by commas"
+        raise InputError(f"{names.GPU_MODELS}: {quote(text)} {rule}")
+    return Match(frozenset({traits}))
+
+
+def _with_specs(cards: Request, native: Mapping[str, Amount], specs: ExtraSpecs) -> Request:
+    groups, root_traits = [], USABLE
+    for suffix in dict.fromkeys(["", *specs.asks, *specs.traits]):
+        own = {} if suffix else {name: Ask(name, amount) for name, amount in native.items()}
+        stated = own | specs.asks.get(suffix, {})
+        asks, traits = [ask for ask in stated.values() if ask], specs.traits[suffix]
+        if (gpu := stated.get(PGPU)) and GPU_MEMORY not in stated:
+            asks.append(Ask(GPU_MEMORY, percent=gpu.percent or memory_percent(gpu.amount), beside=PGPU))
+        if any(ask.resource_class in CARD_CLASSES for ask in asks):
+            traits &= USABLE
+        if asks or (suffix and traits):
+            groups.append(Group(suffix, tuple(asks), traits))
+        elif not suffix:
+            root_traits &= traits
+    isolate = parse_group_policy(specs.group_policy, frozenset(group.suffix for group in groups) - {""})
+    try:
+        return Request((*groups, *cards.groups), (*isolate, *cards.isolate), specs.same_subtree, root_traits)
+    except InputError as error:
+        raise InputError(f"{names.EXTRA_SPECS}: {error}") from None

@@ -1,0 +1,118 @@
+"""The fields of a Pod that we read. Decoding into these skips all others, which keeps a large cache small."""
+
+from typing import Any, TypeAlias
+
+import msgspec
+from msgspec import Struct, field
+
+from kubeplace.placement.errors import InputError
+
+Quantities: TypeAlias = dict[str, str | int | float]
+
+
+class _Fields(Struct, rename="camel", frozen=True, omit_defaults=True, gc=False):
+    pass
+
+
+class Resources(_Fields, frozen=True):
+    requests: Quantities = {}
+    limits: Quantities = {}
+
+    def wanted(self) -> Quantities:
+        """The API server takes a limit as the request where there is none."""
+        return self.limits | self.requests
+
+
+class Container(_Fields, frozen=True):
+    name: str = ""
+    resources: Resources = field(default_factory=Resources)
+    restart_policy: str | None = None
+
+    @property
+    def is_sidecar(self) -> bool:
+        return self.restart_policy == "Always"
+
+
+class ContainerStatus(_Fields, frozen=True):
+    name: str = ""
+    resources: Resources | None = None
+    allocated_resources: Quantities = {}
+
+
+class Condition(_Fields, frozen=True):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+
+
+class _Preferences(_Fields, frozen=True):
+    preferred_during_scheduling_ignored_during_execution: list[Any] | None = None
+
+
+class _Spread(_Fields, frozen=True):
+    when_unsatisfiable: str = ""
+
+
+class Metadata(_Fields, frozen=True):
+    name: str = ""
+    namespace: str = "default"
+    uid: str = ""
+    resource_version: str = ""
+    deletion_timestamp: str | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+
+
+class Spec(_Fields, frozen=True):
+    containers: list[Container] = []
+    init_containers: list[Container] = []
+    overhead: Quantities = {}
+    resources: Resources | None = None
+    node_name: str = ""
+    scheduler_name: str = ""
+    priority: int = 0
+    affinity: dict[str, _Preferences] = {}
+    topology_spread_constraints: list[_Spread] = []
+
+
+class Status(_Fields, frozen=True):
+    phase: str = ""
+    resize: str = ""
+    conditions: list[Condition] = []
+    container_statuses: list[ContainerStatus] = []
+    init_container_statuses: list[ContainerStatus] = []
+
+
+class Pod(_Fields, frozen=True):
+    metadata: Metadata = field(default_factory=Metadata)
+    spec: Spec = field(default_factory=Spec)
+    status: Status = field(default_factory=Status)
+
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def refusal(self) -> Condition | None:
+        """The scheduler's word on why it is not bound."""
+        return next(
+            (c for c in self.status.conditions if c.type == "PodScheduled" and c.status == "False"), None
+        )
+
+    @property
+    def has_preferences(self) -> bool:
+        """Whether kube-scheduler's own scores have anything to say about it."""
+        return any(
+            rules.preferred_during_scheduling_ignored_during_execution
+            for rules in self.spec.affinity.values()
+        ) or any(
+            spread.when_unsatisfiable == "ScheduleAnyway" for spread in self.spec.topology_spread_constraints
+        )
+
+
+def read_pod(manifest: object) -> Pod:
+    try:
+        return msgspec.convert(manifest, Pod)
+    except msgspec.ValidationError as error:
+        raise InputError(f"not a Pod: {error}") from None

@@ -1,0 +1,92 @@
+"""The claim protocol's writes. docs/architecture.md says why they are safe in this order."""
+
+import secrets
+from http import HTTPStatus
+
+from kubeplace.api import names
+from kubeplace.api.holdings import Holding, LivePod, allocation_manifest
+from kubeplace.api.mirror import Claim
+from kubeplace.api.names import Json
+from kubeplace.api.pods import read_pod
+from kubeplace.cluster.cache import Cache
+from kubeplace.cluster.client import Client, ClusterError, path
+
+_RETRIES = 5
+
+
+def allocation_path(key: str, subresource: str = "") -> str:
+    namespace, _, name = key.partition("/")
+    return path("allocations", name, namespace, subresource)
+
+
+async def fetch_pod(client: Client, namespace: str, name: str, uid: str) -> LivePod | None:
+    """The pod as it is now. None if it is gone, has finished, or only shares the name."""
+    manifest = await client.get(path("pods", name, namespace))
+    pod = manifest and read_pod(manifest)
+    return LivePod.of(pod) if pod and pod.metadata.uid == uid and not pod.finished else None
+
+
+async def claim(
+    client: Client, cache: Cache, pod: LivePod, holding: Holding, *, adopted: bool = False
+) -> Claim:
+    """Store a claim and wait for its verdict, which is in `conflict`."""
+    manifest = allocation_manifest(pod, holding, adopted=adopted)
+    stored = await client.create(path("allocations", namespace=pod.namespace), manifest)
+    return await cache.seen(pod.key, stored["metadata"]["uid"])
+
+
+async def bind(client: Client, pod: LivePod, holding: Holding) -> None:
+    """Fails if the pod has changed since it was read, which is what lets a fence stop a late Binding."""
+    metadata = {
+        "name": pod.name,
+        "uid": pod.uid,
+        "resourceVersion": pod.resource_version,
+        "annotations": {names.CARDS: ",".join(holding.cards)} if holding.cards else {},
+    }
+    body = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"name": holding.node}}
+    await client.create(path("pods", pod.name, pod.namespace, "binding"), body)
+
+
+async def release(client: Client, key: str, uid: str) -> None:
+    """Remove that very Allocation, and our finalizer from it."""
+    stored: Json | None = await client.delete(allocation_path(key), uid)
+    for attempt in range(_RETRIES + 1):
+        metadata = (stored or {}).get("metadata", {})
+        if metadata.get("uid") != uid or names.FINALIZER not in metadata.get("finalizers", ()):
+            return
+        others = [name for name in metadata["finalizers"] if name != names.FINALIZER]
+        patch = {"metadata": {"resourceVersion": metadata["resourceVersion"], "finalizers": others}}
+        try:
+            await client.patch(allocation_path(key), patch)
+            return
+        except ClusterError as error:
+            if error.status != HTTPStatus.CONFLICT or attempt == _RETRIES:
+                raise
+        stored = await client.get(allocation_path(key))
+
+
+async def fence(client: Client, pod: LivePod, claim_uid: str | None = None) -> LivePod | None:
+    """Make sure that the pod's claim can never be bound with, and remove it.
+
+    The claim stays if the pod turns out to be bound, or if it is not the one with `claim_uid`.
+    Returns the pod as it then is.
+    """
+    stored = await client.get(allocation_path(pod.key))
+    current = await fetch_pod(client, pod.namespace, pod.name, pod.uid)
+    if stored is None or claim_uid not in (None, stored["metadata"]["uid"]) or (current and current.node):
+        return current
+    if current:
+        change = {
+            "resourceVersion": current.resource_version,
+            "annotations": {names.FENCED: secrets.token_hex(4)},
+        }
+        changed = await client.patch(path("pods", pod.name, pod.namespace), {"metadata": change})
+        current = LivePod.of(read_pod(changed)) if changed else None
+    await release(client, pod.key, stored["metadata"]["uid"])
+    return current
+
+
+async def nudge(client: Client, pod: LivePod) -> None:
+    """kube-scheduler retries a pod when the pod changes, but not when a custom resource does."""
+    change = {"uid": pod.uid, "annotations": {names.NUDGED: secrets.token_hex(4)}}
+    await client.patch(path("pods", pod.name, pod.namespace), {"metadata": change})

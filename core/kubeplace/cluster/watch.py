@@ -1,0 +1,182 @@
+"""List and watch one kind, and tell a sink of every change, also of those that a broken watch missed."""
+
+import asyncio
+import logging
+import random
+from collections.abc import AsyncIterator, Callable, Mapping
+from http import HTTPStatus
+
+import aiohttp
+import msgspec
+from msgspec import Raw, Struct
+
+from kubeplace.api.holdings import claim_key
+from kubeplace.cluster.client import Client, ClusterError, path
+from kubeplace.placement.errors import InputError
+
+log = logging.getLogger(__name__)
+
+_PAGE = 500
+_WATCH_SECONDS = 300
+# The API server sends a bookmark about every minute, so a longer silence is a dead connection.
+_LIMITS = aiohttp.ClientTimeout(total=_WATCH_SECONDS * 2 + 30, sock_connect=10, sock_read=150)
+_MAX_BACKOFF = 5.0
+
+
+class Meta(Struct, rename="camel", frozen=True, gc=False):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    next_page: str = msgspec.field(default="", name="continue")
+
+
+class _Object(Struct):
+    metadata: Meta = Meta()
+    code: int = 0
+    message: str = ""
+
+
+class _Page(Struct):
+    metadata: Meta
+    items: list[Raw]
+
+
+class _Event(Struct):
+    type: str
+    object: Raw
+
+
+_object = msgspec.json.Decoder(_Object).decode
+_event = msgspec.json.Decoder(_Event).decode
+
+
+def by_name(meta: Meta) -> str:
+    return claim_key(meta.namespace, meta.name) if meta.namespace else meta.name
+
+
+def by_uid(meta: Meta) -> str:
+    return claim_key(meta.namespace, meta.uid)
+
+
+class Watch:
+    """The sink gets (key, JSON), or (key, None) for an object that is gone.
+
+    With `spec_only`, it is not told of changes that leave the object's generation as it was.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        plural: str,
+        sink: Callable[[str, Raw | None], None],
+        *,
+        namespace: str = "",
+        selectors: Mapping[str, str] | None = None,
+        key: Callable[[Meta], str] = by_name,
+        spec_only: bool = False,
+        listed: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._client, self._plural, self._path = client, plural, path(plural, namespace=namespace)
+        self._sink, self._key, self._spec_only, self._listed = sink, key, spec_only, listed
+        self._selectors = dict(selectors or {})
+        self._versions: dict[str, str] = {}
+        self._resource_version = ""
+        self.synced = asyncio.Event()
+        # Why the last list or watch failed; empty while all is well.
+        self.trouble = ""
+
+    @property
+    def listing(self) -> bool:
+        """Whether objects now come from a list, in no order of time."""
+        return not self._resource_version
+
+    async def run(self) -> None:
+        backoff = 0.1
+        while True:
+            try:
+                if self.listing:
+                    await self.relist()
+                await self._follow()
+                backoff = 0.1
+            except (ClusterError, InputError, msgspec.DecodeError) as error:
+                if str(error) != self.trouble:
+                    log.warning("watch of %s interrupted: %s", self._plural, error)
+                self.trouble = str(error)
+                # An answer such as 410 Gone means that we cannot resume. No answer means only "not now".
+                if not isinstance(error, ClusterError) or error.status:
+                    self._resource_version = ""
+                backoff = min(backoff * 2, _MAX_BACKOFF)
+            await asyncio.sleep(backoff * random.uniform(0.5, 1))
+
+    async def relist(self) -> None:
+        """Objects that are gone are reported last, so the sink overcounts meanwhile and never undercounts."""
+        present = set()
+        params = {**self._selectors, "limit": str(_PAGE)}
+        while True:
+            try:
+                async with self._client.open("GET", self._path, params=params) as response:
+                    page = msgspec.json.decode(await response.read(), type=_Page)
+            except ClusterError as error:
+                if error.status == HTTPStatus.NOT_FOUND:
+                    raise ClusterError(
+                        error.status, f"the cluster has no {self._plural}: apply crds/"
+                    ) from None
+                raise
+            for item in page.items:
+                meta = _object(item).metadata
+                present.add(self._key(meta))
+                self._put(meta, item)
+            if not page.metadata.next_page:
+                break
+            params["continue"] = page.metadata.next_page
+        for key in self._versions.keys() - present:
+            self._remove(key)
+        self._resource_version = page.metadata.resource_version
+        self._listed()
+        self.synced.set()
+
+    async def _follow(self) -> None:
+        params = {
+            **self._selectors,
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": self._resource_version,
+            "timeoutSeconds": str(random.randint(_WATCH_SECONDS, _WATCH_SECONDS * 2)),
+        }
+        async with self._client.open("GET", self._path, params=params, limits=_LIMITS) as response:
+            self.trouble = ""
+            async for line in _lines(response.content):
+                event = _event(line)
+                item = _object(event.object)
+                if event.type == "ERROR":
+                    raise ClusterError(item.code or HTTPStatus.GONE, item.message)
+                if event.type == "DELETED":
+                    self._remove(self._key(item.metadata))
+                elif event.type != "BOOKMARK":
+                    self._put(item.metadata, event.object)
+                self._resource_version = item.metadata.resource_version
+
+    def _put(self, meta: Meta, item: Raw) -> None:
+        key = self._key(meta)
+        version = f"{meta.uid} {meta.generation}" if self._spec_only else meta.resource_version
+        if self._versions.get(key) != version:
+            self._versions[key] = version
+            try:
+                self._sink(key, item)
+            except (InputError, msgspec.ValidationError) as error:
+                log.error("cannot read %s %s: %s", self._plural, by_name(meta), error)
+
+    def _remove(self, key: str) -> None:
+        if self._versions.pop(key, None) is not None:
+            self._sink(key, None)
+
+
+async def _lines(stream: aiohttp.StreamReader) -> AsyncIterator[bytes]:
+    """Unlike aiohttp's own, without a limit on a line's length."""
+    partial = b""
+    async for chunk in stream.iter_any():
+        *lines, partial = (partial + chunk).split(b"\n")
+        for line in lines:
+            yield line
