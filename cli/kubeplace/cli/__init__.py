@@ -1,0 +1,5 @@
+"""The `kubeplace` command, also installed as `kubectl-place`.
+
+Commands import what they need when they run, so that `--help` starts at once. They exit 0 for success, 1 for
+"no" or findings, and 2 for bad input.
+"""

@@ -1,0 +1,103 @@
+"""`kubeplace demo`: a sandbox, a made-up fleet and workload, and the result."""
+
+import os
+import shlex
+import shutil
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.text import Text
+
+from kubeplace.cli.options import Format, Output, with_cluster
+from kubeplace.cli.output import console, print_json, progress, tell
+from kubeplace.cli.sandbox import export_line
+from kubeplace.cli.traces import summary
+from kubeplace.sandbox.files import Folder
+
+if TYPE_CHECKING:
+    from kubeplace.simulator.outcome import Outcome, Placement
+
+_NODES = 24
+_DEMAND_PERCENT = 115
+
+
+def demo(
+    keep: Annotated[bool, typer.Option("--keep", help="Leave the sandbox running afterwards.")] = False,
+    directory: Annotated[
+        Path | None,
+        typer.Option(
+            "--dir", help="The sandbox's folder, whose cluster is replaced. Default: in your cache."
+        ),
+    ] = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Place a made-up GPU workload through a real kube-scheduler, on this machine."""
+    from kubeplace.sandbox.control import running
+    from kubeplace.sandbox.programs import cache_folder
+    from kubeplace.simulator.generate import generate
+    from kubeplace.simulator.replay import Replay
+
+    trace = generate(_NODES, _DEMAND_PERCENT)
+    with running(directory or cache_folder() / "demo", tell, fresh=True, stay=keep) as folder:
+        with progress() as report:
+            outcome = with_cluster(
+                folder.kubeconfig, None, lambda c: Replay(c, trace, "default", report).run()
+            )
+        if output is Format.JSON:
+            print_json(outcome.figures())
+            return
+        _show_cards(outcome)
+        bound = max((p for p in outcome.placements if p.node), key=lambda p: len(p.gpus))
+        refused = [p for p in outcome.placements if not p.node]
+        pending = next((p for p in refused if p.pod.gpu_milli < 1000), refused[0])
+        _show_pods(bound, pending)
+        _show_next_steps(folder, bound, pending, running=keep)
+
+
+def _heading(text: str) -> None:
+    console().print(Text(f"\n{text}", "bold"))
+
+
+def _show_cards(outcome: "Outcome") -> None:
+    from kubeplace.cli.tree import bar
+
+    used: Counter[tuple[str, int]] = Counter()
+    for placement in outcome.placements:
+        used.update({(placement.node, index): placement.pod.gpu_milli for index in placement.gpus})
+    _heading("The cards, one bar each")
+    for node in sorted((node for node in outcome.trace.nodes if node.gpus), key=lambda node: node.name):
+        bars = Text(" ").join(bar(used[node.name, index], 1000, width=8) for index in range(node.gpus))
+        console().print(Text(f"{node.name:<8}") + bars)
+    print(summary(outcome))
+
+
+def _show_pods(bound: "Placement", pending: "Placement") -> None:
+    _heading("One pod's cards")
+    cards = ", ".join(f"gpu-{index}" for index in bound.gpus)
+    models = " or ".join(bound.pod.models) or "any"
+    print(
+        f"{bound.pod.name} asked for {bound.pod.gpus} {models} cards, and has {cards} of node {bound.node}."
+    )
+    _heading(f"Why {pending.pod.name} is Pending")
+    print(pending.reason)
+
+
+def _show_next_steps(folder: Folder, bound: "Placement", pending: "Placement", *, running: bool) -> None:
+    program = Path(sys.executable).with_name("kubeplace")
+    on_path = shutil.which("kubeplace") == str(program) or not program.exists()
+    kubeplace = "kubeplace" if on_path else shlex.quote(min(os.path.relpath(program), str(program), key=len))
+    where = f"--dir {shlex.quote(str(folder.path))}"
+    _heading("Go on with kubectl" if running else "The sandbox has stopped. Resume it and go on with kubectl")
+    steps = [
+        *([] if running else [f"{kubeplace} sandbox up {where}"]),
+        export_line(folder),
+        "kubectl get rp,inv,alloc -A",
+        f"kubectl describe pod {pending.pod.name}",
+        f"kubectl delete pod {bound.pod.name}    # waiting pods take its cards",
+        f"{kubeplace} tree {bound.node}",
+        f"{kubeplace} sandbox down {where}",
+    ]
+    print("\n".join(f"  {step}" for step in steps))

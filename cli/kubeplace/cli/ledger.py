@@ -1,0 +1,133 @@
+"""`kubeplace tree` and `kubeplace candidates`: reading the ledger of a cluster or of a file."""
+
+import json
+from collections import defaultdict
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from kubeplace.cli.options import Context, Format, Kubeconfig, Output, with_cluster
+from kubeplace.cli.output import BAD_INPUT, NO, complain_of, console, print_json, printable, tell
+from kubeplace.placement.amounts import to_json
+from kubeplace.placement.errors import InputError, quote
+
+if TYPE_CHECKING:
+    from kubeplace.api.mirror import Mirror
+    from kubeplace.placement.plan import Candidate
+
+MAX_CANDIDATES = 100_000
+
+Files = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--filename", "-f", help="Read manifests (YAML or JSON; - is standard input), not the cluster."
+    ),
+]
+
+
+def tree(
+    roots: Annotated[list[str] | None, typer.Argument(metavar="[NODE]...", help="Default: all.")] = None,
+    files: Files = None,
+    output: Output = Format.TEXT,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Show hosts and their cards, how full they are, and who holds them."""
+    from kubeplace.cli.tree import describe, draw
+
+    mirror, problems = _read(files, kubeconfig, context)
+    forest = mirror.ledger.forest
+    names = [forest.root_of_node(name) or name for name in roots or ()]
+    if unknown := [name for name in names if name not in forest.providers]:
+        raise InputError(f"no node or provider is named {quote(unknown[0])}")
+    described = describe(mirror, names or [found.root for found in mirror.ledger.trees()])
+    if output is Format.JSON:
+        print_json({"providers": described, "problems": problems})
+    elif described:
+        console().print(draw(described))
+    else:
+        tell("There are no providers.")
+    complain_of(problems)
+    if problems:
+        raise typer.Exit(BAD_INPUT if files else NO)
+
+
+def candidates(
+    query: Annotated[
+        str, typer.Argument(help="Such as 'resources=VCPU:4&resources_gpu=PGPU:500m&limit=10'.")
+    ],
+    files: Files = None,
+    output: Output = Format.TEXT,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """List the ways in which a Placement query can be served. Exits 1 if there is none."""
+    from kubeplace.placement.candidates import candidates as find
+    from kubeplace.placement.query import parse_query
+
+    parsed = parse_query(query)
+    mirror, problems = _read(files, kubeconfig, context)
+    complain_of(problems)
+    stream, count = find(mirror.ledger, parsed.request), 0
+    as_json = output is Format.JSON
+    if as_json:
+        print('{"allocation_requests": [', end="")
+    try:
+        for count, candidate in enumerate(islice(stream, parsed.limit or MAX_CANDIDATES), start=1):
+            request = allocation_request(candidate)
+            if as_json:
+                print("," * (count > 1), "\n  ", json.dumps(request), sep="", end="")
+            else:
+                print(printable(_line(request)))
+    finally:
+        if as_json:
+            print("\n]}" if count else "]}")
+    if not parsed.limit and next(stream, None):
+        tell(f"There are more than these {MAX_CANDIDATES:,}; a higher limit= in the query lists them.")
+    if not count and not as_json:
+        tell("No candidates.")
+    raise typer.Exit(BAD_INPUT if files and problems else 0 if count else NO)
+
+
+def allocation_request(candidate: "Candidate") -> dict[str, Any]:
+    allocations: defaultdict[str, dict[str, int | str]] = defaultdict(dict)
+    for (provider, resource_class), amount in candidate.uses.items():
+        allocations[provider][resource_class] = to_json(amount)
+    return {
+        "allocations": {provider: {"resources": resources} for provider, resources in allocations.items()},
+        "mappings": {suffix: list(providers) for suffix, providers in candidate.mappings.items()},
+    }
+
+
+def _line(request: dict[str, Any]) -> str:
+    uses = [
+        f"{provider}({', '.join(f'{name}={amount}' for name, amount in taken['resources'].items())})"
+        for provider, taken in request["allocations"].items()
+    ]
+    mappings = [f"{suffix}={names[0]}" for suffix, names in request["mappings"].items() if suffix]
+    return "  ".join(uses + mappings)
+
+
+def _read(
+    files: list[Path] | None, kubeconfig: Path | None, context: str | None
+) -> tuple["Mirror", list[str]]:
+    from kubeplace.api.manifests import faults, load, parse_manifests
+    from kubeplace.simulator.tables import read_text
+
+    if not files:
+        from kubeplace.cluster.cache import Cache
+
+        mirror = with_cluster(kubeconfig, context, lambda client: Cache(client).snapshot())
+        return mirror, list(faults(mirror))
+    objects = []
+    for file in files:
+        text = read_text(Path("/dev/stdin") if str(file) == "-" else file)
+        try:
+            objects += parse_manifests(text)
+        except InputError as error:
+            raise InputError(f"{file}: {error}") from None
+    if not objects:
+        raise InputError(f"no manifests in {', '.join(map(str, files))}")
+    return load(objects)

@@ -1,0 +1,44 @@
+"""Options that several commands share, and the connection that two of them describe."""
+
+from collections.abc import Awaitable, Callable
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+
+from kubeplace.placement.errors import InputError
+
+if TYPE_CHECKING:
+    from kubeplace.cluster.client import Client
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+Output = Annotated[Format, typer.Option("--output", "-o", help="The form of the report.")]
+Kubeconfig = Annotated[
+    Path | None, typer.Option(help="Default: $KUBECONFIG, the pod's service account, or ~/.kube/config.")
+]
+Context = Annotated[str | None, typer.Option(help="The kubeconfig's context to use.")]
+
+_Result = TypeVar("_Result")
+
+
+def with_cluster(
+    kubeconfig: Path | None, context: str | None, work: Callable[["Client"], Awaitable[_Result]]
+) -> _Result:
+    import uvloop
+
+    from kubeplace.cluster.client import Client, ClusterError
+
+    async def connected() -> _Result:
+        async with Client(kubeconfig, context) as client:
+            return await work(client)
+
+    try:
+        return uvloop.run(connected())
+    except ClusterError as error:
+        raise InputError(str(error)) from None

@@ -1,0 +1,45 @@
+"""`kubeplace sandbox up` and `down`."""
+
+import json
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kubeplace.cli.options import Format, Output
+from kubeplace.cli.output import print_json, tell
+from kubeplace.sandbox.files import Folder
+
+app = typer.Typer(
+    no_args_is_help=True, help="A local control plane with kubeplace in it; no root, no Docker."
+)
+
+Directory = Annotated[Path, typer.Option("--dir", help="The sandbox's folder.")]
+DEFAULT_DIRECTORY = Path(".sandbox")
+
+
+def export_line(folder: Folder) -> str:
+    kubeconfig, programs = shlex.quote(str(folder.kubeconfig)), shlex.quote(str(folder.kubectl.parent))
+    return f'export KUBECONFIG={kubeconfig} PATH={programs}:"$PATH"'
+
+
+@app.command()
+def up(directory: Directory = DEFAULT_DIRECTORY, output: Output = Format.TEXT) -> None:
+    """Start it, or resume the folder's cluster, and return when it is ready."""
+    from kubeplace.sandbox.control import running
+
+    with running(directory, tell, stay=True) as folder:
+        if output is Format.JSON:
+            print_json({"kubeconfig": str(folder.kubeconfig), **json.loads(folder.endpoints.read_text())})
+        else:
+            tell("Ready. To use it with kubectl and kubeplace:")
+            print(export_line(folder))
+
+
+@app.command()
+def down(directory: Directory = DEFAULT_DIRECTORY) -> None:
+    """Stop all its processes. The folder keeps the cluster's data and the logs."""
+    from kubeplace.sandbox import control
+
+    tell("Stopped." if control.down(directory) else "It was not running.")

@@ -1,0 +1,80 @@
+"""Provider trees as data, and as a picture with a bar for each inventory."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+
+from rich.text import Text
+
+from kubeplace.api.mirror import Mirror
+from kubeplace.api.names import Json
+from kubeplace.cli.output import printable
+from kubeplace.placement.amounts import format_amount, parse_amount
+from kubeplace.placement.forest import MAX_DEPTH
+from kubeplace.placement.names import CARD_CLASSES, DISABLED
+
+_HOLDERS_SHOWN = 4
+
+
+def describe(mirror: Mirror, roots: Sequence[str]) -> list[Json]:
+    ledger, forest = mirror.ledger, mirror.ledger.forest
+    holders: defaultdict[str, dict[str, Json]] = defaultdict(lambda: defaultdict(dict))
+    for consumer, holding in mirror.holdings():
+        for (name, resource_class), amount in holding.uses.items():
+            holders[name][consumer][resource_class] = format_amount(amount)
+
+    def of(name: str, depth: int) -> Json:
+        provider = forest.providers[name]
+        inventories = {
+            resource_class: {
+                "capacity": format_amount(inventory.capacity),
+                "used": format_amount(ledger.used((name, resource_class))),
+            }
+            for resource_class, inventory in sorted(forest.inventories(name).items(), reverse=True)
+        }
+        return {
+            "name": name,
+            "nodeName": provider.node_name,
+            "device": asdict(provider.device) if provider.device else None,
+            "traits": sorted(provider.traits),
+            "aggregates": sorted(provider.aggregates),
+            "inventories": inventories,
+            "consumers": dict(sorted(holders[name].items())),
+            "children": [of(child.name, depth + 1) for child in forest.children(name) if depth < MAX_DEPTH],
+        }
+
+    return [of(root, 1) for root in roots if forest.root_of(root)]
+
+
+def bar(used: int, capacity: int, width: int = 10) -> Text:
+    """Looks empty or full only when it is."""
+    filled = (
+        width if used >= capacity > 0 else min(max(used * width // max(capacity, 1), used > 0), width - 1)
+    )
+    return Text.assemble(
+        ("█" * filled, "red" if used > capacity else "green"), ("░" * (width - filled), "dim")
+    )
+
+
+def draw(providers: Sequence[Json]) -> Text:
+    return Text("\n").join(line for provider in providers for line in _lines(provider, "", ""))
+
+
+def _lines(provider: Json, branch: str, indent: str) -> Iterator[Text]:
+    line = Text.assemble((branch, "dim"), (printable(provider["name"]), "" if branch else "bold"))
+    if model := (provider["device"] or {}).get("model"):
+        line.append(f"  {printable(model)}", "cyan")
+    if DISABLED in provider["traits"]:
+        line.append("  disabled", "red")
+    for resource_class, amounts in provider["inventories"].items():
+        used, capacity = amounts["used"], amounts["capacity"]
+        line += Text.assemble(f"  {resource_class} ", bar(parse_amount(used), parse_amount(capacity)))
+        line.append(f" {used}/{capacity}")
+    holders = list(provider["consumers"])
+    if holders and not CARD_CLASSES.isdisjoint(provider["inventories"]):
+        more = f" and {len(holders) - _HOLDERS_SHOWN} more" if len(holders) > _HOLDERS_SHOWN else ""
+        line.append(f"  {printable(', '.join(holders[:_HOLDERS_SHOWN]))}{more}", "dim")
+    yield line
+    for child in provider["children"]:
+        last = child is provider["children"][-1]
+        yield from _lines(child, indent + ("└─ " if last else "├─ "), indent + ("   " if last else "│  "))

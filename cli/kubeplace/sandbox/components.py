@@ -1,0 +1,135 @@
+"""The command line and the health address of each process in a sandbox."""
+
+import socket
+import sys
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from kubeplace.api.names import Json
+from kubeplace.extender.scheduler_config import scheduler_config
+from kubeplace.sandbox.credentials import kubeconfig_of
+from kubeplace.sandbox.files import Folder
+
+_PORTS = (
+    "etcd",
+    "etcd-peer",
+    "api",
+    "controllers",
+    "default-scheduler",
+    "kubeplace-scheduler",
+    "extender",
+    "operator",
+)
+
+
+@dataclass(frozen=True)
+class Component:
+    name: str
+    command: list[str]
+    health: str
+
+
+class Components:
+    def __init__(self, folder: Folder, programs: Path) -> None:
+        self._folder, self._programs = folder, programs
+        with ExitStack() as stack:
+            sockets = {name: stack.enter_context(socket.create_server(("127.0.0.1", 0))) for name in _PORTS}
+            self._ports = {name: listener.getsockname()[1] for name, listener in sockets.items()}
+
+    def url(self, name: str, scheme: str = "http") -> str:
+        return f"{scheme}://127.0.0.1:{self._ports[name]}"
+
+    def etcd(self) -> Component:
+        client, peer = self.url("etcd"), self.url("etcd-peer")
+        flags = {
+            "data-dir": self._folder.etcd,
+            "listen-client-urls": client,
+            "advertise-client-urls": client,
+            "listen-peer-urls": peer,
+            "initial-advertise-peer-urls": peer,
+            "initial-cluster": f"default={peer}",
+            # Killing a process loses nothing by this; only a crash of the machine can.
+            "unsafe-no-fsync": "true",
+        }
+        return Component("etcd", self._command("etcd", flags), f"{client}/health")
+
+    def api_server(self) -> Component:
+        key = self._folder.private("service-accounts.key")
+        flags = self._serving("api") | {
+            "etcd-servers": self.url("etcd"),
+            "advertise-address": "127.0.0.1",
+            "token-auth-file": self._folder.private("tokens.csv"),
+            "authorization-mode": "RBAC",
+            "service-account-key-file": key,
+            "service-account-signing-key-file": key,
+            "service-account-issuer": "https://kubernetes.default.svc",
+            "service-cluster-ip-range": "10.96.0.0/16",
+            "endpoint-reconciler-type": "none",
+            # Nothing would lift a new Node's taint, and a pod need not wait for its namespace's account.
+            "disable-admission-plugins": "TaintNodesByCondition,ServiceAccount",
+        }
+        health = f"{self.url('api', 'https')}/readyz"
+        return Component("kube-apiserver", self._command("kube-apiserver", flags), health)
+
+    def controller_manager(self) -> Component:
+        name = "kube-controller-manager"
+        flags = self._serving("controllers") | {
+            "kubeconfig": kubeconfig_of(self._folder, name),
+            "leader-elect": "false",
+            # Without heartbeats the first would mark every Node down; the second annotates each for kubelets.
+            "controllers": "*,-nodelifecycle,-ttl",
+            "service-account-private-key-file": self._folder.private("service-accounts.key"),
+            "root-ca-file": self._folder.private("ca.crt"),
+            "flex-volume-plugin-dir": self._folder.private("volume-plugins"),
+            "kube-api-qps": 200,
+            "kube-api-burst": 400,
+        }
+        return Component(name, self._command(name, flags), f"{self.url('controllers', 'https')}/healthz")
+
+    def schedulers(self) -> list[Component]:
+        """Two processes, because an extender serves every profile of its scheduler."""
+        ours = scheduler_config(self.url("extender"), str(kubeconfig_of(self._folder, "kubeplace-scheduler")))
+        stock = {key: ours[key] for key in ("apiVersion", "kind", "leaderElection")}
+        stock["clientConnection"] = {"kubeconfig": str(kubeconfig_of(self._folder, "default-scheduler"))}
+        return [self._scheduler("default-scheduler", stock), self._scheduler("kubeplace-scheduler", ours)]
+
+    def extender(self) -> Component:
+        command = self._ours("extender", f"--port={self._ports['extender']}", "--best-node-only")
+        return Component("extender", command, f"{self.url('extender')}/readyz")
+
+    def operator(self) -> Component:
+        command = self._ours("operator", f"--health-port={self._ports['operator']}")
+        return Component("operator", command, f"{self.url('operator')}/healthz")
+
+    def _scheduler(self, name: str, config: Json) -> Component:
+        file = self._folder.private(f"{name}.yaml")
+        file.write_text(yaml.safe_dump(config))
+        command = self._command("kube-scheduler", self._serving(name) | {"config": file})
+        return Component(name, command, f"{self.url(name, 'https')}/healthz")
+
+    def _ours(self, server: str, *flags: str) -> list[str]:
+        return [
+            *python("kubeplace.cli.main"),
+            server,
+            f"--kubeconfig={kubeconfig_of(self._folder, server)}",
+            *flags,
+        ]
+
+    def _serving(self, name: str) -> Json:
+        return {
+            "bind-address": "127.0.0.1",
+            "secure-port": self._ports[name],
+            "tls-cert-file": self._folder.private("serving.crt"),
+            "tls-private-key-file": self._folder.private("serving.key"),
+        }
+
+    def _command(self, program: str, flags: Json) -> list[str]:
+        return [str(self._programs / program), *(f"--{flag}={value}" for flag, value in flags.items())]
+
+
+def python(module: str) -> list[str]:
+    """-P keeps the current folder off the path: a checkout's `operator/` must not be taken for a package."""
+    return [sys.executable, "-P", "-m", module]

@@ -1,0 +1,54 @@
+"""Keys, tokens and kubeconfigs, made anew for each start."""
+
+import base64
+import secrets
+from pathlib import Path
+
+import trustme
+import yaml
+
+from kubeplace.sandbox.files import Folder
+
+_USERS = (
+    "admin",
+    "kube-controller-manager",
+    "default-scheduler",
+    "kubeplace-scheduler",
+    "extender",
+    "operator",
+)
+
+
+def write_credentials(folder: Folder, server: str) -> None:
+    authority = trustme.CA()
+    serving = authority.issue_cert("127.0.0.1", "localhost")
+    authority.cert_pem.write_to_path(folder.private("ca.crt"))
+    serving.cert_chain_pems[0].write_to_path(folder.private("serving.crt"))
+    serving.private_key_pem.write_to_path(folder.private("serving.key"))
+    trustme.CA().private_key_pem.write_to_path(folder.private("service-accounts.key"))
+
+    tokens = {user: secrets.token_urlsafe() for user in _USERS}
+    lines = [f"{token},{user},{user},system:masters\n" for user, token in tokens.items()]
+    folder.private("tokens.csv").write_text("".join(lines))
+    cluster = {
+        "server": server,
+        "certificate-authority-data": base64.b64encode(authority.cert_pem.bytes()).decode(),
+    }
+    for user, token in tokens.items():
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "kubeplace-sandbox", "cluster": cluster}],
+            "users": [{"name": user, "user": {"token": token}}],
+            "contexts": [
+                {"name": "kubeplace-sandbox", "context": {"cluster": "kubeplace-sandbox", "user": user}}
+            ],
+            "current-context": "kubeplace-sandbox",
+        }
+        target = kubeconfig_of(folder, user)
+        target.touch(mode=0o600)
+        target.write_text(yaml.safe_dump(config))
+
+
+def kubeconfig_of(folder: Folder, user: str) -> Path:
+    return folder.kubeconfig if user == "admin" else folder.private(f"{user}.kubeconfig")

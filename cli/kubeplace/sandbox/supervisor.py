@@ -1,0 +1,127 @@
+"""The process that owns a sandbox: `python -m kubeplace.sandbox.supervisor FOLDER PROGRAMS`.
+
+It answers one line on standard output: `ready`, or what went wrong. It stops at SIGTERM, and when its
+standard input ends without having said `stay`.
+"""
+
+import asyncio
+import json
+import logging
+import os
+import signal
+import ssl
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import aiohttp
+
+from kubeplace.api.crds import definition
+from kubeplace.api.resources import KINDS
+from kubeplace.cluster.client import Client, ClusterError, path
+from kubeplace.placement.errors import InputError
+from kubeplace.sandbox.components import Component, Components
+from kubeplace.sandbox.control import READY, STAY
+from kubeplace.sandbox.credentials import write_credentials
+from kubeplace.sandbox.files import Folder
+from kubeplace.sandbox.kubelets import Kubelets
+from kubeplace.sandbox.process import Process
+
+
+class Supervisor:
+    def __init__(self, folder: Folder, programs: Path) -> None:
+        self._folder, self._components = folder, Components(folder, programs)
+        self._stages: list[list[Process]] = []
+
+    async def run(self) -> None:
+        parts, folder = self._components, self._folder
+        write_credentials(folder, parts.url("api", "https"))
+        await self._start(parts.etcd())
+        await self._start(parts.api_server())
+        async with Client(folder.kubeconfig) as client:
+            await _install_crds(client)
+            await self._start(
+                parts.extender(), parts.operator(), parts.controller_manager(), *parts.schedulers()
+            )
+            folder.endpoints.write_text(json.dumps({"extender": parts.url("extender")}) + "\n")
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(Kubelets(client).run())
+                _answer(READY)
+                while True:
+                    await asyncio.sleep(0.5)
+                    for stage in self._stages:
+                        for process in stage:
+                            process.revive()
+
+    async def _start(self, *components: Component) -> None:
+        self._stages.append(stage := [])
+        stage.extend(Process(component, self._folder) for component in components)
+        tls = ssl.create_default_context(cafile=self._folder.private("ca.crt"))
+        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=5)) as session:
+            for process in stage:
+                await process.healthy(session, tls)
+
+    def stop(self) -> None:
+        self._folder.endpoints.unlink(missing_ok=True)
+        for stage in reversed(self._stages):
+            for process in stage:
+                process.terminate()
+            for process in stage:
+                process.reap()
+
+
+async def _install_crds(client: Client) -> None:
+    for kind in KINDS:
+        crd = definition(kind)
+        await client.apply(
+            f"/apis/{crd['apiVersion']}/customresourcedefinitions/{crd['metadata']['name']}", crd, "sandbox"
+        )
+    async with asyncio.timeout(60):
+        for kind in KINDS:
+            while await client.get(path(kind.plural) + "?limit=1") is None:  # noqa: ASYNC110
+                await asyncio.sleep(0.05)
+
+
+def _answer(line: str) -> None:
+    with suppress(BrokenPipeError):
+        os.write(sys.stdout.fileno(), f"{line}\n".encode())
+
+
+async def _supervise(folder: Folder, programs: Path) -> None:
+    loop, supervisor = asyncio.get_running_loop(), Supervisor(folder, programs)
+    task = asyncio.create_task(supervisor.run())
+
+    def starter_spoke() -> None:
+        loop.remove_reader(sys.stdin.fileno())
+        if os.read(sys.stdin.fileno(), 64).decode().strip() != STAY:
+            task.cancel()
+
+    loop.add_reader(sys.stdin.fileno(), starter_spoke)
+    for stop_signal in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        loop.add_signal_handler(stop_signal, task.cancel)
+    try:
+        with suppress(asyncio.CancelledError):
+            await task
+    except (InputError, ClusterError, OSError) as error:
+        _answer(" ".join(str(error).split()))
+    finally:
+        supervisor.stop()
+
+
+def main() -> None:
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    folder = Folder(Path(sys.argv[1]))
+    lock = folder.try_lock()
+    if lock is None:
+        _answer(f"a sandbox is already running in {folder.path}")
+        return
+    lock.truncate(0)
+    lock.write(str(os.getpid()))
+    lock.flush()
+    asyncio.run(_supervise(folder, Path(sys.argv[2])))
+    # The lock goes with the process, so whoever gets it next knows that nothing is left.
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,31 @@
+"""Room kept in memory between a pod's decision and its claim.
+
+Binds are asynchronous: the next pod's filter arrives before this pod's bind, and would pick the same card.
+"""
+
+import asyncio
+
+from kubeplace.api.mirror import Mirror
+from kubeplace.placement.providers import Uses
+
+HOLD_SECONDS = 5.0
+
+
+class Holds:
+    def __init__(self, mirror: Mirror) -> None:
+        self._mirror = mirror
+        self._timers: dict[str, asyncio.TimerHandle] = {}
+
+    def take(self, key: str, uses: Uses, seconds: float = HOLD_SECONDS) -> None:
+        self._mirror.hold(key, uses)
+        self.extend(key, seconds)
+
+    def extend(self, key: str, seconds: float) -> None:
+        if timer := self._timers.get(key):
+            timer.cancel()
+        self._timers[key] = asyncio.get_running_loop().call_later(seconds, self.drop, key)
+
+    def drop(self, key: str) -> None:
+        if timer := self._timers.pop(key, None):
+            timer.cancel()
+            self._mirror.hold(key, {})

@@ -1,0 +1,70 @@
+"""kube-scheduler's request and reply bodies."""
+
+from typing import Annotated, TypeVar
+
+import msgspec
+from msgspec import Meta, Raw, Struct
+
+from kubeplace.api.pods import Pod
+from kubeplace.placement.errors import InputError
+
+_Text = Annotated[str, Meta(min_length=1, max_length=253)]
+
+
+class NodeList(Struct):
+    items: list[Raw] | None = None
+
+
+class _NodeMeta(Struct):
+    name: str
+
+
+class _Node(Struct):
+    metadata: _NodeMeta
+
+
+class Offer(Struct, rename="pascal"):
+    """The body of filter and of prioritize. `nodeCacheCapable` decides which of the two lists is set."""
+
+    pod: Pod
+    nodes: NodeList | None = None
+    node_names: list[str] | None = None
+
+    def names(self) -> list[str]:
+        if self.node_names is not None:
+            return self.node_names
+        if self.nodes is None:
+            raise InputError("malformed request body: it has neither NodeNames nor Nodes")
+        return [decode(item, _Node).metadata.name for item in self.nodes.items or ()]
+
+
+class FilterReply(Struct, rename="pascal", omit_defaults=True):
+    failed_nodes: dict[str, str]
+    failed_and_unresolvable_nodes: dict[str, str]
+    error: str
+    nodes: NodeList | None = None
+    node_names: list[str] | None = None
+
+
+class HostScore(Struct, rename="pascal", gc=False):
+    host: str
+    score: int
+
+
+class BindRequest(Struct, rename="pascal"):
+    pod_name: _Text
+    pod_namespace: _Text
+    node: _Text
+    pod_uid: _Text = msgspec.field(name="PodUID")
+
+
+_Body = TypeVar("_Body")
+
+
+def decode(body: bytes | Raw, kind: type[_Body]) -> _Body:
+    try:
+        return msgspec.json.decode(body, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"malformed request body: {error}") from None
+    except RecursionError:
+        raise InputError("malformed request body: it is nested too deeply") from None

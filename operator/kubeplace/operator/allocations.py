@@ -1,0 +1,113 @@
+"""Keeps Allocations in step with their pods: release, fence, adopt and resize."""
+
+import asyncio
+from collections.abc import Callable
+from http import HTTPStatus
+
+from kubeplace.api import names
+from kubeplace.api.holdings import Holding, LivePod, followed, seat
+from kubeplace.api.mirror import Claim
+from kubeplace.cluster import claims
+from kubeplace.cluster.cache import Cache
+from kubeplace.cluster.client import Client, ClusterError
+from kubeplace.cluster.queue import WorkQueue
+
+_WORKERS = 8
+_CLAIM_SECONDS = 20.0
+# A pod may be seen bound before its claim is seen.
+_CLAIM_LAG_SECONDS = 1.0
+
+
+class AllocationSync:
+    """A claim whose pod is still unbound after `stale_seconds` is fenced."""
+
+    def __init__(
+        self,
+        client: Client,
+        cache: Cache,
+        syncing: Callable[[str], bool],
+        scheduler: str,
+        stale_seconds: float,
+    ) -> None:
+        self._client, self._cache, self._mirror = client, cache, cache.mirror
+        self._syncing, self._scheduler, self._stale_seconds = syncing, scheduler, stale_seconds
+        # By key: what was found wrong, and since when by our own clock.
+        self._suspect: dict[str, tuple[str, float]] = {}
+        self.queue = WorkQueue("allocation", self._sync, _WORKERS)
+
+    def sweep(self) -> None:
+        for key in self._mirror.claims.keys() | self._mirror.pods.keys():
+            self.queue.add(key)
+
+    async def _sync(self, key: str) -> None:
+        claim, pod = self._mirror.claims.get(key), self._mirror.pods.get(key)
+        if claim and claim.pod_uid and not (pod and pod.node):
+            await self._check_unbound(claim)
+        elif pod and pod.node and claim is None:
+            await self._adopt(pod)
+        else:
+            self._suspect.pop(key, None)
+            if pod and claim and claim.pod_uid:
+                await self._follow(pod, claim)
+
+    def _has_lasted(self, key: str, finding: str, seconds: float) -> bool:
+        now = asyncio.get_running_loop().time()
+        if self._suspect.get(key, ("", 0))[0] != finding:
+            self._suspect[key] = finding, now
+        left = self._suspect[key][1] + seconds - now
+        if left > 0:
+            self.queue.add_after(key, left + 0.01)
+        return left <= 0
+
+    async def _check_unbound(self, claim: Claim) -> None:
+        """Our pod watch may trail the claim, so only the API server can say that a pod is gone."""
+        pod = self._mirror.pods.get(claim.key)
+        if pod is None:
+            namespace = claim.key.partition("/")[0]
+            pod = await claims.fetch_pod(self._client, namespace, claim.consumer, claim.pod_uid or "")
+        if pod is None:
+            await claims.release(self._client, claim.key, claim.uid)
+        elif pod.key == claim.key and self._has_lasted(claim.key, claim.uid, self._stale_seconds):
+            await claims.fence(self._client, pod, claim.uid)
+
+    async def _adopt(self, pod: LivePod) -> None:
+        ours = pod.scheduler == self._scheduler or self._mirror.lost_its_claim(pod.key)
+        if not (ours or pod.needs.cards.groups) or self._mirror.ledger.tree_of_node(pod.node) is None:
+            return
+        if self._syncing(pod.node):
+            self.queue.add_after(pod.key, _CLAIM_LAG_SECONDS)
+            return
+        if ours and not self._has_lasted(pod.key, "no claim", _CLAIM_LAG_SECONDS):
+            return
+        if not await claims.fetch_pod(self._client, pod.namespace, pod.name, pod.uid):
+            return
+        holding = self._mirror.seat_of(pod.key)
+        if holding is None or (pod.needs.cards.groups and not holding.cards):
+            return
+        # Cards that were only a guess are given up if a claim beat us to them. The pod's own are not.
+        guessed = not self._mirror.lost_its_claim(pod.key) and not self._mirror.ledger.conflict(holding.uses)
+        try:
+            async with asyncio.timeout(_CLAIM_SECONDS):
+                claim = await claims.claim(self._client, self._cache, pod, holding, adopted=True)
+        except ClusterError as error:
+            if error.status == HTTPStatus.CONFLICT:
+                return
+            raise
+        if guessed and claim.conflict:
+            with self._mirror.ledger.without(pod.key):
+                moved = followed(self._mirror.ledger, pod.needs, seat(self._mirror.ledger, pod))
+            await self._rewrite(claim, moved)
+
+    async def _follow(self, pod: LivePod, claim: Claim) -> None:
+        if claim.holding.node != pod.node:
+            await claims.release(self._client, claim.key, claim.uid)
+        else:
+            await self._rewrite(claim, followed(self._mirror.ledger, pod.needs, claim.holding))
+
+    async def _rewrite(self, claim: Claim, holding: Holding) -> None:
+        """This records what has happened already, so there is nothing to verify."""
+        if holding != claim.holding:
+            metadata = {"uid": claim.uid, "annotations": {names.CARDS: holding.describe_cards() or None}}
+            await self._client.patch(
+                claims.allocation_path(claim.key), {"metadata": metadata, "spec": holding.spec()}
+            )

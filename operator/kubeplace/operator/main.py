@@ -1,0 +1,131 @@
+"""The wiring of Kopf, the watch cache and the three work queues."""
+
+import asyncio
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import kopf
+
+from kubeplace.api.names import SCHEDULER_NAME, Json
+from kubeplace.cluster.cache import Cache
+from kubeplace.cluster.client import Client
+from kubeplace.operator.allocations import AllocationSync
+from kubeplace.operator.nodes import NodeSync
+from kubeplace.operator.status import StatusReport
+from kubeplace.operator.stored import Record, Stored
+
+log = logging.getLogger(__name__)
+
+_SWEEP_SECONDS = 60.0
+_SETTLE_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Settings:
+    scheduler_name: str = SCHEDULER_NAME
+    stale_claim_seconds: float = 30.0
+    health_port: int | None = None
+
+
+class Operator:
+    def __init__(self, client: Client, settings: Settings) -> None:
+        self._client, self._settings = client, settings
+        self._stored = Stored()
+        self._cache = Cache(client, self._resource_changed)
+        mirror = self._cache.mirror
+        self._nodes = NodeSync(client, mirror, self._stored, self._node_synced)
+        syncing = self._nodes.queue.busy_with
+        self._status = StatusReport(client, mirror, self._stored, self._nodes.problems, syncing)
+        self._allocations = AllocationSync(
+            client, self._cache, syncing, settings.scheduler_name, settings.stale_claim_seconds
+        )
+        self._reshaped: set[str] = set()
+        mirror.watchers.append(self._allocations.queue.add)
+        mirror.ledger.watchers += [self._status.provider_changed, self._nodes.usage_changed]
+
+    async def serve(self, stop: asyncio.Event) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            background = [tasks.create_task(self._cache.run()), tasks.create_task(self._work())]
+            synced, stopped = tasks.create_task(self._cache.wait_synced()), tasks.create_task(stop.wait())
+            await asyncio.wait([synced, stopped], return_when=asyncio.FIRST_COMPLETED)
+            if not stop.is_set():
+                await self._run_kopf(stop)
+            for task in (*background, synced, stopped):
+                task.cancel()
+
+    async def _work(self) -> None:
+        await self._cache.wait_synced()
+        async with asyncio.TaskGroup() as tasks:
+            for part in (self._nodes, self._allocations, self._status):
+                tasks.create_task(part.queue.run())
+            tasks.create_task(self._settle())
+            while True:
+                await asyncio.sleep(_SWEEP_SECONDS)
+                for part in (self._nodes, self._allocations, self._status):
+                    part.sweep()
+
+    async def _settle(self) -> None:
+        """Read the ledger, which is when it finds what changed, and revisit the pods of reshaped nodes."""
+        mirror = self._cache.mirror
+        while True:
+            await asyncio.sleep(_SETTLE_SECONDS)
+            mirror.ledger.settle()
+            nodes, self._reshaped = self._reshaped, set()
+            for key, pod in mirror.pods.items() if nodes else ():
+                if pod.node in nodes:
+                    self._allocations.queue.add(key)
+                    self._status.changed("allocations", key)
+
+    def _resource_changed(self, plural: str, key: str, manifest: Json | None) -> None:
+        record = Record.of(manifest) if manifest else None
+        former = self._stored.put((plural, key), record)
+        if former and record and (former.uid, former.generation) == (record.uid, record.generation):
+            return
+        self._status.changed(plural, key)
+        for node in {version.node for version in (former, record) if version and version.node}:
+            self._nodes.queue.add(node)
+            self._reshaped.add(node)
+
+    def _node_synced(self, name: str) -> None:
+        self._status.changed("resourceproviders", name)
+
+    async def _run_kopf(self, stop: asyncio.Event) -> None:
+        registry = kopf.OperatorRegistry()
+
+        @kopf.on.login(registry=registry)
+        async def login(**_: Any) -> kopf.ConnectionInfo:
+            await self._client.reload()
+            found = self._client.configuration
+            scheme, _space, token = (await self._client.authorization() or "").partition(" ")
+            return kopf.ConnectionInfo(
+                server=found.host,
+                ca_path=found.ssl_ca_cert,
+                insecure=not found.verify_ssl,
+                scheme=scheme or None,
+                token=token.strip() or None,
+                certificate_path=found.cert_file,
+                private_key_path=found.key_file,
+                proxy_url=found.proxy,
+            )
+
+        @kopf.on.event("", "v1", "nodes", registry=registry)
+        async def node_event(event: kopf.RawEvent, **_: Any) -> None:
+            node = event["object"]
+            self._nodes.node_changed(node["metadata"]["name"], None if event["type"] == "DELETED" else node)
+
+        settings = kopf.OperatorSettings()
+        settings.posting.enabled = False
+        settings.scanning.disabled = True
+        settings.watching.server_timeout = 300
+        settings.watching.client_timeout = 330
+        port = self._settings.health_port
+        log.info("ready")
+        await kopf.operator(
+            registry=registry,
+            settings=settings,
+            clusterwide=True,
+            standalone=True,
+            stop_flag=stop,
+            liveness_endpoint=f"http://127.0.0.1:{port}/healthz" if port else None,
+        )

@@ -1,0 +1,71 @@
+"""Our resources as they are stored: what the operator compares with before it writes."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from kubeplace.api import names
+from kubeplace.api.names import Json
+
+# (plural, key)
+Address = tuple[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    uid: str
+    generation: int
+    # Empty for an Allocation, whose spec is in the mirror.
+    spec: Json
+    status: Json
+    # For what the operator made from a Node: that node, and the digest of what was applied.
+    node: str | None
+    synced: str | None
+
+    @classmethod
+    def of(cls, manifest: Json) -> "Record":
+        metadata = manifest["metadata"]
+        synced = metadata.get("annotations", {}).get(names.SYNCED)
+        nodes = [owner["name"] for owner in metadata.get("ownerReferences", ()) if owner["kind"] == "Node"]
+        return cls(
+            metadata["uid"],
+            metadata["generation"],
+            {} if "namespace" in metadata else manifest.get("spec", {}),
+            manifest.get("status", {}),
+            nodes[0] if nodes and synced else None,
+            synced,
+        )
+
+
+class Stored:
+    def __init__(self) -> None:
+        self.records: dict[Address, Record] = {}
+        self._of_node: defaultdict[str, set[Address]] = defaultdict(set)
+        self._of_provider: defaultdict[str, set[Address]] = defaultdict(set)
+
+    def put(self, address: Address, record: Record | None) -> Record | None:
+        """Returns the record that it replaces."""
+        former = self.records.pop(address, None)
+        for index, key in self._entries(former):
+            index[key].discard(address)
+            if not index[key]:
+                del index[key]
+        if record:
+            self.records[address] = record
+        for index, key in self._entries(record):
+            index[key].add(address)
+        return former
+
+    def nodes(self) -> set[str]:
+        return set(self._of_node)
+
+    def of_node(self, node: str) -> set[Address]:
+        return set(self._of_node.get(node, ()))
+
+    def inventories_of(self, provider: str) -> set[Address]:
+        return set(self._of_provider.get(provider, ()))
+
+    def _entries(self, record: Record | None) -> list[tuple[defaultdict[str, set[Address]], str]]:
+        if record is None:
+            return []
+        entries = (self._of_node, record.node), (self._of_provider, record.spec.get("provider"))
+        return [(index, key) for index, key in entries if key]
