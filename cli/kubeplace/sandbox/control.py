@@ -28,9 +28,7 @@ def running(
     With `stay`, it keeps running if the block ends well. Without `fresh`, it resumes the folder's cluster.
     """
     if not (find_spec("trustme") and (find_spec("rattler") or os.environ.get("KUBEPLACE_BIN"))):
-        raise InputError(
-            "the sandbox needs an extra: install kubeplace with [sandbox] or [all]"
-        )
+        raise InputError("the sandbox needs an extra: install kubeplace with [sandbox] or [all]")
     folder = Folder(path.resolve())
     programs = _prepare(folder, tell, fresh=fresh)
     tell(

@@ -54,8 +54,10 @@ class Supervisor:
                             process.revive()
 
     async def _start(self, *components: Component) -> None:
-        self._stages.append(stage := [])
-        stage.extend(Process(component, self._folder) for component in components)
+        stage: list[Process] = []
+        self._stages.append(stage)
+        for component in components:
+            stage.append(Process(component, self._folder))
         tls = ssl.create_default_context(cafile=self._folder.private("ca.crt"))
         async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=5)) as session:
             for process in stage:

@@ -67,8 +67,8 @@ class Waiting:
 
     async def _fitting(self) -> list[str]:
         by_shape: defaultdict[Shape, list[str]] = defaultdict(list)
-        for key, waiter in self._waiters.items():
-            by_shape[waiter.shape].append(key)
+        for key in self._waiters:
+            by_shape[self._waiters[key].shape].append(key)
         fitting = []
         for shape, keys in by_shape.items():
             index = self._mirror.ledger.index

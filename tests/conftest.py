@@ -1,0 +1,18 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def test_data():
+    folder = os.environ.get("KUBEPLACE_TEST_DATA")
+    if not folder:
+        pytest.skip("KUBEPLACE_TEST_DATA is unset")
+    return Path(folder)

@@ -1,0 +1,171 @@
+"""A test's view of the sandbox, through plain HTTP and kubectl."""
+
+import json
+import subprocess
+import time
+from collections import Counter
+
+import requests
+import yaml
+
+from benchmarks import check
+from tests import manifests
+
+PLURALS = {"Inventory": "inventories"}
+CLUSTER_SCOPED = ("nodes", "namespaces", "resourceproviders", "inventories")
+GROUPS = dict.fromkeys(("resourceproviders", "inventories", "allocations"), f"apis/{manifests.API}")
+GROUPS |= {"jobs": "apis/batch/v1", "deployments": "apis/apps/v1"}
+
+
+def until(condition, seconds=60):
+    """The condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still false after {seconds} seconds"
+        time.sleep(0.05)
+    return value
+
+
+def condition(resource, kind):
+    return next(
+        (c for c in (resource or {}).get("status", {}).get("conditions", ()) if c["type"] == kind), {}
+    )
+
+
+class Cluster:
+    def __init__(self, folder, namespace):
+        self.folder, self.namespace = folder, namespace
+        config = yaml.safe_load(folder.kubeconfig.read_text())
+        self.server = config["clusters"][0]["cluster"]["server"]
+        self.extender = json.loads(folder.endpoints.read_text())["extender"]
+        self.http = requests.Session()
+        self.http.trust_env = False
+        self.http.verify = str(folder.private("ca.crt"))
+        self._token = {"Authorization": f"Bearer {config['users'][0]['user']['token']}"}
+        self.kubectl_command = [str(folder.kubectl), f"--kubeconfig={folder.kubeconfig}"]
+        self.kubectl_command.append(f"--cache-dir={folder.path / 'cache'}")
+
+    def call(self, method, plural, name="", body=None, content_type="application/json", **params):
+        scope = "" if plural in CLUSTER_SCOPED else f"namespaces/{self.namespace}/"
+        url = f"{self.server}/{GROUPS.get(plural, 'api/v1')}/{scope}{plural}/{name}".rstrip("/")
+        headers = self._token | {"Content-Type": content_type}
+        return self.http.request(
+            method, url, data=body and json.dumps(body), headers=headers, params=params, timeout=60
+        )
+
+    def try_create(self, manifest):
+        return self.call("POST", PLURALS.get(manifest["kind"], manifest["kind"].lower() + "s"), body=manifest)
+
+    def create(self, *objects):
+        for manifest in objects:
+            response = self.try_create(manifest)
+            assert response.ok, response.text
+        return response.json()
+
+    def get(self, plural, name):
+        response = self.call("GET", plural, name)
+        assert response.status_code in (200, 404), response.text
+        return response.json() if response.ok else None
+
+    def list(self, plural):
+        return self.call("GET", plural).json()["items"]
+
+    def patch(self, plural, name, body, kind="merge"):
+        response = self.call("PATCH", plural, name, body, f"application/{kind}-patch+json")
+        assert response.ok, response.text
+
+    def delete(self, plural, name="", **options):
+        response = self.call("DELETE", plural, name, options or None)
+        assert response.ok, response.text
+
+    def kubectl(self, *arguments):
+        command = [*self.kubectl_command, "-n", self.namespace, *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def kubeplace(self, *arguments):
+        return manifests.kubeplace(*arguments, env={"KUBECONFIG": str(self.folder.kubeconfig)})
+
+    def verb(self, name, body, extender=None):
+        return self.http.post(f"{extender or self.extender}/{name}", json=body, timeout=60).json()
+
+    def add_nodes(self, *nodes):
+        self.create(*nodes)
+        for node in nodes:
+            until(
+                lambda name=node["metadata"]["name"]: condition(self.get("resourceproviders", name), "Ready")
+            )
+
+    def bound(self, name):
+        """Waits for the pod to be bound, and returns (node, cards)."""
+        pod = until(lambda: (pod := self.get("pods", name))["spec"].get("nodeName") and pod)
+        cards = pod["metadata"].get("annotations", {}).get("kubeplace.io/cards", "")
+        return pod["spec"]["nodeName"], list(filter(None, cards.split(",")))
+
+    def refused(self, name, words):
+        """Waits for the pod to be Pending for a reason that has these words."""
+
+        def reason():
+            pod = self.get("pods", name)
+            assert not pod["spec"].get("nodeName"), f"{name} was bound"
+            return words in (message := condition(pod, "PodScheduled").get("message", "")) and message
+
+        return until(reason)
+
+    def decided(self):
+        """Waits until every pod is bound or refused, and returns the names of (bound, refused)."""
+
+        def split():
+            pods = self.list("pods")
+            bound = [pod["metadata"]["name"] for pod in pods if pod["spec"].get("nodeName")]
+            refused = [
+                p["metadata"]["name"]
+                for p in pods
+                if condition(p, "PodScheduled").get("reason") == "Unschedulable"
+            ]
+            return len(bound) + len(refused) == len(pods) and (bound, refused)
+
+        return until(split)
+
+    def allocation(self, name):
+        return self.get("allocations", self.get("pods", name)["metadata"]["uid"])
+
+    def uses(self, name):
+        resources = until(lambda: self.allocation(name))["spec"]["resources"]
+        return {(use["provider"], use["resourceClass"]): use["amount"] for use in resources}
+
+    def pods_by_card(self):
+        return Counter(
+            use["provider"]
+            for allocation in self.list("allocations")
+            for use in allocation["spec"]["resources"]
+            if use["resourceClass"] == "PGPU"
+        )
+
+    def status_of(self, inventory):
+        return (self.get("inventories", inventory) or {}).get("status", {})
+
+    def faults(self):
+        return check.faults(self.list("nodes"), self.list("pods"), self.list("allocations"))
+
+    def clear(self):
+        for plural in ("deployments", "jobs"):
+            self.delete(plural, propagationPolicy="Background")
+
+        def no_pods():
+            self.delete("pods", gracePeriodSeconds=0)
+            pods = self.list("pods")
+            for pod in pods:
+                body = {"metadata": {"finalizers": None}}
+                self.call("PATCH", "pods", pod["metadata"]["name"], body, "application/merge-patch+json")
+            return not pods
+
+        until(no_pods)
+        for allocation in self.list("allocations"):
+            if allocation["spec"]["consumer"]["kind"] == "External":
+                self.delete("allocations", allocation["metadata"]["name"])
+        until(lambda: not self.list("allocations"))
+        self.delete("nodes")
+        for plural in ("resourceproviders", "inventories"):
+            until(lambda plural=plural: self.delete(plural) or not self.list(plural))

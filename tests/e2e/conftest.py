@@ -1,0 +1,64 @@
+import socket
+import subprocess
+from contextlib import suppress
+from itertools import count
+
+import pytest
+import requests
+
+from kubeplace.sandbox.control import running
+from tests.e2e.cluster import Cluster, until
+from tests.manifests import command
+
+_numbers = count()
+
+
+@pytest.fixture(scope="session")
+def sandbox(tmp_path_factory):
+    with running(tmp_path_factory.mktemp("sandbox")) as folder:
+        yield folder
+    for server in ("extender", "operator", "supervisor"):
+        assert "Traceback" not in folder.log(server).read_text()
+
+
+@pytest.fixture
+def cluster(sandbox):
+    """An empty cluster and a new namespace. Clearing up also checks that no Allocation outlives its pod."""
+    cluster = Cluster(sandbox, f"test-{next(_numbers)}")
+    cluster.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": cluster.namespace}})
+    yield cluster
+    cluster.clear()
+
+
+@pytest.fixture
+def launch():
+    """Starts a process that ends with the test."""
+    processes = []
+
+    def start(arguments):
+        processes.append(subprocess.Popen(arguments, stdout=subprocess.DEVNULL))
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        process.kill()
+        process.wait()
+
+
+@pytest.fixture
+def extra_extender(cluster, launch):
+    """Starts another replica, and returns its address once this probe answers."""
+
+    def start(*flags, kubeconfig=cluster.folder.kubeconfig, probe="readyz"):
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            port = listener.getsockname()[1]
+        launch(command("extender", f"--port={port}", f"--kubeconfig={kubeconfig}", *flags))
+
+        def answers():
+            with suppress(requests.ConnectionError):
+                return cluster.http.get(f"http://127.0.0.1:{port}/{probe}", timeout=10).ok
+
+        until(answers)
+        return f"http://127.0.0.1:{port}"
+
+    return start

@@ -1,0 +1,22 @@
+import asyncio
+
+from kubeplace.cluster.cache import Cache
+from kubeplace.cluster.client import Client
+from tests.manifests import allocation, node
+
+
+def test_a_relist_finds_deletions_and_checks_new_claims_against_all(cluster):
+    cluster.add_nodes(node("n", 1))
+    cluster.create(allocation("gone", ("n", "VCPU", 1)))
+
+    async def with_a_gap():
+        async with Client(cluster.folder.kubeconfig) as client:
+            cache = Cache(client)
+            assert (await cache.snapshot()).ledger.used(("n", "VCPU")) == 1000
+            cluster.delete("allocations", "gone")
+            cluster.create(*(allocation(name, ("n.gpu-0", "PGPU", "600m")) for name in "ab"))
+            return await cache.snapshot()
+
+    mirror = asyncio.run(with_a_gap())
+    assert mirror.ledger.used(("n", "VCPU")) == 0
+    assert [bool(claim.conflict) for claim in mirror.claims.values()] == [True, True]

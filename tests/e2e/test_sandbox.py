@@ -1,0 +1,71 @@
+import json
+import signal
+import subprocess
+
+import psutil
+import pytest
+
+from kubeplace.sandbox.files import Folder
+from tests.e2e.cluster import Cluster, until
+from tests.manifests import command, kubeplace, node
+
+
+def processes_of(folder):
+    found = psutil.process_iter(["cmdline"])
+    return [process for process in found if str(folder) in " ".join(process.info["cmdline"] or ())]
+
+
+def test_the_demo_then_up_and_down(tmp_path):
+    done = kubeplace("demo", "--dir", tmp_path)
+    assert done.returncode == 0, done.stderr
+    for words in ("████████", "has gpu-", "is Pending", "nodes are available", "kubectl get rp,inv,alloc -A"):
+        assert words in done.stdout
+    assert processes_of(tmp_path) == []
+
+    try:
+        started = kubeplace("sandbox", "up", "--dir", tmp_path, "-o", "json")
+        assert json.loads(started.stdout)["extender"].startswith("http://127.0.0.1:")
+        assert "already running" in kubeplace("sandbox", "up", "--dir", tmp_path).stderr
+        cluster = Cluster(Folder(tmp_path), "default")
+        assert len(cluster.list("allocations")) > 150
+        assert cluster.faults() == []
+        cluster.add_nodes(node("new"))
+        listening = [c for p in processes_of(tmp_path) for c in p.net_connections() if c.status == "LISTEN"]
+        assert {connection.laddr.ip for connection in listening} == {"127.0.0.1"}
+    finally:
+        assert kubeplace("sandbox", "down", "--dir", tmp_path).returncode == 0
+    assert processes_of(tmp_path) == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "how"),
+    [(["demo"], signal.SIGINT), (["demo"], signal.SIGKILL), (["sandbox", "up"], signal.SIGINT)],
+)
+def test_an_interrupted_start_leaves_no_process(tmp_path, arguments, how):
+    # A shell leaves SIGINT ignored in what it runs in the background.
+    starter = subprocess.Popen(
+        command(*arguments, "--dir", tmp_path),
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    until(Folder(tmp_path).private("kube-apiserver.pid").exists, 300)
+    starter.send_signal(how)
+    assert b"Traceback" not in starter.communicate(timeout=60)[1]
+    until(lambda: not processes_of(tmp_path))
+
+
+def test_a_program_that_does_not_start_is_named(tmp_path):
+    (tmp_path / "bin").mkdir()
+    environment = {"KUBEPLACE_BIN": str(tmp_path / "bin")}
+    assert "lacks etcd" in kubeplace("sandbox", "up", "--dir", tmp_path / "box", env=environment).stderr
+    for name in ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"):
+        (tmp_path / "bin" / name).write_text("#!/bin/sh\necho no space left\n")
+        (tmp_path / "bin" / name).chmod(0o755)
+    done = kubeplace("sandbox", "up", "--dir", tmp_path / "box", env=environment)
+    assert (done.returncode, "etcd ended" in done.stderr, "no space left" in done.stderr) == (2, True, True)
+
+
+def test_a_folder_with_somebody_elses_kubeconfig_is_left_alone(tmp_path):
+    (tmp_path / "kubeconfig").write_text("mine")
+    assert kubeplace("sandbox", "up", "--dir", tmp_path).returncode == 2
+    assert (tmp_path / "kubeconfig").read_text() == "mine"

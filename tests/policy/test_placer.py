@@ -1,0 +1,203 @@
+import random
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from kubeplace.api.manifests import load
+from kubeplace.api.needs import needs_of
+from kubeplace.api.pods import read_pod
+from kubeplace.placement.rejections import Rejection
+from kubeplace.policy.interfaces import Policy, Shape, Weigher
+from kubeplace.policy.placer import Placer
+from kubeplace.policy.presets import pack
+from tests.manifests import GPU, MEMORY, MILLI, MODELS, NVIDIA, SPECS, allocation, container, node, pod
+from tests.placement.brute_force import brute_force
+from tests.placement.worlds import World, random_inventory, random_request, random_world
+
+
+def shape_of(manifest):
+    return needs_of(read_pod(manifest)).shape
+
+
+def place(manifests, wanted, seen=()):
+    """The best candidate's uses, or the rejections."""
+    mirror, problems = load(manifests)
+    assert not problems
+    ledger, nodes = mirror.ledger, mirror.ledger.index.nodes()
+    placer = Placer(ledger, pack())
+    for manifest in (*seen, wanted):
+        placer.observe(shape_of(manifest))
+    decision = placer.decide(shape_of(wanted), ledger.index.rows(nodes))
+    if decision.best is None:
+        return [rejection for rejection, _ in decision.rejections()]
+    return placer.choose(shape_of(wanted), nodes[decision.best]).uses
+
+
+@settings(max_examples=150)
+@given(st.integers(0, 2**32))
+def test_kept_answers_stay_true_as_the_ledger_changes(seed):
+    rng = random.Random(seed)
+    world = random_world(rng)
+    ledger, policy = world.ledger(), pack()
+    placer, held = Placer(ledger, policy), {"tenant": dict(world.used)}
+    shapes = [Shape(random_request(rng, world, in_tree=False)) for _ in range(3)]
+    vacant = World(world.providers, world.inventories)
+    for step in range(12):
+        shape, rows = rng.choice(shapes), ledger.index.rows(world.nodes)
+        placer.observe(shape)
+        decision, fresh = placer.decide(shape, rows), Placer(ledger, policy).decide(shape, rows)
+        expected = [brute_force(world, shape.request, name) for name in world.nodes]
+        assert decision.passed.tolist() == [i for i, found in enumerate(expected) if found]
+        assert decision.weights.tolist() == pytest.approx(fresh.weights.tolist())
+        for rejection, positions in decision.rejections():
+            for position in positions:
+                assert rejection.curable == bool(brute_force(vacant, shape.request, world.nodes[position]))
+        if decision.best is not None:
+            chosen = placer.choose(shape, world.nodes[decision.best])
+            assert frozenset(chosen.uses.items()) in {uses for uses, _ in expected[decision.best]}
+            held[str(step)] = chosen.uses
+            ledger.allocate(str(step), chosen.uses)
+            assert ledger.conflict(chosen.uses) is None
+        if held and rng.random() < 0.3:
+            ledger.release(leaving := rng.choice(list(held)))
+            del held[leaving]
+        if rng.random() < 0.2:
+            cell = rng.choice(list(world.inventories) or [("host0", "VGPU")])
+            world.inventories[cell] = random_inventory(rng)
+            ledger.set_inventory(*cell, world.inventories[cell])
+        world.used = sum(map(Counter, held.values()), Counter())
+
+
+def test_a_filter_is_asked_once_for_each_state_and_then_only_about_new_ones():
+    class Counting:
+        calls = 0
+
+        def reject(self, shape, state):
+            self.calls += 1
+
+    ledger = load([node(f"n{i}", 8) for i in range(200)])[0].ledger
+    rule, shape = Counting(), shape_of(pod(limits={MILLI: 300}))
+    placer, rows = Placer(ledger, Policy((rule,), ())), ledger.index.rows(ledger.index.nodes())
+    assert (len(placer.decide(shape, rows).passed), rule.calls) == (200, 1)
+    ledger.allocate("one", placer.choose(shape, "n7").uses)
+    assert (len(placer.decide(shape, rows).passed), rule.calls) == (200, 2)
+
+
+BUSY = allocation("busy", ("n.gpu-0", "PGPU", "600m"), ("n.gpu-1", "PGPU", "700m"))
+THREE = [container({MEMORY: "10Gi"}, name) for name in "abc"]
+
+
+@pytest.mark.parametrize(
+    ("manifests", "wanted", "curable", "message"),
+    [
+        (
+            [node("n", 2), BUSY],
+            pod(limits={MILLI: 500}),
+            True,
+            "Insufficient PGPU: wants 500m on one card, the most free is 400m",
+        ),
+        (
+            [node("n", 1, memory=16384)],
+            pod(limits={MEMORY: "20Gi"}),
+            False,
+            "Insufficient CUSTOM_GPU_MEMORY_MB: wants 20480 on one card, the largest holds 16384",
+        ),
+        (
+            [node("n", 2)],
+            pod(limits={GPU: 3, MILLI: 100}),
+            False,
+            "Too few cards: wants 3 distinct with 100m PGPU each, a host has at most 2 that could serve",
+        ),
+        (
+            [node("n", 2), BUSY],
+            pod(limits={GPU: 2, MILLI: 350}),
+            True,
+            "Too few cards: wants 2 distinct with 350m PGPU each, a host has at most 1 with that free",
+        ),
+        (
+            [node("n", 1, memory=16384)],
+            pod(containers=THREE),
+            False,
+            "wants 30720 in all, a host's cards can",
+        ),
+        ([node("n", 2, memory=16384)], pod(containers=THREE), False, "No combination: each of the 3"),
+        ([node("n", 1)], pod(limits={MEMORY: "1Gi"}), False, "No CUSTOM_GPU_MEMORY_MB inventory: wants 1024"),
+        ([node("n", mode=None)], pod(limits={MILLI: 250}), False, "No PGPU inventory: wants 250m"),
+        ([node("n", 1, mode=None)], pod(limits={GPU: 1}), False, "Node in vendor mode"),
+        ([node("n", 1, mode=None)], pod(limits={NVIDIA: 1, MILLI: 500}), False, "Node in vendor mode"),
+        (
+            [node("n", 1, mode=None)],
+            pod(annotations={SPECS: "resources:PGPU: 1"}),
+            False,
+            "Node in vendor mode",
+        ),
+        ([node("n", 1)], pod(limits={"amd.com/gpu": 1}), False, "with the traits: CUSTOM_AMD_COM_GPU"),
+        (
+            [node("n", 1, model="NVIDIA-A100-SXM4-40GB")],
+            pod(limits={GPU: 1}, annotations={MODELS: "A10, T4"}),
+            False,
+            "No PGPU card with the traits: CUSTOM_GPU_A10 or CUSTOM_GPU_T4",
+        ),
+        (
+            [node("n")],
+            pod(annotations={SPECS: "trait:CUSTOM_X: required"}),
+            False,
+            "without the traits: CUSTOM_X",
+        ),
+        (
+            [node("n", 1, memory=100)],
+            pod(annotations={SPECS: "resources:CUSTOM_GPU_MEMORY_MB: 1.5"}),
+            False,
+            "wants 1500m, inventory has minUnit 1, stepSize 1",
+        ),
+    ],
+)
+def test_rejections(manifests, wanted, curable, message):
+    (rejection,) = place(manifests, wanted)
+    assert isinstance(rejection, Rejection)
+    assert message in str(rejection)
+    assert rejection.curable == curable
+
+
+def test_one_message_gives_the_nearest_miss_of_all_nodes():
+    busy = allocation(
+        "busy", ("a.gpu-0", "PGPU", "900m"), ("b.gpu-0", "PGPU", "550m"), ("c.gpu-0", "PGPU", 1)
+    )
+    (rejection,) = place([node("a", 1), node("b", 1), node("c", 1), busy], pod(limits={MILLI: 500}))
+    assert rejection.largest_free == 450
+
+
+def test_a_share_goes_where_it_leaves_a_rest_that_the_mix_can_use():
+    """Best fit would take gpu-0 and leave 300m and 700m; this leaves 500m on each."""
+    busy = allocation("busy", ("n.gpu-0", "PGPU", "500m"), ("n.gpu-1", "PGPU", "300m"))
+    halves = [pod(limits={MILLI: 500})] * 20
+    assert place([node("n", 2), busy], pod(limits={MILLI: 200}), halves) == {("n.gpu-1", "PGPU"): 200}
+
+
+def test_a_pod_avoids_the_node_whose_cards_it_would_starve_of_cpu():
+    nodes = [node("a", 2, resources={"cpu": "16"}), node("b", 4)]
+    seen = [pod(limits={GPU: 1, "cpu": 8})] * 20
+    assert ("b", "VCPU") in place(nodes, pod(limits={GPU: 1, "cpu": 12}), seen)
+
+
+@pytest.mark.parametrize("other", [node("a", 8), node("a", resources={"xilinx.com/fpga-u200-0": "1"})])
+def test_a_plain_pod_keeps_off_device_hosts_before_any_mix_is_known(other):
+    assert place([other, node("z")], pod(limits={"cpu": 1})) == {("z", "VCPU"): 1000}
+
+
+@pytest.mark.parametrize(
+    ("rows", "multipliers", "floors", "expected"),
+    [
+        ([[8192, 4096, 2048], [2, 8, 4], [0, 4, 1]], [1, 1, -1], [0, 0, 0], [1.25, 0.5, 0.5]),
+        ([[8192, 4096, 2048]], [-1], [0], [-1, -0.5, -0.25]),
+        ([[5, 10, 7]], [1], [None], [0, 1, 0.4]),
+        ([[3, 3, 3]], [1], [None], [0, 0, 0]),
+    ],
+)
+def test_weights_are_normalised_as_in_nova(rows, multipliers, floors, expected):
+    weighers = [type("Fixed", (Weigher,), {"floor": floor})() for floor in floors]
+    policy = Policy((), tuple(zip(weighers, multipliers, strict=True)))
+    assert policy.weights(np.array(rows, float)).tolist() == pytest.approx(expected)
