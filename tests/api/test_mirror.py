@@ -1,8 +1,11 @@
+import pytest
+
 from kubeplace.api.holdings import Holding, LivePod, allocation_manifest, followed
 from kubeplace.api.manifests import load
 from kubeplace.api.nodes import read_node
 from kubeplace.api.pods import read_pod
 from tests.manifests import MILLI, NVIDIA, SPECS, allocation, inventory, node, pod, provider
+from tests.policy.test_placer import place
 
 
 def live(uid, limits, node_name="n", **fields):
@@ -98,3 +101,52 @@ def test_a_second_inventory_of_one_class_counts_only_once_the_first_is_gone():
     assert mirror.ledger.trees()[0].state.free == (1000,)
     mirror.set_inventory("a", None)
     assert mirror.ledger.trees()[0].state.free == (9000,)
+
+
+def test_a_foreign_pod_moves_to_the_card_that_its_predecessor_leaves():
+    mirror, _ = load([node("n", 2, mode=None)])
+    for index, name in enumerate(["keep", "old"]):
+        claim(mirror, live(name, {}), {(f"n.gpu-{index}", "PGPU"): 1000})
+    mirror.set_pod("default/new", live("new", {NVIDIA: 1}))
+    assert sum(shares(mirror)) == 3000
+    mirror.set_allocation("default/old", None)
+    assert shares(mirror) == [1000, 1000]
+
+
+@pytest.mark.parametrize(("mode", "conflicts"), [("vendor", True), ("managed", False)])
+def test_on_a_vendor_node_the_count_of_cards_decides(mode, conflicts):
+    fleet = [node("n", 2, mode=mode), allocation("twice", ("n.gpu-0", "PGPU", 2))]
+    assert isinstance(place(fleet, pod(limits={NVIDIA: 1})), list) == conflicts
+    assert bool(claim(load(fleet)[0], live("a", {}, ""), {("n.gpu-1", "PGPU"): 1000}).conflict) == conflicts
+
+
+@pytest.mark.parametrize("other", [{MILLI: 100}, {"kubeplace.io/gpu-memory": 2000}])
+def test_a_vendors_plugin_gives_a_foreign_pod_whole_cards_whatever_else_it_says(other):
+    mirror, _ = load([node("n", 2, mode=None)])
+    mirror.set_pod("default/a", live("a", {NVIDIA: 2} | other))
+    assert shares(mirror) == [1000, 1000]
+
+
+@pytest.mark.parametrize(("taken", "expected"), [(1, [0, 251]), (900, [250, 900])])
+def test_a_pod_whose_claim_is_lost_counts_on_the_card_that_its_binding_named_if_that_has_room(
+    taken, expected
+):
+    mirror, _ = load([node("n", 2), allocation("other", ("n.gpu-1", "PGPU", f"{taken}m"))])
+    mirror.set_pod("default/a", live("a", {MILLI: 250}, annotations={"kubeplace.io/cards": "n.gpu-1"}))
+    assert shares(mirror) == expected
+
+
+def test_a_lost_claim_is_rebuilt_on_the_named_card_though_another_comes_first():
+    mirror, _ = load([node("n", 2)])
+    mirror.set_pod("default/a", live("a", {NVIDIA: 1}, annotations={"kubeplace.io/cards": "n.gpu-1"}))
+    assert shares(mirror) == [0, 1000]
+
+
+def test_a_whole_card_counts_all_its_memory_from_the_moment_that_is_known():
+    mirror, _ = load([node("n", 1)])
+    owner = live("a", {NVIDIA: 1})
+    mirror.set_pod(owner.key, owner)
+    claim(mirror, owner, {("n.gpu-0", "PGPU"): 1000})
+    for total in (16000, 32000):
+        mirror.set_inventory("memory", inventory("n.gpu-0", "CUSTOM_GPU_MEMORY_MB", total))
+        assert mirror.ledger.used(("n.gpu-0", "CUSTOM_GPU_MEMORY_MB")) == total * 1000

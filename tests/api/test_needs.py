@@ -1,8 +1,22 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from kubeplace.api.needs import needs_of
 from kubeplace.api.pods import read_pod
-from tests.manifests import GPU, MEMORY, MILLI, MODELS, NVIDIA, SPECS, container, node, pod
+from tests.manifests import (
+    GPU,
+    MEMORY,
+    MILLI,
+    MODELS,
+    NVIDIA,
+    SPECS,
+    container,
+    inventory,
+    node,
+    pod,
+    provider,
+)
 from tests.policy.test_placer import place
 
 SIDECAR = {"restartPolicy": "Always"}
@@ -100,10 +114,28 @@ def test_extra_specs_override_the_pods_own_amounts():
     assert place([node("n")], wanted) == {("n", "MEMORY_MB"): 1000, ("n", "DISK_GB"): 10_000}
 
 
-@pytest.mark.parametrize(("policy", "cards"), [("none", 1), ("isolate", 2)])
-def test_group_policy(policy, cards):
-    specs = f"resources_a:PGPU: 500m\nresources_b:PGPU: 500m\ngroup_policy: {policy}"
-    assert len(place([node("n", 2)], pod(annotations={SPECS: specs}))) == cards
+def test_group_policy():
+    specs = "resources_a:PGPU: 500m\nresources_b:PGPU: 500m\ngroup_policy: "
+    assert place([node("n", 1)], pod(annotations={SPECS: specs + "none"})) == {CARD: 1000}
+    assert "Too few cards" in str(*place([node("n", 1)], pod(annotations={SPECS: specs + "isolate"})))
+
+
+@pytest.mark.parametrize("key", ["resources:PGPU", "resources_a:PGPU"])
+def test_models_apply_to_cards_from_extra_specs(key):
+    wanted = pod(annotations={SPECS: f"{key}: 1", MODELS: "A100"})
+    assert place([node("a", 1, model="T4"), node("n", 1, model="A100")], wanted) == {CARD: 1000}
+
+
+def test_a_disabled_pool_lends_nothing():
+    pool = provider("pool", traits=["MISC_SHARES_VIA_AGGREGATE", "COMPUTE_STATUS_DISABLED"], aggregates=["x"])
+    fleet = [provider("n", nodeName="n", aggregates=["x"]), pool, inventory("pool", "CUSTOM_SEAT", 1)]
+    assert "DISABLED" in str(*place(fleet, pod(annotations={SPECS: "resources:CUSTOM_SEAT: 1"})))
+
+
+def test_the_order_of_containers_does_not_decide_whether_they_fit():
+    shares = [*range(100, 500, 50), *range(900, 500, -50)]
+    wanted = pod(containers=[container({MILLI: share}, f"c{share}") for share in shares])
+    assert list(place([node("n", 8)], wanted).values()) == [1000] * 8
 
 
 @pytest.mark.parametrize(
@@ -151,6 +183,9 @@ def test_init_containers_reuse_cards_and_sidecars_add_up(init, main, shares):
         (pod(annotations={SPECS: "hw:numa_nodes: 2"}), ["hw:numa_nodes", "unknown key"]),
         (pod(annotations={SPECS: "resources:PGPU=1"}), ["resources:PGPU=1", "YAML map"]),
         (pod(annotations={SPECS: "resources:PGPU: 1\nresources:PGPU: 2"}), ["resources:PGPU", "twice"]),
+        (pod(annotations={SPECS: 'a: "\\U00110000"'}), [SPECS, "not YAML"]),
+        (pod(annotations={SPECS: 'a: "\\UFFFFFFFF"'}), [SPECS, "not YAML"]),
+        (pod(limits={"amd.com/cpx_nps4": 1}), ["amd.com/cpx_nps4", "unknown"]),
         (pod(annotations={SPECS: "{a: 1"}), [SPECS, "not YAML"]),
         (pod(annotations={SPECS: "[" * 10_000}), [SPECS, "YAML map"]),
         (pod(annotations={SPECS: "#" * 20_000}), [SPECS, "limit of 16384"]),
@@ -165,4 +200,14 @@ def test_an_unreadable_request_names_the_key_the_value_and_the_rule(manifest, wo
 
 def test_a_bad_annotation_does_not_hide_what_a_pod_holds():
     found = needs(pod(limits={"cpu": 2, NVIDIA: 2}, annotations={SPECS: "]"}))
-    assert (found.native, len(found.cards.groups)) == ({"VCPU": 2000}, 2)
+    assert (found.native, len(found.cards.request.groups)) == ({"VCPU": 2000}, 2)
+
+
+@given(
+    st.lists(
+        st.sampled_from([*'\n :{}[]"\\!&*?-%|>#\0', "U00110000", "resources:PGPU", "1", "ud800"]), max_size=12
+    )
+)
+def test_no_annotation_raises(pieces):
+    found = needs(pod(annotations={SPECS: "".join(pieces)}))
+    assert found.shape or found.error.encode()

@@ -13,9 +13,9 @@ from kubeplace.api.nodes import read_node
 from tests.manifests import NVIDIA, node
 
 
-def cards(manifest, **options):
+def cards(manifest):
     """How many cards there are of each (kind, MiB, usable)."""
-    parts = read_node(manifest, **options).manifests
+    parts = read_node(manifest).manifests
     specs = [part["spec"] for part in parts]
     memory = {s["provider"]: s["total"] for s in specs if s.get("resourceClass") == "CUSTOM_GPU_MEMORY_MB"}
     return Counter(
@@ -53,15 +53,6 @@ def test_a_vendor_node_offers_only_what_its_plugin_does():
 
 def test_a_managed_node_needs_no_plugin():
     assert cards(node("n", 4, resources={NVIDIA: "0"})) == {("GPU", None, True): 4}
-
-
-def test_the_card_that_stands_for_a_failed_one_is_a_free_one():
-    manifest = node("n", 3, mode=None)
-    manifest["status"]["allocatable"][NVIDIA] = "2"
-    parts = read_node(manifest, busy={"n.gpu-2"}).manifests
-    assert [
-        p["metadata"]["name"] for p in parts if "COMPUTE_STATUS_DISABLED" in p["spec"].get("traits", ())
-    ] == ["n.gpu-1"]
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,7 @@ def test_a_bad_manifest_is_named_and_the_rest_answer(fleet, bad, cause):
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("a: [", "line 2"), ("[" * 100_000, "limit of 100 levels"), ("", "no manifests")],
+    [("a: [", "line 2"), ("a: " + "[" * 500, "limit of 100 levels"), ("", "no manifests")],
     ids=range(3),
 )
 def test_an_unreadable_file(tmp_path, text, cause):
@@ -107,7 +107,7 @@ def test_tree_keeps_names_as_text(fleet):
 def test_no_cluster_is_one_line():
     done = kubeplace("tree")
     assert done.returncode == 2
-    assert done.stderr.startswith("error: cannot use kubeconfig /nonexistent")
+    assert done.stderr.startswith("error: no kubeconfig at /nonexistent")
     assert done.stderr.count("\n") == 1
 
 

@@ -46,6 +46,14 @@ def test_fpgas_in_both_modes(cluster):
     assert cluster.bound("u200") == ("v", ["v.fpga-0"])
 
 
+def test_a_vendors_fpga_name_on_a_managed_node_whose_plugin_is_off(cluster):
+    managed = node("m", resources={U200: "1"})
+    managed["status"]["allocatable"][U200] = "0"
+    cluster.add_nodes(managed)
+    cluster.create(pod("p", {U200: 1}))
+    assert cluster.bound("p") == ("m", ["m.fpga-0"])
+
+
 def test_each_container_gets_its_own_cards(cluster):
     cluster.add_nodes(node("n", 3))
     cluster.create(

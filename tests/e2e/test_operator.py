@@ -178,3 +178,44 @@ def test_a_stale_claim_is_fenced(cluster, launch):
     metadata = {key: created[key] for key in ("name", "uid", "resourceVersion")}
     late = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"name": "n"}}
     assert cluster.call("POST", "pods", "p/binding", late).status_code == 409
+
+
+def test_a_foreign_pod_that_follows_another_ends_on_the_freed_card(cluster):
+    cluster.add_nodes(node("n", 2, mode=None))
+    for name in ("keep", "old", "new"):
+        cluster.create(pod(name, {NVIDIA: 1}, schedulerName="default-scheduler"))
+        if name != "new":
+            cluster.uses(name)
+    cluster.refused("new", "Insufficient nvidia.com/gpu")
+    cluster.delete("pods", "old")
+    cluster.bound("new")
+    cluster.create(pod("ours", {NVIDIA: 1}))
+    until(lambda: cluster.allocation("new") and cluster.pods_by_card() == {"n.gpu-0": 1, "n.gpu-1": 1})
+    cluster.refused("ours", "Insufficient PGPU")
+
+
+def test_a_card_that_vanishes_is_kept_while_it_is_in_use_or_edited(cluster):
+    def advertise(count):
+        cluster.patch(
+            "nodes", "n/status", {"status": {key: {NVIDIA: count} for key in ("capacity", "allocatable")}}
+        )
+
+    def disabled():
+        found = providers(cluster)
+        return {name for name in found if "COMPUTE_STATUS_DISABLED" in found[name]["spec"].get("traits", ())}
+
+    cluster.add_nodes(node("n", mode=None, resources={NVIDIA: "4"}))
+    cluster.create(allocation("vm", ("n.gpu-1", "PGPU", 1)))
+    cluster.patch("inventories", "n.gpu-2.pgpu", {"spec": {"reserved": "100m"}})
+    until(lambda: cluster.status_of("n.gpu-1.pgpu").get("used") == "1")
+    advertise("1")
+    until(lambda: disabled() == {"n.gpu-1", "n.gpu-2"})
+    assert "n.gpu-3" not in providers(cluster)
+    cluster.create(pod("p", {NVIDIA: 1}))
+    cluster.refused("p", "device plugin has at most 0 left")
+    cluster.delete("allocations", "vm")
+    assert cluster.bound("p") == ("n", ["n.gpu-0"])
+    until(lambda: "n.gpu-1" not in providers(cluster))
+    advertise("4")
+    until(lambda: not disabled())
+    assert cluster.get("inventories", "n.gpu-2.pgpu")["spec"]["reserved"] == "100m"

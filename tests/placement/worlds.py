@@ -58,6 +58,7 @@ def random_world(rng):
 
     def add(name, of_kind, parent=None, node=None, shares=False):
         traits, aggregates, inventories = of_kind
+        traits |= {"CUSTOM_DEVICES_MANAGED"} if node else set()
         world.providers[name] = Provider(
             name, parent, node, traits | ({SHARES} if shares else set()), aggregates
         )

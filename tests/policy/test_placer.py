@@ -201,3 +201,20 @@ def test_weights_are_normalised_as_in_nova(rows, multipliers, floors, expected):
     weighers = [type("Fixed", (Weigher,), {"floor": floor})() for floor in floors]
     policy = Policy((), tuple(zip(weighers, multipliers, strict=True)))
     assert policy.weights(np.array(rows, float)).tolist() == pytest.approx(expected)
+
+
+def test_hosts_that_differ_by_a_little_memory_share_a_plan_and_keep_their_own_sizes():
+    fleet = [node(f"n{i}", 8, resources={"memory": f"{2**20 + 4 * i}Ki"}) for i in range(50)]
+    ledger = load(fleet)[0].ledger
+    assert len({tree.state.layout.family for tree in ledger.trees()}) == 1
+    assert ("n49", "MEMORY_MB") in place(fleet, pod(limits={"memory": f"{2**20 + 196}Ki"}))
+    (rejection,) = place(fleet, pod(limits={"memory": "2Gi"}))
+    assert (rejection.curable, rejection.largest_free) == (False, 1024_191)
+    assert place(fleet[:1], pod(annotations={SPECS: "resources:MEMORY_MB: 50%"})) == {
+        ("n0", "MEMORY_MB"): 512_000
+    }
+
+
+def test_absurd_usage_of_one_class_stops_no_other():
+    huge = [allocation(f"a{i}", ("n", "DISK_GB", "1P")) for i in range(20)]
+    assert place([node("n", 1), *huge], pod(limits={GPU: 1})) == {("n.gpu-0", "PGPU"): 1000}

@@ -25,15 +25,13 @@ def running(
 ) -> Iterator[Folder]:
     """A sandbox that stops with the block, or with this process however that ends.
 
-    With `stay`, it keeps running if the block ends well. Without `fresh`, it resumes the folder's cluster.
+    With `stay`, it keeps running if the block ends well. Unless `fresh`, it resumes the folder's cluster.
     """
     if not (find_spec("trustme") and (find_spec("rattler") or os.environ.get("KUBEPLACE_BIN"))):
         raise InputError("the sandbox needs an extra: install kubeplace with [sandbox] or [all]")
     folder = Folder(path.resolve())
     programs = _prepare(folder, tell, fresh=fresh)
-    tell(
-        "Starting etcd, kube-apiserver, kube-controller-manager, kube-scheduler, the extender and the operator"
-    )
+    tell("Starting etcd, kube-apiserver, kube-controller-manager, kube-scheduler, extender and operator")
     with folder.log("supervisor").open("ab") as log:
         supervisor = subprocess.Popen(
             [*python("kubeplace.sandbox.supervisor"), str(folder.path), str(programs)],

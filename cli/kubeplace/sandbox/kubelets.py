@@ -1,4 +1,4 @@
-"""Stands in for every Node's kubelet: Nodes turn Ready, bound pods turn Running, and deletions complete."""
+"""Stands in for the kubelets: Nodes turn Ready, pods turn Running, and resizes and deletions complete."""
 
 import asyncio
 from collections.abc import Awaitable
@@ -45,7 +45,7 @@ class Kubelets:
 
     def _set_pod(self, key: str, raw: Raw | None) -> None:
         pod = None if raw is None else decode_pod(raw)
-        if pod and (pod.metadata.deletion_timestamp or pod.status.phase == "Pending"):
+        if pod and (pod.metadata.deletion_timestamp or pod.status.phase == "Pending" or _resized(pod)):
             self._pods[key] = pod
             self._pod_queue.add(key)
         else:
@@ -88,6 +88,12 @@ async def _unless_changed(write: Awaitable[object]) -> None:
             raise
 
 
+def _resized(pod: Pod) -> bool:
+    wanted = {container.name: container.resources for container in pod.spec.containers}
+    statuses = pod.status.container_statuses if pod.status.phase == "Running" else []
+    return any(status.resources not in (None, wanted.get(status.name)) for status in statuses)
+
+
 def _running(pod: Pod) -> Json:
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     common = {"image": "", "imageID": "", "restartCount": 0, "ready": True}
@@ -100,7 +106,9 @@ def _running(pod: Pod) -> Json:
             {"type": kind, "status": "True", "lastTransitionTime": now}
             for kind in ("Initialized", "ContainersReady", "Ready")
         ],
-        "containerStatuses": [running | {"name": container.name} for container in pod.spec.containers],
+        "containerStatuses": [
+            running | {"name": c.name, "resources": c.resources} for c in pod.spec.containers
+        ],
         "initContainerStatuses": [
             (running if container.is_sidecar else done) | {"name": container.name}
             for container in pod.spec.init_containers

@@ -39,7 +39,8 @@ def simulate(trace: Trace, report: Report = lambda *_: None) -> Outcome:
         assert isinstance(candidate, Candidate)
         ledger.allocate(str(number), candidate.uses)
         cards = (
-            ledger.forest.providers[card].device for card in Holding.of(needs, nodes[best], candidate).cards
+            ledger.forest.providers[card].device
+            for card in Holding.of(needs.containers, nodes[best], candidate).cards
         )
         placements.append(Placement(pod, trace.nodes[best].name, tuple(sorted(c.index for c in cards if c))))
     return Outcome(trace, placements, time.monotonic() - started)

@@ -6,7 +6,7 @@ from math import ceil
 
 from kubeplace.api import names
 from kubeplace.api.native import MIB, read_quantity
-from kubeplace.api.pods import Container, Quantities
+from kubeplace.api.pods import Container, Quantities, Resources
 from kubeplace.placement.amounts import MAX_UNITS, ONE, Amount
 from kubeplace.placement.errors import InputError, quote
 from kubeplace.placement.names import DISABLED, FPGA, GPU_MEMORY, PGPU, custom
@@ -93,12 +93,27 @@ def pod_cards(containers: Sequence[Container], init_containers: Sequence[Contain
     return PodCards(cards, positions, needs_agent)
 
 
+def as_the_plugin_sees(container: Container) -> Container:
+    """Only what a vendor's device plugin acts on."""
+    wanted = {
+        name: value for name, value in container.resources.wanted().items() if names.is_vendor_card(name)
+    }
+    return Container(container.name, Resources(wanted), container.restart_policy)
+
+
 def container_cards(container: Container) -> list[Card]:
     wanted = container.resources.wanted()
     try:
         for name in wanted:
-            if name.startswith(names.PREFIX) and name not in _OURS:
-                raise InputError(f"{name}: {quote(wanted[name])} is no resource of ours: {', '.join(_OURS)}")
+            if (
+                name.partition("/")[0] in names.OUR_GROUPS
+                and name not in _OURS
+                and not names.is_vendor_card(name)
+            ):
+                known = ", ".join((*_OURS, *names.VENDOR_GPUS))
+                raise InputError(
+                    f"{name}: {quote(wanted[name])} is unknown; there are {known} and FPGA names"
+                )
         fpgas = [
             Card(FPGA, None if name == names.FPGA else name)
             for name in sorted(wanted)

@@ -55,7 +55,9 @@ def _pairs(text: str) -> dict[str, str]:
                 raise InputError(f"{quote(text)} is not a flat YAML map, such as 'resources:CUSTOM_X: 1'")
             if maps and isinstance(event, yaml.ScalarEvent):
                 scalars.append(event.value.strip())
-    except yaml.YAMLError as error:
+    except InputError:
+        raise
+    except (yaml.YAMLError, ValueError, OverflowError) as error:
         raise InputError(f"{quote(text)} is not YAML: {getattr(error, 'problem', error)}") from None
     pairs: dict[str, str] = {}
     for key, value in zip(scalars[::2], scalars[1::2], strict=False):

@@ -1,6 +1,5 @@
 """What a pod holds on its node, and the Allocation that says so."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from sys import intern
@@ -14,13 +13,9 @@ from kubeplace.api.pods import Pod
 from kubeplace.placement.amounts import format_amount, to_json
 from kubeplace.placement.ledger import Ledger
 from kubeplace.placement.names import CARD_CLASSES, GPU_MEMORY, PGPU
-from kubeplace.placement.parts import parts_of
-from kubeplace.placement.plan import Candidate, Plan
-from kubeplace.placement.providers import Cell, Uses
-from kubeplace.placement.rejections import Rejection
-from kubeplace.placement.requests import Ask, Match, Request
-from kubeplace.placement.search import Search
-from kubeplace.placement.trees import Tree
+from kubeplace.placement.plan import Candidate
+from kubeplace.placement.providers import Uses
+from kubeplace.placement.requests import ALL, Ask
 
 
 def claim_key(namespace: str, name: str) -> str:
@@ -38,6 +33,8 @@ class LivePod:
     node: str
     scheduler: str
     refused: bool
+    # What its Binding said; None if that was not ours.
+    cards: str | None
     needs: Needs
 
     @classmethod
@@ -51,6 +48,7 @@ class LivePod:
             intern(spec.node_name),
             intern(spec.scheduler_name),
             pod.refusal is not None,
+            meta.annotations.get(names.CARDS),
             needs_of(pod),
         )
 
@@ -68,13 +66,13 @@ class Holding:
     containers: Mapping[str, tuple[str, ...]]
 
     @classmethod
-    def of(cls, needs: Needs, node: str, candidate: Candidate) -> "Holding":
+    def of(cls, suffixes_of: Mapping[str, tuple[str, ...]], node: str, candidate: Candidate) -> "Holding":
         cards = {provider for provider, resource_class in candidate.uses if resource_class in CARD_CLASSES}
         containers = {
             container: tuple(
                 sorted(cards & {p for suffix in suffixes for p in candidate.mappings.get(suffix, ())})
             )
-            for container, suffixes in needs.containers.items()
+            for container, suffixes in suffixes_of.items()
         }
         return cls(node, candidate.uses, {name: own for name, own in containers.items() if own})
 
@@ -122,7 +120,7 @@ def allocation_manifest(pod: LivePod, holding: Holding, *, adopted: bool = False
 
 
 def followed(ledger: Ledger, needs: Needs, holding: Holding) -> Holding:
-    """The holding after an in-place resize, and after its cards' memory has become known."""
+    """The holding after an in-place resize, and after its cards' memory has become known or changed."""
     uses, root = dict(holding.uses), ledger.forest.root_of_node(holding.node or "")
     for resource_class, _ in NATIVE.values():
         held = next((cell for cell in uses if cell[1] == resource_class), None)
@@ -130,47 +128,11 @@ def followed(ledger: Ledger, needs: Needs, holding: Holding) -> Holding:
         # With unreadable extra specs, what is held may have been set by them.
         if cell and resource_class not in needs.pinned and (needs.shape or not held):
             uses[cell] = needs.native.get(resource_class, 0)
-    for (card, resource_class), share in holding.uses.items():
+    request = needs.shape.request if needs.shape else needs.cards.request
+    asks = [ask for group in request.groups for ask in group.asks if ask.resource_class == GPU_MEMORY]
+    for (card, resource_class), share in holding.uses.items() if any(ask.optional for ask in asks) else ():
         memory = ledger.forest.inventories(card).get(GPU_MEMORY) if resource_class == PGPU else None
-        if memory and _takes_memory(needs):
-            uses.setdefault((card, GPU_MEMORY), Ask(GPU_MEMORY, percent=memory_percent(share)).of(memory))
+        if memory and ((card, GPU_MEMORY) not in uses or all(ask.percent == ALL for ask in asks)):
+            uses[card, GPU_MEMORY] = Ask(GPU_MEMORY, percent=memory_percent(share)).of(memory)
     uses = {cell: amount for cell, amount in uses.items() if amount}
     return holding if uses == holding.uses else replace(holding, uses=uses)
-
-
-def _takes_memory(needs: Needs) -> bool:
-    request = needs.shape.request if needs.shape else needs.cards
-    return any(ask.optional for group in request.groups for ask in group.asks)
-
-
-def seat(ledger: Ledger, pod: LivePod) -> Holding:
-    """Where to count a pod that was bound without a claim: on cards with room, or else on the emptiest."""
-    tree = ledger.tree_of_node(pod.node) if pod.needs.cards.groups else None
-    candidate = Candidate({}, {})
-    if tree:
-        candidate = _first(pod.needs.cards, tree) or _one_by_one(ledger, pod.needs.cards, tree)
-    return Holding.of(pod.needs, pod.node, candidate)
-
-
-def _first(request: Request, tree: Tree) -> Candidate | None:
-    plan = Plan(request, parts_of(request), tree.state.layout)
-    found = Search(plan, tree.state).best(1)
-    return None if isinstance(found, Rejection) else plan.candidate(found[0], tree)
-
-
-def _one_by_one(ledger: Ledger, request: Request, tree: Tree) -> Candidate:
-    layout = tree.state.layout
-    uses: Counter[Cell] = Counter()
-    mappings: dict[str, tuple[str, ...]] = {}
-
-    def used(cell: Cell) -> int:
-        return ledger.used(cell) + uses[cell]
-
-    for group in request.groups:
-        # The pod is there already, so a card that is out of order may well be the one that it has.
-        alone = Request((replace(group, traits=Match(group.traits.required)),))
-        emptiest = Tree.arrange(layout, tree.names, used, fullest_first=False)
-        if found := _first(alone, emptiest) or _first(alone, Tree(emptiest.names, layout.vacant)):
-            uses.update(found.uses)
-            mappings.update(found.mappings)
-    return Candidate(dict(uses), mappings)

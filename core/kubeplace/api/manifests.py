@@ -29,7 +29,7 @@ def parse_manifests(text: str) -> list[Any]:
         try:
             _check_size(text)
             documents = list(yaml.load_all(text, _Loader))
-        except (yaml.YAMLError, ValueError) as error:
+        except (yaml.YAMLError, ValueError, OverflowError) as error:
             raise InputError(" ".join(str(error).replace('in "<unicode string>", ', "at ").split())) from None
     objects = []
     for document in documents:

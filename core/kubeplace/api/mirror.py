@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from sys import intern
 
-from kubeplace.api.holdings import Holding, LivePod, claim_key, followed, seat
-from kubeplace.api.names import Json
+from kubeplace.api.holdings import Holding, LivePod, claim_key, followed
+from kubeplace.api.names import ADOPTED, Json
 from kubeplace.api.resources import AllocationSpec, InventorySpec, ProviderSpec, read_spec
+from kubeplace.api.seats import seat
 from kubeplace.placement.forest import Fault
 from kubeplace.placement.ledger import Ledger
 from kubeplace.placement.providers import Cell, Inventory, Uses
@@ -23,6 +24,8 @@ class Claim:
     consumer: str
     pod_uid: str | None
     holding: Holding
+    # Its cards are a guess about a pod that somebody else placed.
+    adopted: bool
     conflict: Rejection | None = None
 
 
@@ -44,7 +47,8 @@ class Mirror:
         self._rivals: defaultdict[Cell, dict[str, tuple[str, Inventory]]] = defaultdict(dict)
         self._holds: dict[str, Uses] = {}
         self._seats: dict[str, Holding] = {}
-        self._seated_on: defaultdict[str, set[str]] = defaultdict(set)
+        self._node_of: dict[str, str] = {}
+        self._on_node: defaultdict[str, set[str]] = defaultdict(set)
         # What claims said that were deleted under their pods: those pods still have the same cards.
         self._bereft: dict[str, Holding] = {}
         self._unsettled: set[str] = set()
@@ -53,7 +57,8 @@ class Mirror:
     def ledger(self) -> Ledger:
         """Get it anew for each use: that is when pods without claims are seated."""
         for node in self._ledger.take_rebuilt_nodes():
-            self._unsettled.update(self._seated_on.get(node, ()))
+            for key in self.keys_on(node):
+                self._count(key)
         if self._unsettled:
             keys, self._unsettled = sorted(self._unsettled), set()
             for key in keys:
@@ -106,12 +111,15 @@ class Mirror:
             if former and pod and pod.node == former.holding.node:
                 self._bereft[key] = former.holding
             self._count(key)
+            self._guess_again(former.holding.node if former else None)
             return
         spec = read_spec(AllocationSpec, manifest.get("spec"), strict=self._strict)
         holding = Holding(spec.node_name, spec.uses(), {c.name: tuple(c.devices) for c in spec.containers})
         pod_uid = spec.consumer.uid if spec.consumer.kind == "Pod" else None
         uid = str(manifest["metadata"].get("uid", ""))
-        claim = self.claims[key] = Claim(key, uid, spec.consumer.name, pod_uid, holding)
+        labels = manifest["metadata"].get("labels")
+        adopted = isinstance(labels, dict) and ADOPTED in labels
+        claim = self.claims[key] = Claim(key, uid, spec.consumer.name, pod_uid, holding, adopted)
         self._bereft.pop(key, None)
         self._count(key)
         if former and former.uid == uid:
@@ -119,8 +127,7 @@ class Mirror:
         else:
             self.verify(claim)
         # A guess about a foreign pod's cards gives way, but only after the claim was checked against it.
-        seated = self._seated_on.get(holding.node or "", ())
-        self._unsettled.update(other for other in seated if self.pods[other].needs.cards.groups)
+        self._guess_again(holding.node)
 
     def verify(self, claim: Claim) -> None:
         claim.conflict = self.ledger.conflict(claim.holding.uses)
@@ -136,6 +143,8 @@ class Mirror:
         if former and pod and (former.node, former.needs) == (pod.node, pod.needs):
             return
         self._count(key)
+        if former and not pod and former.needs.cards.request.groups:
+            self._guess_again(former.node)
 
     def hold(self, key: str, uses: Uses) -> None:
         """Count room for a pod in this process alone, until its claim appears. Empty uses give it back."""
@@ -159,28 +168,40 @@ class Mirror:
         for key, holding in self._seats.items():
             yield claim_key(self.pods[key].namespace, self.pods[key].name), holding
 
-    def lost_its_claim(self, key: str) -> bool:
-        return key in self._bereft
+    def keys_on(self, node: str) -> list[str]:
+        """The pods and claims on a node."""
+        return list(self._on_node.get(node, ()))
+
+    def _guess_again(self, node: str | None) -> None:
+        seated = (key for key in self.keys_on(node or "") if key in self._seats)
+        self._unsettled.update(key for key in seated if self.pods[key].needs.cards.request.groups)
 
     def _count(self, key: str) -> None:
         pod, claim = self.pods.get(key), self.claims.get(key)
         if claim:
-            self._ledger.allocate(key, claim.holding.uses)
+            # What the operator is about to write into the claim counts already.
+            holding = followed(self._ledger, pod.needs, claim.holding) if pod and pod.node else claim.holding
+            self._ledger.allocate(key, holding.uses)
         else:
             self._ledger.allocate(key, self._holds.get(key, {}), tentative=True)
-        if former := self._seats.pop(key, None):
-            self._seated_on[former.node or ""].discard(key)
-            if not self._seated_on[former.node or ""]:
-                del self._seated_on[former.node or ""]
         if pod and pod.node and not (claim and claim.holding.node == pod.node):
-            self._seats[key] = Holding(pod.node, {}, {})
-            self._seated_on[pod.node].add(key)
+            self._seats.setdefault(key, Holding(pod.node, {}, {}))
             self._unsettled.add(key)
-        elif former:
+        elif self._seats.pop(key, None):
             self._unsettled.discard(key)
             self._ledger.release(_seat_key(key))
+        self._file(key, (pod and pod.node) or (claim and claim.holding.node) or "")
         for watcher in self.watchers:
             watcher(key)
+
+    def _file(self, key: str, node: str) -> None:
+        if former := self._node_of.pop(key, None):
+            self._on_node[former].discard(key)
+            if not self._on_node[former]:
+                del self._on_node[former]
+        if node:
+            self._node_of[key] = node
+            self._on_node[node].add(key)
 
     def _seat(self, key: str) -> None:
         pod = self.pods[key]

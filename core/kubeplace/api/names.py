@@ -20,6 +20,8 @@ FPGA = PREFIX + "fpga"
 NVIDIA_GPU = "nvidia.com/gpu"
 VENDOR_GPUS = (NVIDIA_GPU, "amd.com/gpu")
 _VENDOR_FPGAS = ("xilinx.com/fpga-", "amd.com/xilinx_", "fpga.intel.com/")
+# kube-scheduler leaves these groups to us, so we refuse the names in them that we do not count.
+OUR_GROUPS = (GROUP, "amd.com", "xilinx.com", "fpga.intel.com")
 
 # A pod's annotations: those that its author writes, and those that we write.
 GPU_MODELS = PREFIX + "gpu-models"
@@ -47,6 +49,10 @@ MAX_LABEL = 63
 
 def is_vendor_fpga(resource: str) -> bool:
     return resource.startswith(_VENDOR_FPGAS)
+
+
+def is_vendor_card(resource: str) -> bool:
+    return resource in VENDOR_GPUS or is_vendor_fpga(resource)
 
 
 def derived(text: str, limit: int = MAX_NAME) -> str:

@@ -1,13 +1,13 @@
 """From a pod to its request. Pods of one shape share one `Needs`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 import msgspec
 
 from kubeplace.api import names
-from kubeplace.api.cards import USABLE, PodCards, memory_percent, pod_cards
+from kubeplace.api.cards import USABLE, PodCards, as_the_plugin_sees, memory_percent, pod_cards
 from kubeplace.api.extra_specs import ExtraSpecs, parse_extra_specs
 from kubeplace.api.models import model_trait
 from kubeplace.api.native import pod_total
@@ -27,20 +27,26 @@ _MAX_CACHED = 8192
 
 
 @dataclass(frozen=True, slots=True)
+class Wish:
+    """A request, and which of its groups' cards each container gets."""
+
+    request: Request = field(default_factory=Request)
+    containers: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
 class Needs:
-    """`shape` is None if the request cannot be read, and `error` then says why.
+    """`shape` is None if the request cannot be read, and `error` then says why."""
 
-    `native` and `cards` come from the containers alone: they are what a pod holds, whoever placed it.
-    """
-
-    shape: Shape | None
-    error: str
-    native: Mapping[str, Amount]
-    cards: Request
-    # Which groups' cards each container gets.
-    containers: Mapping[str, tuple[str, ...]]
+    shape: Shape | None = None
+    error: str = ""
+    containers: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     # Classes whose amounts the extra specs set, and which therefore do not follow a resize.
-    pinned: frozenset[str]
+    pinned: frozenset[str] = frozenset()
+    # The rest is what the pod holds whoever placed it: its cards on a managed node, and on a vendor node.
+    native: Mapping[str, Amount] = field(default_factory=dict)
+    cards: Wish = field(default_factory=Wish)
+    vendor_cards: Wish = field(default_factory=Wish)
 
 
 class _Description(msgspec.Struct, array_like=True):
@@ -91,21 +97,28 @@ def _cached(encoded: bytes) -> Needs:
 
 def _needs(pod: _Description) -> Needs:
     """Each step keeps what the steps before it found, so a bad annotation does not hide a pod's usage."""
-    needs = Needs(None, "", {}, Request(), {}, frozenset())
+    needs = Needs()
     try:
         native = pod_total(
             pod.containers, pod.init_containers, pod.pod_level, pod.overhead, pod.granted, pod.resize_refused
         )
         needs = replace(needs, native=native)
+        plain = _wish(
+            pod_cards(*([*map(as_the_plugin_sees, c)] for c in (pod.containers, pod.init_containers)))
+        )
+        needs = replace(needs, cards=plain, vendor_cards=plain)
         cards = pod_cards(pod.containers, pod.init_containers)
-        containers = {name: tuple(map(_suffix, own)) for name, own in cards.containers.items()}
-        needs = replace(needs, cards=_card_request(cards, Match()), containers=containers)
+        needs = replace(needs, cards=_wish(cards))
         _check_names(pod)
-        specs = parse_extra_specs(pod.annotations.get(names.EXTRA_SPECS, ""))
-        request = _with_specs(_card_request(cards, _models(pod.annotations)), native, specs)
+        specs, models = (
+            parse_extra_specs(pod.annotations.get(names.EXTRA_SPECS, "")),
+            _models(pod.annotations),
+        )
+        request = _with_specs(_wish(cards, models).request, native, specs, models)
     except InputError as error:
         return replace(needs, error=f"Unreadable request: {error}")
 
+    containers = dict(needs.cards.containers)
     with_cards = [
         suffix
         for suffix, asks in specs.asks.items()
@@ -124,10 +137,11 @@ def _suffix(position: int) -> str:
     return f"_card.{position}"
 
 
-def _card_request(cards: PodCards, models: Match) -> Request:
-    return Request(
-        tuple(card.group(_suffix(i), models) for i, card in enumerate(cards.cards)),
-        isolate=tuple(frozenset(map(_suffix, own)) for own in cards.containers.values() if len(own) > 1),
+def _wish(cards: PodCards, models: Match | None = None) -> Wish:
+    containers = {name: tuple(map(_suffix, own)) for name, own in cards.containers.items()}
+    groups = tuple(card.group(_suffix(i), models or Match()) for i, card in enumerate(cards.cards))
+    return Wish(
+        Request(groups, tuple(frozenset(own) for own in containers.values() if len(own) > 1)), containers
     )
 
 
@@ -151,7 +165,7 @@ def _models(annotations: Mapping[str, str]) -> Match:
     return Match(frozenset({traits}))
 
 
-def _with_specs(cards: Request, native: Mapping[str, Amount], specs: ExtraSpecs) -> Request:
+def _with_specs(cards: Request, native: Mapping[str, Amount], specs: ExtraSpecs, models: Match) -> Request:
     groups, root_traits = [], USABLE
     for suffix in dict.fromkeys(["", *specs.asks, *specs.traits]):
         own = {} if suffix else {name: Ask(name, amount) for name, amount in native.items()}
@@ -159,10 +173,10 @@ def _with_specs(cards: Request, native: Mapping[str, Amount], specs: ExtraSpecs)
         asks, traits = [ask for ask in stated.values() if ask], specs.traits[suffix]
         if (gpu := stated.get(PGPU)) and GPU_MEMORY not in stated:
             asks.append(Ask(GPU_MEMORY, percent=gpu.percent or memory_percent(gpu.amount), beside=PGPU))
-        if any(ask.resource_class in CARD_CLASSES for ask in asks):
-            traits &= USABLE
+        if any(ask.resource_class in (PGPU, GPU_MEMORY) for ask in asks):
+            traits &= models
         if asks or (suffix and traits):
-            groups.append(Group(suffix, tuple(asks), traits))
+            groups.append(Group(suffix, tuple(asks), traits & USABLE))
         elif not suffix:
             root_traits &= traits
     isolate = parse_group_policy(specs.group_policy, frozenset(group.suffix for group in groups) - {""})

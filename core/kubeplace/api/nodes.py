@@ -1,7 +1,7 @@
 """From a Node's allocatable and labels to its providers and inventories."""
 
 import re
-from collections.abc import Mapping, Set
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from kubeplace.api import names
@@ -24,7 +24,6 @@ class NodeReading:
 
     manifests: list[Json]
     problem: str = ""
-    has_disabled: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,8 +38,8 @@ class _Batch:
     memory: Amount = 0
 
 
-def read_node(node: Mapping[str, Json], busy: Set[str] = frozenset()) -> NodeReading:
-    """The kubelet says how many cards are out of order, not which: those are taken from outside `busy`."""
+def read_node(node: Mapping[str, Json]) -> NodeReading:
+    """The kubelet says how many cards are out of order, not which: the last ones stand for them."""
     name, labels = node["metadata"]["name"], node["metadata"].get("labels") or {}
     status = node.get("status") or {}
     capacity = status.get("capacity") or {}
@@ -63,11 +62,13 @@ def read_node(node: Mapping[str, Json], busy: Set[str] = frozenset()) -> NodeRea
     for batch in batches:
         indexes = range(next_index[batch.kind], next_index[batch.kind] + batch.count)
         next_index[batch.kind] += batch.count
-        cards = {derived(f"{name}.{batch.kind.lower()}-{index}"): index for index in indexes}
-        usable = set(sorted(cards, key=lambda card: card not in busy)[: batch.usable])
-        for card, index in cards.items():
+        for index in indexes:
+            card, usable = (
+                derived(f"{name}.{batch.kind.lower()}-{index}"),
+                index - indexes.start < batch.usable,
+            )
             device = {"kind": batch.kind, "index": index} | ({"model": batch.model} if batch.model else {})
-            traits = {custom(batch.resource)} | (set() if card in usable else {DISABLED})
+            traits = {custom(batch.resource)} | (set() if usable else {DISABLED})
             if batch.kind == "FPGA":
                 inventories.append(_inventory(card, FPGA, ONE))
             else:
@@ -76,8 +77,7 @@ def read_node(node: Mapping[str, Json], busy: Set[str] = frozenset()) -> NodeRea
                 inventories += [_inventory(card, GPU_MEMORY, batch.memory)] if batch.memory else []
                 inventories.append(_inventory(card, PGPU, ONE, fine=True))
             providers.append(_provider(card, {"parent": name, "device": device}, traits))
-    has_disabled = any(batch.usable < batch.count for batch in batches)
-    return NodeReading([*native, *inventories, *providers, root], has_disabled=has_disabled)
+    return NodeReading([*native, *inventories, *providers, root])
 
 
 def _batches(labels: Json, capacity: Json, allocatable: Json, *, managed: bool) -> list[_Batch]:

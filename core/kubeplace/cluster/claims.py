@@ -41,7 +41,7 @@ async def bind(client: Client, pod: LivePod, holding: Holding) -> None:
         "name": pod.name,
         "uid": pod.uid,
         "resourceVersion": pod.resource_version,
-        "annotations": {names.CARDS: ",".join(holding.cards)} if holding.cards else {},
+        "annotations": {names.CARDS: ",".join(holding.cards)},
     }
     body = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"name": holding.node}}
     await client.create(path("pods", pod.name, pod.namespace, "binding"), body)

@@ -53,6 +53,11 @@ async def _configuration(kubeconfig: Path | None, context: str | None) -> Config
     location = str(kubeconfig or os.environ.get("KUBECONFIG") or "")
     in_cluster = not location and "KUBERNETES_SERVICE_HOST" in os.environ
     location = location or "~/.kube/config"
+    files = [Path(part).expanduser() for part in location.split(os.pathsep) if part]  # noqa: ASYNC240
+    if not in_cluster and not (location := os.pathsep.join(str(file) for file in files if file.exists())):
+        raise InputError(
+            f"no kubeconfig at {files[0] if files else '$KUBECONFIG'}; `kubeplace sandbox up` makes one"
+        )
     try:
         if in_cluster:
             config.load_incluster_config(configuration)  # type: ignore[no-untyped-call]

@@ -112,7 +112,7 @@ class Watch:
 
     async def relist(self) -> None:
         """Objects that are gone are reported last, so the sink overcounts meanwhile and never undercounts."""
-        present = set()
+        present, self._resource_version = set(), ""
         params = {**self._selectors, "limit": str(_PAGE)}
         while True:
             try:
@@ -165,8 +165,9 @@ class Watch:
             self._versions[key] = version
             try:
                 self._sink(key, item)
-            except (InputError, msgspec.ValidationError) as error:
-                log.error("cannot read %s %s: %s", self._plural, by_name(meta), error)
+            except Exception as error:  # one bad object must not stop the watch
+                expected = isinstance(error, InputError | msgspec.ValidationError)
+                log.error("cannot read %s %s: %s", self._plural, by_name(meta), error, exc_info=not expected)
 
     def _remove(self, key: str) -> None:
         if self._versions.pop(key, None) is not None:

@@ -125,10 +125,13 @@ class Forest:
     def layout(self, root: str) -> tuple[Layout, list[str]]:
         """The tree's layout, which is one object for all equal trees, and its providers in that order."""
         outline, names = self._outline(self.providers[root], 1)
+        return self._intern(outline, self._intern(outline.without_sizes())), names
+
+    def _intern(self, outline: Outline, family: Layout | None = None) -> Layout:
         layout = self._layouts.get(outline)
         if layout is None:
-            layout = self._layouts[outline] = Layout(outline)
-        return layout, names
+            layout = self._layouts[outline] = Layout(outline, family)
+        return layout
 
     def _outline(self, provider: Provider, depth: int) -> tuple[Outline, list[str]]:
         below = self.children(provider.name) if depth < MAX_DEPTH else []

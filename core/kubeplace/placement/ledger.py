@@ -1,15 +1,18 @@
 """The forest and who uses what of it. Writes are cheap; a read first rebuilds the trees that they touched."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from kubeplace.placement.amounts import Amount
+from kubeplace.placement.counting import COUNTED, outnumbered
 from kubeplace.placement.forest import Forest
 from kubeplace.placement.index import StateIndex
+from kubeplace.placement.names import DISABLED
 from kubeplace.placement.providers import Cell, Inventory, Provider, Uses
-from kubeplace.placement.rejections import Insufficient, NoInventory, Rejection
-from kubeplace.placement.requests import Ask
+from kubeplace.placement.rejections import Insufficient, NoInventory, Rejection, WrongTraits
+from kubeplace.placement.requests import Ask, Match
 from kubeplace.placement.trees import Layout, Lender, Tree
 
 
@@ -98,15 +101,29 @@ class Ledger:
         return self._used.get(cell, 0)
 
     def conflict(self, uses: Uses) -> Rejection | None:
-        """What is overdrawn among these uses, which the ledger already counts."""
+        """What is overdrawn or out of order among these uses, which the ledger already counts."""
+        self.settle()
+
+        def others(cell: Cell) -> Amount:
+            return self.used(cell) - self._tentative.get(cell, 0) - uses.get(cell, 0)
+
+        counted: Counter[tuple[str, str]] = Counter()
         for cell, amount in uses.items():
             provider, resource_class = cell
             inventory = self.forest.inventories(provider).get(resource_class)
-            if inventory is None or self.forest.root_of(provider) is None:
+            if inventory is None or provider not in self._root_of:
                 return NoInventory(Ask(resource_class, amount))
-            left = inventory.capacity - self.used(cell) + self._tentative.get(cell, 0)
-            if left < 0:
-                return Insufficient(resource_class, amount, max(left + amount, 0), curable=True)
+            if DISABLED in self.forest.providers[provider].traits:
+                return WrongTraits(resource_class, Match.of(forbidden=[DISABLED]))
+            if amount > (left := inventory.capacity - others(cell)):
+                return Insufficient(resource_class, amount, max(left, 0), curable=True)
+            if resource_class in COUNTED:
+                counted[self._root_of[provider], resource_class] += amount
+        for (root, resource_class), amount in counted.items():
+            frame = self._frames[root]
+            state = Tree.arrange(frame.layout, frame.names, others).state
+            if frame.node and (rejection := outnumbered(state, resource_class, amount)):
+                return rejection
         return None
 
     @property

@@ -38,8 +38,11 @@ def parts_of(request: Request) -> list[Part]:
     def membership(group: Group) -> tuple[bool, ...]:
         return tuple(group.suffix in suffixes for suffixes in (*request.same_subtree, *isolate))
 
-    # Groups that a rule ties together come early and together, so that a dead end shows soon.
-    for group in sorted((group for group in request.groups if group.suffix), key=membership, reverse=True):
+    def difficulty(group: Group) -> tuple[tuple[bool, ...], list[int]]:
+        return membership(group), [ask.amount or ask.percent for ask in group.asks]
+
+    # Groups that a rule ties together come first, then large ones, so that a dead end shows soon.
+    for group in sorted((group for group in request.groups if group.suffix), key=difficulty, reverse=True):
         runs[replace(group, suffix=""), membership(group)].append(group)
 
     position: dict[str, int] = {}

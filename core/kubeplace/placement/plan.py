@@ -61,7 +61,6 @@ class Plan:
         self._root_aggregates += [lender.root_aggregates for lender in lenders]
         inventories = [item for profile in self.profiles for item in profile.inventories.items()]
         self.classes = [resource_class for resource_class, _ in inventories]
-        self.capacities = [inventory.capacity for _, inventory in inventories]
         self.max_units = [
             (cell, inventory.max_unit)
             for cell, (_, inventory) in enumerate(inventories)

@@ -190,8 +190,9 @@ class Search:
         return NoCombination(len(plan.request.groups), curable=True)
 
 
-def never_fits(plan: Plan) -> Rejection | None:
-    """Why the request would not fit this layout even with every consumer gone."""
-    vacant = plan.layout.vacant
-    result = Search(plan, vacant, plan.capacities[len(vacant.free) :]).best(1)
-    return replace(result, curable=False) if isinstance(result, Rejection) else None
+def never_fits(search: Search) -> Rejection | None:
+    """Given a search of a vacant state: why no eviction could make the request fit."""
+    result = search.best(1)
+    if isinstance(result, Rejection) and not isinstance(result, TooComplex):
+        return replace(result, curable=False)
+    return None

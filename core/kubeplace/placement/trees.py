@@ -6,13 +6,16 @@ their identical cards is busy have the same state.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, groupby
 from typing import NamedTuple
 
 from kubeplace.placement.amounts import Amount
-from kubeplace.placement.providers import Cell, Inventory
+from kubeplace.placement.names import DISABLED, DISK, MEMORY, VCPU
+from kubeplace.placement.providers import UNLIMITED, Cell, Inventory
+
+SIZED = frozenset({VCPU, MEMORY, DISK})
 
 
 class Outline(NamedTuple):
@@ -24,6 +27,13 @@ class Outline(NamedTuple):
     # Empty, except on a sharing provider: other trees can tell those apart, so they have no twins.
     shared_as: str
     children: tuple["Outline", ...]
+
+    def without_sizes(self) -> "Outline":
+        inventories = tuple(
+            (name, replace(inventory, total=0, reserved=0) if name in SIZED else inventory)
+            for name, inventory in self.inventories
+        )
+        return self._replace(inventories=inventories)
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,9 +55,14 @@ class Twins(NamedTuple):
 
 
 class Layout:
-    """What stays the same about a tree while consumers come and go. Compared by identity."""
+    """What stays the same about a tree while consumers come and go. Compared by identity.
 
-    def __init__(self, outline: Outline) -> None:
+    Machines of one type differ by a few KiB of memory. `family` is the one layout for all of them: this
+    one, with the root's totals of the `SIZED` classes set to 0.
+    """
+
+    def __init__(self, outline: Outline, family: "Layout | None" = None) -> None:
+        self.family = family or self
         self.profiles: list[Profile] = []
         self.capacities: list[Amount] = []
         self.twins: list[Twins] = []  # inner runs come before the runs that contain them
@@ -93,6 +108,14 @@ class State:
     layout: Layout
     free: tuple[Amount, ...]
 
+    def spare(self, resource_class: str) -> Amount:
+        """What enabled providers have of a class, less all that is used of it anywhere in the tree."""
+        return sum(
+            self.free[cell] - (self.layout.capacities[cell] if DISABLED in profile.traits else 0)
+            for profile in self.layout.profiles
+            if (cell := profile.cells.get(resource_class)) is not None
+        )
+
     @cached_property
     def shadows(self) -> list[tuple[int, ...]]:
         """For each provider, bit masks of the equally full twins just before it or before an ancestor.
@@ -124,7 +147,10 @@ class Tree:
         fullest_first: bool = True,
     ) -> "Tree":
         ordered = list(names)
-        free = [cap - used(cell) for cap, cell in zip(layout.capacities, layout.cells(names), strict=True)]
+        free = [
+            max(capacity - used(cell), -UNLIMITED)
+            for capacity, cell in zip(layout.capacities, layout.cells(names), strict=True)
+        ]
         for providers, cells in layout.twins:
             blocks = [(free[span], ordered[members]) for span, members in zip(cells, providers, strict=True)]
             blocks.sort(key=lambda block: _fullness(block[0]), reverse=not fullest_first)

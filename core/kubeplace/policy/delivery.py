@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from kubeplace.placement.counting import COUNTED, outnumbered
 from kubeplace.placement.names import CARD_CLASSES, MANAGED
 from kubeplace.placement.rejections import Rejection
 from kubeplace.placement.trees import State
@@ -20,7 +21,19 @@ class VendorMode(Rejection):
 class Delivery:
     def reject(self, shape: Shape, state: State) -> Rejection | None:
         profiles = state.layout.profiles
-        if not shape.managed_only or MANAGED in profiles[0].traits:
+        if MANAGED in profiles[0].traits:
             return None
+        if not shape.managed_only:
+            return _by_count(shape, state)
         # On a node without cards the mode is beside the point, and the search gives the better reason.
         return None if all(CARD_CLASSES.isdisjoint(profile.cells) for profile in profiles) else VendorMode()
+
+
+def _by_count(shape: Shape, state: State) -> Rejection | None:
+    for name in COUNTED:
+        wanted = sum(
+            ask.amount for group in shape.request.groups for ask in group.asks if ask.resource_class == name
+        )
+        if wanted and (rejection := outnumbered(state, name, wanted)):
+            return rejection
+    return None

@@ -15,7 +15,7 @@ class FreeDevices(Weigher):
 
     def weigh(self, layout: Layout, before: Free, after: Free) -> Values:
         cells = _device_cells(layout)
-        values: Values = after[:, cells].sum(axis=1) + float(len(cells) > 0)
+        values: Values = after[:, cells].sum(axis=1, dtype=np.float64) + float(len(cells) > 0)
         return values
 
 

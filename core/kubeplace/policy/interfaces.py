@@ -36,7 +36,7 @@ class Weigher:
     floor: float | None = None
 
     def weigh(self, layout: Layout, before: Free, after: Free) -> Values:
-        """A value for each candidate, from what is free on its host before and after it."""
+        """A value for each candidate, from what is free before and after it. `layout` is a family."""
         raise NotImplementedError
 
     def observe(self, shape: Shape) -> bool:

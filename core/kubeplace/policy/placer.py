@@ -14,7 +14,8 @@ from kubeplace.policy.table import FITS, Table
 
 # Tables are dropped, least recently used first, to stay within both limits.
 _MAX_TABLES = 512
-_MAX_ANSWERS = 400_000
+_MAX_ANSWERS = 600_000
+_TRIM_EVERY = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +50,7 @@ class Placer:
     def __init__(self, ledger: Ledger, policy: Policy) -> None:
         self._ledger, self._policy = ledger, policy
         self._tables: dict[Shape, Table] = {}
+        self._lookups = 0
 
     def observe(self, shape: Shape) -> None:
         """Call once for each new pod, before deciding on it."""
@@ -96,8 +98,13 @@ class Placer:
                     "in_tree is for listing candidates; to place on one host, offer only that host"
                 )
             table = Table(self._ledger, self._policy, shape)
-        most = min(_MAX_TABLES, max(_MAX_ANSWERS // len(self._ledger.index.serials), 8))
-        while len(self._tables) >= most:
-            del self._tables[next(iter(self._tables))]
+        self._lookups += 1
+        if self._lookups % _TRIM_EVERY == 0:
+            self._trim()
         self._tables[shape] = table
         return table
+
+    def _trim(self) -> None:
+        size = sum(table.size for table in self._tables.values())
+        while len(self._tables) > _MAX_TABLES or size > _MAX_ANSWERS:
+            size -= self._tables.pop(next(iter(self._tables))).size

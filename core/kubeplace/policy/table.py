@@ -1,8 +1,7 @@
 """One shape's answers for every state, in arrays that are indexed by the state's slot."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
 import numpy as np
 
@@ -12,9 +11,10 @@ from kubeplace.placement.index import Indexes
 from kubeplace.placement.ledger import Ledger
 from kubeplace.placement.parts import parts_of
 from kubeplace.placement.plan import Choice, Plan
+from kubeplace.placement.providers import Cell
 from kubeplace.placement.rejections import NoProvider, Rejection
 from kubeplace.placement.search import MAX_STEPS, Search, never_fits
-from kubeplace.placement.trees import Layout, Lender, State
+from kubeplace.placement.trees import SIZED, Layout, Lender, State
 from kubeplace.policy.interfaces import Policy, Shape, Values
 
 FITS = 0
@@ -24,12 +24,9 @@ _MAX_CHOICES = 32
 # Search steps for all hosts in one decision, past which each further host gets only a short look.
 _DECISION_STEPS = 200_000
 _SHORT_LOOK = 400
-_MAX_PLANS = 256
-
-
-class _Prepared(NamedTuple):
-    plan: Plan
-    never: Rejection | None
+_MAX_VACANCIES = 64
+# A plan takes about as much memory as this many answers.
+_PLAN_SIZE = 32
 
 
 class Table:
@@ -38,7 +35,12 @@ class Table:
     def __init__(self, ledger: Ledger, policy: Policy, shape: Shape) -> None:
         self._ledger, self._policy, self._shape = ledger, policy, shape
         self._parts = parts_of(shape.request)
-        self._plans: dict[Layout, _Prepared] = {}
+        self._asks = [ask for part in self._parts for ask in part.asks]
+        # A percentage of a root's total is the one thing that a family's plan could not work out.
+        self._by_family = not any(ask.percent and ask.resource_class in SIZED for ask in self._asks)
+        self._wanted = {name: sum(a.amount for a in self._asks if a.resource_class == name) for name in SIZED}
+        self._plans: dict[Layout, Plan] = {}
+        self._vacancies: dict[Hashable, Rejection | None] = {}
         self._lenders: list[Lender] = []
         self._lent: list[Amount] = []
         self._steps_left = _DECISION_STEPS
@@ -67,7 +69,7 @@ class Table:
             if isinstance(found, Rejection):
                 self._reject(slot, found)
             else:
-                fitting[state.layout].append((slot, state, found))
+                fitting[state.layout.family].append((slot, state, found))
         for layout, hosts in fitting.items():
             self._accept(layout, hosts)
         done = list(stale)
@@ -84,34 +86,56 @@ class Table:
         found = self._search(state)
         if isinstance(found, Rejection):
             return found
-        keys = self._keys(self._weigh(state.layout, ((state, choice) for choice in found)))
+        keys = self._keys(self._weigh(state.layout.family, ((state, choice) for choice in found)))
         return [found[i] for i in sorted(range(len(found)), key=keys.__getitem__, reverse=True)]
 
-    def plan(self, layout: Layout) -> Plan:
-        return self._prepare(layout).plan
+    @property
+    def size(self) -> int:
+        """Its memory, in answers."""
+        return len(self.outcomes) + len(self._vacancies) + len(self._plans) * _PLAN_SIZE
 
-    def _prepare(self, layout: Layout) -> _Prepared:
-        prepared = self._plans.get(layout)
-        if prepared is None:
-            if len(self._plans) >= _MAX_PLANS:
-                del self._plans[next(iter(self._plans))]
+    def plan(self, layout: Layout) -> Plan:
+        layout = layout.family if self._by_family else layout
+        plan = self._plans.get(layout)
+        if plan is None:
             lenders = [lender for lender in self._lenders if lender.lends_to(layout)]
-            plan = Plan(self._shape.request, self._parts, layout, lenders)
-            prepared = self._plans[layout] = _Prepared(plan, never_fits(plan))
-        return prepared
+            plan = self._plans[layout] = Plan(self._shape.request, self._parts, layout, lenders)
+        return plan
 
     def _search(self, state: State) -> list[Choice] | Rejection:
-        for rule in self._policy.filters:
-            if rejection := rule.reject(self._shape, state):
-                return rejection
-        plan, never = self._prepare(state.layout)
-        if never:
+        plan = self.plan(state.layout)
+        vetoes = [veto for rule in self._policy.filters if (veto := rule.reject(self._shape, state))]
+        if lasting := [veto for veto in vetoes if not veto.curable]:
+            return lasting[0]
+        if never := self._never(plan, state.layout):
             return never
-        lent = plan.lent(self._ledger.used) if plan.lenders else ()
-        search = Search(plan, state, lent, min(MAX_STEPS, max(self._steps_left, _SHORT_LOOK)))
+        search = self._begin(plan, state, self._ledger.used)
         found = search.best(_MAX_CHOICES)
         self._steps_left -= search.steps
-        return found
+        return vetoes[0] if vetoes and not isinstance(found, Rejection) else found
+
+    def _never(self, plan: Plan, layout: Layout) -> Rejection | None:
+        """Hosts of one family that are large enough for the request give the same answer."""
+        root = layout.profiles[0].cells
+        key = (
+            plan,
+            *[
+                min(layout.capacities[root[name]], most)
+                for name, most in self._wanted.items()
+                if name in root
+            ],
+        )
+        if key not in self._vacancies:
+            if len(self._vacancies) > _MAX_VACANCIES + len(self._plans):
+                self._vacancies.clear()
+            search = self._begin(plan, layout.vacant, lambda _: 0)
+            self._vacancies[key] = never_fits(search)
+            self._steps_left -= search.steps
+        return self._vacancies[key]
+
+    def _begin(self, plan: Plan, state: State, used: Callable[[Cell], Amount]) -> Search:
+        patience = min(MAX_STEPS, max(self._steps_left, _SHORT_LOOK))
+        return Search(plan, state, plan.lent(used) if plan.lenders else (), patience)
 
     def _weigh(self, layout: Layout, choices: Iterable[tuple[State, Choice]]) -> Values:
         own = len(layout.capacities)
@@ -160,18 +184,14 @@ class Table:
         lent = [
             min(
                 inventory.capacity - self._ledger.used((lender.name, name)),
-                sum(
-                    ask.of(inventory)
-                    for part in self._parts
-                    for ask in part.asks
-                    if ask.resource_class == name
-                ),
+                sum(ask.of(inventory) for ask in self._asks if ask.resource_class == name),
             )
             for lender in lenders
             for name, inventory in lender.inventories
         ]
         if lenders != self._lenders:
             self._plans.clear()
+            self._vacancies.clear()
         if (lenders, lent) != (self._lenders, self._lent):
             self._lenders, self._lent = lenders, lent
             self._serials[:] = 0

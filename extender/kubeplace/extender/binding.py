@@ -75,7 +75,7 @@ class Binder:
                     raise
 
     async def _attempt(self, pod: LivePod, node: str, *, at_random: bool) -> None:
-        holding = Holding.of(pod.needs, node, self._choose(pod, node, at_random=at_random))
+        holding = Holding.of(pod.needs.containers, node, self._choose(pod, node, at_random=at_random))
         self._holds.take(pod.key, holding.uses, BIND_SECONDS)
         try:
             claim = await claims.claim(self._client, self._cache, pod, holding)

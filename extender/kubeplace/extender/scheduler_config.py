@@ -5,7 +5,7 @@ from kubeplace.api.names import Json
 
 
 def scheduler_config(extender_url: str, kubeconfig: str) -> Json:
-    fit = {"ignoredResourceGroups": [names.GROUP], "ignoredResources": list(names.VENDOR_GPUS)}
+    fit = {"ignoredResourceGroups": list(names.OUR_GROUPS), "ignoredResources": [names.NVIDIA_GPU]}
     spreading = ("NodeResourcesFit", "NodeResourcesBalancedAllocation", "ImageLocality")
     profile = {
         "schedulerName": names.SCHEDULER_NAME,

@@ -5,17 +5,20 @@ from collections.abc import Callable
 from http import HTTPStatus
 
 from kubeplace.api import names
-from kubeplace.api.holdings import Holding, LivePod, followed, seat
+from kubeplace.api.holdings import Holding, LivePod, followed
 from kubeplace.api.mirror import Claim
+from kubeplace.api.seats import seat
 from kubeplace.cluster import claims
 from kubeplace.cluster.cache import Cache
 from kubeplace.cluster.client import Client, ClusterError
 from kubeplace.cluster.queue import WorkQueue
+from kubeplace.placement.ledger import Ledger
 
 _WORKERS = 8
 _CLAIM_SECONDS = 20.0
 # A pod may be seen bound before its claim is seen.
 _CLAIM_LAG_SECONDS = 1.0
+_GUESS_AGAIN_SECONDS = 2.0
 
 
 class AllocationSync:
@@ -71,8 +74,8 @@ class AllocationSync:
             await claims.fence(self._client, pod, claim.uid)
 
     async def _adopt(self, pod: LivePod) -> None:
-        ours = pod.scheduler == self._scheduler or self._mirror.lost_its_claim(pod.key)
-        if not (ours or pod.needs.cards.groups) or self._mirror.ledger.tree_of_node(pod.node) is None:
+        ours = pod.scheduler == self._scheduler or pod.cards is not None
+        if not (ours or pod.needs.cards.request.groups) or self._mirror.ledger.tree_of_node(pod.node) is None:
             return
         if self._syncing(pod.node):
             self.queue.add_after(pod.key, _CLAIM_LAG_SECONDS)
@@ -82,27 +85,29 @@ class AllocationSync:
         if not await claims.fetch_pod(self._client, pod.namespace, pod.name, pod.uid):
             return
         holding = self._mirror.seat_of(pod.key)
-        if holding is None or (pod.needs.cards.groups and not holding.cards):
+        if holding is None or not (ours or holding.cards):
             return
-        # Cards that were only a guess are given up if a claim beat us to them. The pod's own are not.
-        guessed = not self._mirror.lost_its_claim(pod.key) and not self._mirror.ledger.conflict(holding.uses)
         try:
             async with asyncio.timeout(_CLAIM_SECONDS):
-                claim = await claims.claim(self._client, self._cache, pod, holding, adopted=True)
+                await claims.claim(self._client, self._cache, pod, holding, adopted=pod.cards is None)
         except ClusterError as error:
-            if error.status == HTTPStatus.CONFLICT:
-                return
-            raise
-        if guessed and claim.conflict:
-            with self._mirror.ledger.without(pod.key):
-                moved = followed(self._mirror.ledger, pod.needs, seat(self._mirror.ledger, pod))
-            await self._rewrite(claim, moved)
+            if error.status != HTTPStatus.CONFLICT:
+                raise
 
     async def _follow(self, pod: LivePod, claim: Claim) -> None:
         if claim.holding.node != pod.node:
             await claims.release(self._client, claim.key, claim.uid)
-        else:
-            await self._rewrite(claim, followed(self._mirror.ledger, pod.needs, claim.holding))
+            return
+        ledger = self._mirror.ledger
+        holding = followed(ledger, pod.needs, claim.holding)
+        if claim.adopted and _cards_conflict(ledger, holding):
+            # The cards were a guess. Often the pod took over those of one whose claim has not gone yet.
+            self.queue.add_after(claim.key, _GUESS_AGAIN_SECONDS)
+            with ledger.without(claim.key):
+                other = followed(ledger, pod.needs, seat(ledger, pod))
+                ledger.allocate(claim.key, other.uses)
+                holding = holding if _cards_conflict(ledger, other) or not other.cards else other
+        await self._rewrite(claim, holding)
 
     async def _rewrite(self, claim: Claim, holding: Holding) -> None:
         """This records what has happened already, so there is nothing to verify."""
@@ -111,3 +116,8 @@ class AllocationSync:
             await self._client.patch(
                 claims.allocation_path(claim.key), {"metadata": metadata, "spec": holding.spec()}
             )
+
+
+def _cards_conflict(ledger: Ledger, holding: Holding) -> bool:
+    cards = holding.cards
+    return bool(ledger.conflict({cell: amount for cell, amount in holding.uses.items() if cell[0] in cards}))

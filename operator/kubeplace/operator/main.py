@@ -40,8 +40,7 @@ class Operator:
         self._allocations = AllocationSync(
             client, self._cache, syncing, settings.scheduler_name, settings.stale_claim_seconds
         )
-        self._reshaped: set[str] = set()
-        mirror.watchers.append(self._allocations.queue.add)
+        mirror.watchers.append(self._consumer_changed)
         mirror.ledger.watchers += [self._status.provider_changed, self._nodes.usage_changed]
 
     async def serve(self, stop: asyncio.Event) -> None:
@@ -66,16 +65,15 @@ class Operator:
                     part.sweep()
 
     async def _settle(self) -> None:
-        """Read the ledger, which is when it finds what changed, and revisit the pods of reshaped nodes."""
-        mirror = self._cache.mirror
+        """The ledger finds out what a change did, and tells its watchers, only when it is read."""
         while True:
             await asyncio.sleep(_SETTLE_SECONDS)
-            mirror.ledger.settle()
-            nodes, self._reshaped = self._reshaped, set()
-            for key, pod in mirror.pods.items() if nodes else ():
-                if pod.node in nodes:
-                    self._allocations.queue.add(key)
-                    self._status.changed("allocations", key)
+            self._cache.mirror.ledger.settle()
+
+    def _consumer_changed(self, key: str) -> None:
+        self._allocations.queue.add(key)
+        if key in self._cache.mirror.claims:
+            self._status.changed("allocations", key)
 
     def _resource_changed(self, plural: str, key: str, manifest: Json | None) -> None:
         record = Record.of(manifest) if manifest else None
@@ -85,7 +83,6 @@ class Operator:
         self._status.changed(plural, key)
         for node in {version.node for version in (former, record) if version and version.node}:
             self._nodes.queue.add(node)
-            self._reshaped.add(node)
 
     def _node_synced(self, name: str) -> None:
         self._status.changed("resourceproviders", name)

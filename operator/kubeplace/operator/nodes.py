@@ -13,11 +13,10 @@ from kubeplace.api.names import Json, derived
 from kubeplace.api.nodes import NodeReading, read_node
 from kubeplace.cluster.client import Client, path
 from kubeplace.cluster.queue import WorkQueue
-from kubeplace.operator.stored import Address, Record, Stored
+from kubeplace.operator.stored import FIELD_MANAGER, Address, Record, Stored
 from kubeplace.placement.amounts import parse_amount
-from kubeplace.placement.names import FPGA, GPU_MEMORY, PGPU
+from kubeplace.placement.names import DISABLED
 
-FIELD_MANAGER = "kubeplace-operator"
 _PLURALS = {"ResourceProvider": "resourceproviders", "Inventory": "inventories"}
 _WORKERS = 8
 
@@ -41,7 +40,8 @@ class NodeSync:
     def __init__(self, client: Client, mirror: Mirror, stored: Stored, synced: Callable[[str], None]) -> None:
         self._client, self._mirror, self._stored, self._synced = client, mirror, stored, synced
         self._nodes: dict[str, Json] = {}
-        self._with_disabled: set[str] = set()
+        # Nodes with cards or inventories that they no longer report, and that are kept for now.
+        self._keeping: set[str] = set()
         # Why a node's cards could not be read.
         self.problems: dict[str, str] = {}
         self.queue = WorkQueue("node", self._sync, _WORKERS)
@@ -54,9 +54,9 @@ class NodeSync:
             self.queue.add(name)
 
     def usage_changed(self, provider: str) -> None:
-        """Which cards stand for those that are out of order depends on which are busy."""
+        """What is kept only because it is in use goes with its last consumer."""
         record = self._stored.records.get(("resourceproviders", provider))
-        if record and record.node and record.node in self._with_disabled:
+        if record and record.node and record.node in self._keeping:
             self.queue.add(record.node)
 
     def sweep(self) -> None:
@@ -79,7 +79,6 @@ class NodeSync:
         for manifest in writes:
             await self._apply(manifest)
 
-        (self._with_disabled.add if reading.has_disabled else self._with_disabled.discard)(name)
         if node and reading.problem and reading.problem != self.problems.get(name):
             await self._warn(node, reading.problem)
         self.problems.pop(name, None)
@@ -98,28 +97,44 @@ class NodeSync:
         self, name: str, node: Json | None
     ) -> tuple[NodeReading, list[Json], list[tuple[Address, str]]]:
         records, owned = self._stored.records, self._stored.of_node(name)
-        reading = read_node(node, self._busy(owned)) if node else NodeReading([])
+        reading = read_node(node) if node else NodeReading([])
         wanted = {_address(manifest): manifest for manifest in reading.manifests}
         for plural, key in wanted:
             if (record := records.get((plural, key))) and record.node not in (None, name):
                 problem = f"the name {key} is taken by a provider of node {record.node}"
                 return NodeReading([], problem), [], []
-        writes = [
-            manifest
-            for address, found in wanted.items()
-            if node
-            and not _is_stored(manifest := _complete(found, node, records.get(address)), records.get(address))
-        ]
         # Labels that cannot be read are no evidence that the cards are gone.
-        unwanted = [] if reading.problem else sorted(owned - wanted.keys(), reverse=True)
-        return reading, writes, [(address, records[address].uid) for address in unwanted]
-
-    def _busy(self, owned: set[Address]) -> set[str]:
-        ledger = self._mirror.ledger
-        providers = [name for plural, name in owned if plural == "resourceproviders"]
-        return {
-            name for name in providers if any(ledger.used((name, kind)) for kind in (PGPU, GPU_MEMORY, FPGA))
+        unwanted = set() if reading.problem else owned - wanted.keys()
+        kept = self._to_keep(unwanted, node) if node else set()
+        (self._keeping.add if kept else self._keeping.discard)(name)
+        retired = {
+            (plural, key): _disabled(key, records[plural, key])
+            for plural, key in kept
+            if plural != "inventories"
         }
+        writes = []
+        for address, found in (retired | wanted).items():
+            manifest = _complete(found, node or {}, records.get(address))
+            if not _is_stored(manifest, records.get(address)):
+                writes.append(manifest)
+        return (
+            reading,
+            writes,
+            [(address, records[address].uid) for address in sorted(unwanted - kept, reverse=True)],
+        )
+
+    def _to_keep(self, unwanted: set[Address], node: Json) -> set[Address]:
+        """Deleting a card in use would hide its pod, and an edited one would lose its settings."""
+        ledger, kept = self._mirror.ledger, set()
+        for address in unwanted:
+            record = self._stored.records[address]
+            provider = record.spec.get("provider", address[1])
+            in_use = ledger.used((provider, record.spec.get("resourceClass", "")))
+            same_node = record.node_uid == node["metadata"]["uid"]
+            if (in_use or record.edited) and same_node and provider != record.node:
+                card = "resourceproviders", provider
+                kept |= {card, *self._stored.inventories_of(provider)} if card in unwanted else {address}
+        return kept & unwanted
 
     async def _warn(self, node: Json, problem: str) -> None:
         name, uid = node["metadata"]["name"], node["metadata"]["uid"]
@@ -143,6 +158,17 @@ class NodeSync:
 
 def _address(manifest: Json) -> Address:
     return _PLURALS[manifest["kind"]], manifest["metadata"]["name"]
+
+
+def _disabled(name: str, record: Record) -> Json:
+    spec: Json = {key: record.spec[key] for key in ("parent", "device") if key in record.spec}
+    spec["traits"] = sorted({*record.spec.get("traits", ()), DISABLED})
+    return {
+        "apiVersion": names.API_VERSION,
+        "kind": "ResourceProvider",
+        "metadata": {"name": name},
+        "spec": spec,
+    }
 
 
 def _digest(content: object) -> str:

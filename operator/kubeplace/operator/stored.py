@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from kubeplace.api import names
 from kubeplace.api.names import Json
 
+FIELD_MANAGER = "kubeplace-operator"
+
 # (plural, key)
 Address = tuple[str, str]
 
@@ -20,19 +22,26 @@ class Record:
     # For what the operator made from a Node: that node, and the digest of what was applied.
     node: str | None
     synced: str | None
+    node_uid: str | None
+    # Somebody else has set a field of its spec.
+    edited: bool
 
     @classmethod
     def of(cls, manifest: Json) -> "Record":
         metadata = manifest["metadata"]
         synced = metadata.get("annotations", {}).get(names.SYNCED)
-        nodes = [owner["name"] for owner in metadata.get("ownerReferences", ()) if owner["kind"] == "Node"]
+        owners = metadata.get("ownerReferences", ()) if synced else ()
+        node: Json = next((owner for owner in owners if owner["kind"] == "Node"), {})
+        managers = metadata.get("managedFields", ())
         return cls(
             metadata["uid"],
             metadata["generation"],
             {} if "namespace" in metadata else manifest.get("spec", {}),
             manifest.get("status", {}),
-            nodes[0] if nodes and synced else None,
+            node.get("name"),
             synced,
+            node.get("uid"),
+            any(m.get("manager") != FIELD_MANAGER and "f:spec" in m.get("fieldsV1", ()) for m in managers),
         )
 
 

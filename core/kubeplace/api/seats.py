@@ -1,0 +1,74 @@
+"""Where to count a pod that is bound without a claim."""
+
+from collections import Counter
+from dataclasses import replace
+
+from kubeplace.api.holdings import Holding, LivePod
+from kubeplace.placement.candidates import useful_lenders
+from kubeplace.placement.ledger import Ledger
+from kubeplace.placement.names import CARD_CLASSES, MANAGED
+from kubeplace.placement.parts import parts_of
+from kubeplace.placement.plan import Candidate, Plan
+from kubeplace.placement.providers import UNLIMITED, Cell
+from kubeplace.placement.rejections import Rejection
+from kubeplace.placement.requests import Match, Request
+from kubeplace.placement.search import Search
+from kubeplace.placement.trees import Tree
+
+
+def seat(ledger: Ledger, pod: LivePod) -> Holding:
+    """On the cards that its Binding named if they have room; else on any with room; else on the emptiest."""
+    tree = ledger.tree_of_node(pod.node) if pod.needs.cards.request.groups or pod.cards is not None else None
+    if tree is None:
+        return Holding(pod.node, {}, {})
+    if named := _as_bound(ledger, pod, tree):
+        return Holding.of(pod.needs.containers, pod.node, named)
+    wish = pod.needs.cards if MANAGED in tree.state.layout.profiles[0].traits else pod.needs.vendor_cards
+    candidate = _first(ledger, wish.request, tree) or _one_by_one(ledger, wish.request, tree)
+    return Holding.of(wish.containers, pod.node, candidate)
+
+
+def _first(ledger: Ledger, request: Request, tree: Tree) -> Candidate | None:
+    layout = tree.state.layout
+    lenders = [lender for lender in useful_lenders(ledger, request) if lender.lends_to(layout)]
+    plan = Plan(request, parts_of(request), layout, lenders)
+    found = Search(plan, tree.state, plan.lent(ledger.used)).best(1)
+    return None if isinstance(found, Rejection) else plan.candidate(found[0], tree)
+
+
+def _in_any_health(request: Request) -> Request:
+    """The pod is there already, so a card that is out of order may well be the one that it has."""
+    groups = tuple(replace(group, traits=Match(group.traits.required)) for group in request.groups)
+    return replace(request, groups=groups, root_traits=Match())
+
+
+def _as_bound(ledger: Ledger, pod: LivePod, tree: Tree) -> Candidate | None:
+    shape = pod.needs.shape
+    if pod.cards is None or shape is None:
+        return None
+    if shape.managed_only and MANAGED not in tree.state.layout.profiles[0].traits:
+        return None
+    named = pod.cards.split(",")
+
+    def used(cell: Cell) -> int:
+        return UNLIMITED if cell[1] in CARD_CLASSES and cell[0] not in named else ledger.used(cell)
+
+    return _first(ledger, _in_any_health(shape.request), Tree.arrange(tree.state.layout, tree.names, used))
+
+
+def _one_by_one(ledger: Ledger, request: Request, tree: Tree) -> Candidate:
+    layout = tree.state.layout
+    uses: Counter[Cell] = Counter()
+    mappings: dict[str, tuple[str, ...]] = {}
+
+    def used(cell: Cell) -> int:
+        return ledger.used(cell) + uses[cell]
+
+    for group in _in_any_health(request).groups:
+        alone, emptiest = Request((group,)), Tree.arrange(layout, tree.names, used, fullest_first=False)
+        if found := _first(ledger, alone, emptiest) or _first(
+            ledger, alone, Tree(emptiest.names, layout.vacant)
+        ):
+            uses.update(found.uses)
+            mappings.update(found.mappings)
+    return Candidate(dict(uses), mappings)
