@@ -1,0 +1,44 @@
+NEW_ENOUGH = import sys; sys.exit(sys.version_info < (3, 11))
+PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$p -c '$(NEW_ENOUGH)' 2>/dev/null && echo $$p && break; done)
+BIN := .venv/bin
+
+.PHONY: demo test lint install-test verify bench crds constraints
+
+demo: .venv/all.installed
+	@$(BIN)/kubeplace demo
+
+test: .venv/dev.installed
+	$(BIN)/pytest
+
+lint: .venv/dev.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+install-test: .venv/dev.installed
+	tests/install.sh $(BIN)/python
+
+verify: lint test install-test
+
+bench: .venv/all.installed
+	$(BIN)/python -m benchmarks.packing
+	$(BIN)/python -m benchmarks.production_trace
+
+crds: .venv/all.installed
+	$(BIN)/python -m kubeplace.api.crds crds
+
+constraints: | $(BIN)/python
+	$(BIN)/pip install --quiet --upgrade --upgrade-strategy eager --editable '.[dev]'
+	{ head -1 constraints.txt; $(BIN)/pip freeze --exclude-editable; } > .venv/constraints.txt
+	mv .venv/constraints.txt constraints.txt
+
+$(BIN)/python:
+	$(or $(PYTHON),$(error kubeplace needs Python 3.11 or later; name one with PYTHON=)) -m venv .venv
+
+.PRECIOUS: .venv/%.installed
+.venv/%.installed: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing kubeplace[$*] into .venv"
+	@$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[$*]'
+	@touch $@
