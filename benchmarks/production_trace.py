@@ -27,7 +27,7 @@ def replay(folder, kubectl, targets):
     )
     targets.report(
         f"{real['placed']} of {real['pods']} pods bound in {real['seconds']:.0f} s, "
-        f"{real['placed'] / real['seconds']:.0f} a second; {real['gpuAllocatedPercent']}% of the GPUs allocated"
+        f"{real['placed'] / real['seconds']:.0f} a second; {real['gpuAllocatedPercent']}% of GPUs allocated"
     )
     targets.report(
         f"the simulator allocates {json.loads(kubeplace('simulate', *trace))['gpuAllocatedPercent']}%"

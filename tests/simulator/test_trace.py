@@ -54,6 +54,7 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(tmp_path, text):
         ("c,1,1", "3 cells"),
         ("c,12,000,1,1,500,T4", "7 cells"),
         (",1,1,0,0,", "no name"),
+        ("Total,12500,16448,1,460,", "summary"),
         ("a,1,1,0,0,", "taken by line 2"),
     ],
 )

@@ -21,6 +21,7 @@ MAX_PODS = 1_000_000
 
 _MAX_AMOUNT = 10**12
 _MODEL = re.compile(r"[A-Za-z0-9]([A-Za-z0-9 _.-]{0,61}[A-Za-z0-9])?")
+_SUMMARY = re.compile(r"((grand |sub-?)?totals?|sum|average|mean):?", re.IGNORECASE)
 # What spreadsheets and databases write for an empty cell.
 _NOTHING = ("", "-", "n/a", "#n/a", "na", "nan", "none", "null")
 
@@ -114,6 +115,11 @@ def _convert(
         try:
             if row.problem:
                 raise InputError(row.problem)
+            name = row.cells.get("sn") or row.cells.get("name", "")
+            if _SUMMARY.fullmatch(name):
+                raise InputError(
+                    f"{quote(name)} looks like a spreadsheet's summary; remove or rename the row"
+                )
             item = read(row)
             if not item.name:
                 raise InputError("it has no name")
