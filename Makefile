@@ -2,8 +2,9 @@ NEW_ENOUGH = import sys; sys.exit(sys.version_info < (3, 11))
 PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; do \
 	$$p -c '$(NEW_ENOUGH)' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
+IMAGE ?= kubeplace:0.1.0
 
-.PHONY: demo test lint install-test verify bench crds constraints
+.PHONY: demo test lint install-test verify bench chaos image crds constraints
 
 demo: .venv/all.installed
 	@$(BIN)/kubeplace demo
@@ -26,8 +27,14 @@ bench: .venv/all.installed
 	$(BIN)/python -m benchmarks.packing
 	$(BIN)/python -m benchmarks.production_trace
 
+chaos: .venv/dev.installed
+	$(BIN)/python -m tests.chaos.run
+
+image:
+	docker build --tag $(IMAGE) .
+
 crds: .venv/all.installed
-	$(BIN)/python -m kubeplace.api.crds crds
+	$(BIN)/python -m kubeplace.api.crds crds charts/kubeplace/files/crds
 
 constraints: | $(BIN)/python
 	$(BIN)/pip install --quiet --upgrade --upgrade-strategy eager --editable '.[dev]'

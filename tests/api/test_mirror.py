@@ -7,6 +7,8 @@ from kubeplace.api.pods import read_pod
 from tests.manifests import MILLI, NVIDIA, SPECS, allocation, inventory, node, pod, provider
 from tests.policy.test_placer import place
 
+BOUND = {"kubeplace.io/allocation": "a", "kubeplace.io/cards": "n.gpu-1"}
+
 
 def live(uid, limits, node_name="n", **fields):
     manifest = pod(uid, limits, nodeName=node_name, **fields)
@@ -132,13 +134,13 @@ def test_a_pod_whose_claim_is_lost_counts_on_the_card_that_its_binding_named_if_
     taken, expected
 ):
     mirror, _ = load([node("n", 2), allocation("other", ("n.gpu-1", "PGPU", f"{taken}m"))])
-    mirror.set_pod("default/a", live("a", {MILLI: 250}, annotations={"kubeplace.io/cards": "n.gpu-1"}))
+    mirror.set_pod("default/a", live("a", {MILLI: 250}, annotations=BOUND))
     assert shares(mirror) == expected
 
 
 def test_a_lost_claim_is_rebuilt_on_the_named_card_though_another_comes_first():
     mirror, _ = load([node("n", 2)])
-    mirror.set_pod("default/a", live("a", {NVIDIA: 1}, annotations={"kubeplace.io/cards": "n.gpu-1"}))
+    mirror.set_pod("default/a", live("a", {NVIDIA: 1}, annotations=BOUND))
     assert shares(mirror) == [0, 1000]
 
 

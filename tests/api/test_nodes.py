@@ -100,6 +100,7 @@ def test_derived_names_are_valid_and_distinct(text, tail):
     assert (derived(text + tail) == name) == (not tail)
 
 
-def test_crds_folder_matches_the_models():
-    folder = Path(__file__).parents[2] / "crds"
+@pytest.mark.parametrize("place", ["crds", "charts/kubeplace/files/crds"])
+def test_the_crd_files_match_the_models(place):
+    folder = Path(__file__).parents[2] / place
     assert {file.name: file.read_text() for file in folder.iterdir()} == crds.files(), "run `make crds`"

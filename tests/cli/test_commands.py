@@ -34,6 +34,8 @@ def fleet(tmp_path):
         "replay",
         "extender",
         "operator",
+        "audit",
+        "uninstall",
     ],
 )
 def test_help(name):

@@ -1,6 +1,7 @@
 """A test's view of the sandbox, through plain HTTP and kubectl."""
 
 import json
+import socket
 import subprocess
 import time
 from collections import Counter
@@ -32,12 +33,25 @@ def condition(resource, kind):
     )
 
 
+def scheduler_config(folder, extender_url, *names):
+    """The sandbox's own, for another scheduler with these profiles."""
+    config = yaml.safe_load(folder.private("kubeplace-scheduler.yaml").read_text())
+    config["extenders"][0]["urlPrefix"] = extender_url
+    return config | {"profiles": [config["profiles"][0] | {"schedulerName": name} for name in names]}
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
 class Cluster:
     def __init__(self, folder, namespace):
         self.folder, self.namespace = folder, namespace
         config = yaml.safe_load(folder.kubeconfig.read_text())
         self.server = config["clusters"][0]["cluster"]["server"]
-        self.extender = json.loads(folder.endpoints.read_text())["extender"]
+        endpoints = json.loads(folder.endpoints.read_text())
+        self.extender, self.operator = endpoints["extender"], endpoints["operator"]
         self.http = requests.Session()
         self.http.trust_env = False
         self.http.verify = str(folder.private("ca.crt"))
@@ -78,11 +92,19 @@ class Cluster:
         response = self.call("DELETE", plural, name, options or None)
         assert response.ok, response.text
 
-    def kubectl(self, *arguments):
+    def kubectl(self, *arguments, stdin=None):
         command = [*self.kubectl_command, "-n", self.namespace, *map(str, arguments)]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+        done = subprocess.run(
+            command, capture_output=True, text=True, timeout=120, input=stdin and json.dumps(stdin)
+        )
         assert done.returncode == 0, done.stderr
         return done.stdout
+
+    def kubeconfig_as(self, service_account, folder):
+        config = yaml.safe_load(self.folder.kubeconfig.read_text())
+        config["users"][0]["user"]["token"] = self.kubectl("create", "token", service_account).strip()
+        (folder / service_account).write_text(yaml.safe_dump(config))
+        return folder / service_account
 
     def kubeplace(self, *arguments):
         return manifests.kubeplace(*arguments, env={"KUBECONFIG": str(self.folder.kubeconfig)})

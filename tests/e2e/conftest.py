@@ -1,4 +1,3 @@
-import socket
 import subprocess
 from contextlib import suppress
 from itertools import count
@@ -7,7 +6,7 @@ import pytest
 import requests
 
 from kubeplace.sandbox.control import running
-from tests.e2e.cluster import Cluster, until
+from tests.e2e.cluster import Cluster, free_port, until
 from tests.manifests import command
 
 _numbers = count()
@@ -49,9 +48,8 @@ def launch():
 def extra_extender(cluster, launch):
     """Starts another replica, and returns its address once this probe answers."""
 
-    def start(*flags, kubeconfig=cluster.folder.kubeconfig, probe="readyz"):
-        with socket.create_server(("127.0.0.1", 0)) as listener:
-            port = listener.getsockname()[1]
+    def start(*flags, kubeconfig=None, probe="readyz"):
+        port, kubeconfig = free_port(), kubeconfig or cluster.folder.private("extender.kubeconfig")
         launch(command("extender", f"--port={port}", f"--kubeconfig={kubeconfig}", *flags))
 
         def answers():

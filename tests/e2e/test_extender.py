@@ -9,8 +9,7 @@ import pytest
 import requests
 import yaml
 
-from kubeplace.extender.scheduler_config import scheduler_config
-from tests.e2e.cluster import Cluster, until
+from tests.e2e.cluster import Cluster, scheduler_config, until
 from tests.manifests import GPU, MILLI, allocation, node, pod
 
 
@@ -51,8 +50,7 @@ def test_filter_and_prioritize_replies(cluster, extra_extender, by_name):
 @pytest.mark.parametrize("by_name", [True, False], ids=["nodeCacheCapable", "whole Nodes"])
 def test_a_real_scheduler_that_is_offered_every_node(cluster, extra_extender, launch, tmp_path, by_name):
     cluster.add_nodes(node("a", 2), node("b", 2), node("c"))
-    config = scheduler_config(extra_extender("--scheduler-name=other"), str(cluster.folder.kubeconfig))
-    config["profiles"][0]["schedulerName"] = "other"
+    config = scheduler_config(cluster.folder, extra_extender("--scheduler-name=other"), "other")
     config["extenders"][0]["nodeCacheCapable"] = by_name
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
     program = cluster.folder.kubectl.resolve().with_name("kube-scheduler")
@@ -147,7 +145,7 @@ def test_an_oversized_body_is_refused_before_it_is_read(cluster):
 def test_it_serves_neither_browsers_nor_other_hosts(cluster):
     headers = {"Origin": "https://example.com"}
     assert cluster.http.post(f"{cluster.extender}/bind", headers=headers, timeout=60).status_code == 403
-    done = cluster.kubeplace("extender", "--host=0.0.0.0")
+    done = cluster.kubeplace("extender", "--host=127.1")
     assert (done.returncode, "not a loopback address" in done.stderr) == (2, True)
 
 

@@ -6,6 +6,7 @@ import psutil
 import pytest
 
 from kubeplace.sandbox.files import Folder
+from kubeplace.sandbox.programs import find_programs
 from tests.e2e.cluster import Cluster, until
 from tests.manifests import command, kubeplace, node
 
@@ -61,6 +62,7 @@ def test_a_program_that_does_not_start_is_named(tmp_path):
     for name in ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"):
         (tmp_path / "bin" / name).write_text("#!/bin/sh\necho no space left\n")
         (tmp_path / "bin" / name).chmod(0o755)
+    (tmp_path / "bin" / "helm").symlink_to(find_programs(print) / "helm")
     done = kubeplace("sandbox", "up", "--dir", tmp_path / "box", env=environment)
     assert (done.returncode, "etcd ended" in done.stderr, "no space left" in done.stderr) == (2, True, True)
 

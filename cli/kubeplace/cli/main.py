@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from kubeplace.cli import demo, ledger, sandbox, servers, traces
+from kubeplace.cli import demo, ledger, sandbox, servers, traces, upkeep
 from kubeplace.cli.output import BAD_INPUT, complain
 from kubeplace.placement.errors import InputError
 
@@ -16,6 +16,8 @@ app.command()(demo.demo)
 app.add_typer(sandbox.app, name="sandbox")
 app.command()(ledger.tree)
 app.command()(ledger.candidates)
+app.command()(upkeep.audit)
+app.command()(upkeep.uninstall)
 app.command()(traces.simulate)
 app.command()(traces.replay)
 app.command()(servers.extender)

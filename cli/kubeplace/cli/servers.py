@@ -3,19 +3,27 @@
 import asyncio
 import logging
 import signal
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from kubeplace.api.names import SCHEDULER_NAME
-from kubeplace.cli.options import Context, Kubeconfig, with_cluster
+from kubeplace.cli.options import Context, Format, Kubeconfig, SchedulerName, with_cluster
 
-SchedulerName = Annotated[str, typer.Option(help="The schedulerName of the pods that kubeplace places.")]
+MonitorHost = Annotated[str, typer.Option(help="Off loopback it uses TLS, and /metrics needs a token.")]
+MonitorPort = Annotated[
+    int | None, typer.Option(min=1, max=65535, help="Serve /healthz, /readyz and /metrics.")
+]
+LogFormat = Annotated[Format, typer.Option()]
 
 
 def extender(
-    host: Annotated[str, typer.Option(help="A loopback address.")] = "127.0.0.1",
+    host: Annotated[str, typer.Option(help="An address other than loopback needs --tls-dir.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=1, max=65535)] = 8888,
+    tls_dir: Annotated[
+        Path | None, typer.Option(help="For mutual TLS: tls.crt, tls.key, and the callers' ca.crt.")
+    ] = None,
     best_node_only: Annotated[
         bool,
         typer.Option(
@@ -25,37 +33,61 @@ def extender(
         ),
     ] = False,
     scheduler_name: SchedulerName = SCHEDULER_NAME,
+    monitor_host: MonitorHost = "127.0.0.1",
+    monitor_port: MonitorPort = None,
+    log_format: LogFormat = Format.TEXT,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
     """Answer kube-scheduler's filter, prioritize and bind calls."""
+    from kubeplace.cluster.monitor import MonitorAddress
     from kubeplace.extender.server import Extender, Settings
 
-    settings = Settings(host, port, best_node_only, scheduler_name)
-    with_cluster(kubeconfig, context, lambda client: Extender(client, settings).serve(_start_serving()))
+    settings = Settings(
+        host, port, best_node_only, scheduler_name, tls_dir, MonitorAddress(monitor_host, monitor_port)
+    )
+    with_cluster(
+        kubeconfig, context, lambda client: Extender(client, settings).serve(_start_serving(log_format))
+    )
 
 
 def operator(
     stale_claim_seconds: Annotated[
         float, typer.Option(min=1, help="Take back a claim whose pod is still unbound after this long.")
     ] = 30,
-    health_port: Annotated[
-        int | None, typer.Option(min=1, max=65535, help="Serve /healthz on loopback.")
+    lease: Annotated[
+        str | None, typer.Option(metavar="NAMESPACE/NAME", help="Act only while holding this Lease.")
     ] = None,
     scheduler_name: SchedulerName = SCHEDULER_NAME,
+    monitor_host: MonitorHost = "127.0.0.1",
+    monitor_port: MonitorPort = None,
+    log_format: LogFormat = Format.TEXT,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
     """Keep providers in step with Nodes, and Allocations with pods."""
+    from kubeplace.cluster.monitor import MonitorAddress
     from kubeplace.operator.main import Operator, Settings
 
-    settings = Settings(scheduler_name, stale_claim_seconds, health_port)
-    with_cluster(kubeconfig, context, lambda client: Operator(client, settings).serve(_start_serving()))
+    settings = Settings(
+        scheduler_name, stale_claim_seconds, lease, MonitorAddress(monitor_host, monitor_port)
+    )
+    with_cluster(
+        kubeconfig, context, lambda client: Operator(client, settings).serve(_start_serving(log_format))
+    )
 
 
-def _start_serving() -> asyncio.Event:
+def _start_serving(log_format: Format) -> asyncio.Event:
     """Set up logging, and return the event that a signal to stop sets."""
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    from pythonjsonlogger.json import JsonFormatter
+
+    fields, handler = "%(asctime)s %(levelname)s %(name)s: %(message)s", logging.StreamHandler()
+    renamed = {"asctime": "time", "levelname": "level", "name": "logger"}
+    as_json = log_format is Format.JSON
+    handler.setFormatter(
+        JsonFormatter(fields, rename_fields=renamed) if as_json else logging.Formatter(fields)
+    )
+    logging.basicConfig(level=logging.INFO, handlers=[handler])
     # These log a line for each Node event and each probe.
     for talkative in ("kopf.objects", "aiohttp.access"):
         logging.getLogger(talkative).setLevel(logging.WARNING)

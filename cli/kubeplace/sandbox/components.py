@@ -9,7 +9,6 @@ from pathlib import Path
 import yaml
 
 from kubeplace.api.names import Json
-from kubeplace.extender.scheduler_config import scheduler_config
 from kubeplace.sandbox.credentials import kubeconfig_of
 from kubeplace.sandbox.files import Folder
 
@@ -89,10 +88,12 @@ class Components:
         }
         return Component(name, self._command(name, flags), f"{self.url('controllers', 'https')}/healthz")
 
-    def schedulers(self) -> list[Component]:
+    def schedulers(self, config: Json) -> list[Component]:
         """Two processes, because an extender serves every profile of its scheduler."""
-        ours = scheduler_config(self.url("extender"), str(kubeconfig_of(self._folder, "kubeplace-scheduler")))
-        stock = {key: ours[key] for key in ("apiVersion", "kind", "leaderElection")}
+        ours = local_config(config, self.url("extender"), kubeconfig_of(self._folder, "kubeplace-scheduler"))
+        stock = {key: ours[key] for key in ("apiVersion", "kind")} | {
+            "leaderElection": {"leaderElect": False}
+        }
         stock["clientConnection"] = {"kubeconfig": str(kubeconfig_of(self._folder, "default-scheduler"))}
         return [self._scheduler("default-scheduler", stock), self._scheduler("kubeplace-scheduler", ours)]
 
@@ -101,8 +102,8 @@ class Components:
         return Component("extender", command, f"{self.url('extender')}/readyz")
 
     def operator(self) -> Component:
-        command = self._ours("operator", f"--health-port={self._ports['operator']}")
-        return Component("operator", command, f"{self.url('operator')}/healthz")
+        command = self._ours("operator", f"--monitor-port={self._ports['operator']}")
+        return Component("operator", command, f"{self.url('operator')}/readyz")
 
     def _scheduler(self, name: str, config: Json) -> Component:
         file = self._folder.private(f"{name}.yaml")
@@ -128,6 +129,15 @@ class Components:
 
     def _command(self, program: str, flags: Json) -> list[str]:
         return [str(self._programs / program), *(f"--{flag}={value}" for flag, value in flags.items())]
+
+
+def local_config(config: Json, extender_url: str, kubeconfig: Path) -> Json:
+    """The chart's scheduler configuration, for one replica outside a pod."""
+    return config | {
+        "clientConnection": config["clientConnection"] | {"kubeconfig": str(kubeconfig)},
+        "leaderElection": {"leaderElect": False},
+        "extenders": [config["extenders"][0] | {"urlPrefix": extender_url}],
+    }
 
 
 def python(module: str) -> list[str]:

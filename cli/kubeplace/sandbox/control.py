@@ -63,7 +63,7 @@ def running(
 def _prepare(folder: Folder, tell: Callable[[str], None], *, fresh: bool) -> Path:
     if folder.running():
         raise InputError(f"a sandbox is already running in {folder.path}; `kubeplace sandbox down` stops it")
-    ours = (folder.kubeconfig, folder.endpoints, folder.kubectl, folder.etcd, folder.private(""))
+    ours = (folder.kubeconfig, folder.endpoints, folder.kubectl, folder.helm, folder.etcd, folder.private(""))
     if not folder.lock.exists() and (taken := [path for path in ours if path.exists()]):
         raise InputError(f"{taken[0]} exists and is no sandbox's; choose another folder")
     programs = find_programs(tell)
@@ -73,8 +73,9 @@ def _prepare(folder: Folder, tell: Callable[[str], None], *, fresh: bool) -> Pat
         shutil.rmtree(folder.etcd)
     for subfolder in (folder.private(""), folder.log("any").parent, folder.kubectl.parent):
         subfolder.mkdir(mode=0o700, exist_ok=True)
-    folder.kubectl.unlink(missing_ok=True)
-    folder.kubectl.symlink_to(programs / "kubectl")
+    for link in (folder.kubectl, folder.helm):
+        link.unlink(missing_ok=True)
+        link.symlink_to(programs / link.name)
     return programs
 
 

@@ -7,16 +7,12 @@ from pathlib import Path
 import trustme
 import yaml
 
+from kubeplace.sandbox.chart import account
 from kubeplace.sandbox.files import Folder
 
-_USERS = (
-    "admin",
-    "kube-controller-manager",
-    "default-scheduler",
-    "kubeplace-scheduler",
-    "extender",
-    "operator",
-)
+# kubeplace's own parts have the chart's accounts, so a permission that the chart lacks fails here too.
+_ACCOUNTS = {"kubeplace-scheduler": "extender", "extender": "extender", "operator": "operator"}
+_USERS = ("admin", "kube-controller-manager", "default-scheduler", *_ACCOUNTS)
 
 
 def write_credentials(folder: Folder, server: str) -> None:
@@ -28,7 +24,12 @@ def write_credentials(folder: Folder, server: str) -> None:
     trustme.CA().private_key_pem.write_to_path(folder.private("service-accounts.key"))
 
     tokens = {user: secrets.token_urlsafe() for user in _USERS}
-    lines = [f"{token},{user},{user},system:masters\n" for user, token in tokens.items()]
+    lines = [
+        f"{token},{account(_ACCOUNTS[user])},{user},system:serviceaccounts\n"
+        if user in _ACCOUNTS
+        else f"{token},{user},{user},system:masters\n"
+        for user, token in tokens.items()
+    ]
     folder.private("tokens.csv").write_text("".join(lines))
     cluster = {
         "server": server,

@@ -23,6 +23,10 @@ class Folder:
         return self.path / "bin" / "kubectl"
 
     @property
+    def helm(self) -> Path:
+        return self.path / "bin" / "helm"
+
+    @property
     def etcd(self) -> Path:
         return self.path / "etcd"
 

@@ -16,10 +16,10 @@ from pathlib import Path
 
 import aiohttp
 
-from kubeplace.api.crds import definition
 from kubeplace.api.resources import KINDS
 from kubeplace.cluster.client import Client, ClusterError, path
 from kubeplace.placement.errors import InputError
+from kubeplace.sandbox.chart import Rendered, render
 from kubeplace.sandbox.components import Component, Components
 from kubeplace.sandbox.control import READY, STAY
 from kubeplace.sandbox.credentials import write_credentials
@@ -31,19 +31,26 @@ from kubeplace.sandbox.process import Process
 class Supervisor:
     def __init__(self, folder: Folder, programs: Path) -> None:
         self._folder, self._components = folder, Components(folder, programs)
+        self._helm = programs / "helm"
         self._stages: list[list[Process]] = []
 
     async def run(self) -> None:
         parts, folder = self._components, self._folder
+        chart = render(self._helm)
         write_credentials(folder, parts.url("api", "https"))
         await self._start(parts.etcd())
         await self._start(parts.api_server())
         async with Client(folder.kubeconfig) as client:
-            await _install_crds(client)
+            await _install(client, chart)
             await self._start(
-                parts.extender(), parts.operator(), parts.controller_manager(), *parts.schedulers()
+                parts.extender(),
+                parts.operator(),
+                parts.controller_manager(),
+                *parts.schedulers(chart.scheduler_config),
             )
-            folder.endpoints.write_text(json.dumps({"extender": parts.url("extender")}) + "\n")
+            folder.endpoints.write_text(
+                json.dumps({name: parts.url(name) for name in ("extender", "operator")}) + "\n"
+            )
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(Kubelets(client).run())
                 _answer(READY)
@@ -72,12 +79,9 @@ class Supervisor:
                 process.reap()
 
 
-async def _install_crds(client: Client) -> None:
-    for kind in KINDS:
-        crd = definition(kind)
-        await client.apply(
-            f"/apis/{crd['apiVersion']}/customresourcedefinitions/{crd['metadata']['name']}", crd, "sandbox"
-        )
+async def _install(client: Client, chart: Rendered) -> None:
+    for address, manifest in chart.objects:
+        await client.apply(address, manifest, "sandbox")
     async with asyncio.timeout(60):
         for kind in KINDS:
             while await client.get(path(kind.plural) + "?limit=1") is None:  # noqa: ASYNC110

@@ -1,4 +1,4 @@
-"""CustomResourceDefinitions from the models. `python -m kubeplace.api.crds FOLDER` writes them."""
+"""CustomResourceDefinitions from the models. `python -m kubeplace.api.crds FOLDER...` writes them."""
 
 import sys
 from pathlib import Path
@@ -84,4 +84,5 @@ def files() -> dict[str, str]:
 
 if __name__ == "__main__":
     for file_name, text in files().items():
-        Path(sys.argv[1], file_name).write_text(text)
+        for folder in sys.argv[1:]:
+            Path(folder, file_name).write_text(text)

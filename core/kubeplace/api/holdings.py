@@ -48,13 +48,17 @@ class LivePod:
             intern(spec.node_name),
             intern(spec.scheduler_name),
             pod.refusal is not None,
-            meta.annotations.get(names.CARDS),
+            # Whoever creates a pod cannot know its UID, and so cannot forge or copy this pair.
+            meta.annotations.get(names.CARDS) if meta.annotations.get(names.ALLOCATION) == meta.uid else None,
             needs_of(pod),
         )
 
     @property
     def key(self) -> str:
         return claim_key(self.namespace, self.uid)
+
+    def is_placed_by(self, scheduler: str) -> bool:
+        return self.scheduler == scheduler or self.cards is not None
 
 
 @dataclass(frozen=True, slots=True)

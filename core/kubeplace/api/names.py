@@ -26,6 +26,7 @@ OUR_GROUPS = (GROUP, "amd.com", "xilinx.com", "fpga.intel.com")
 # A pod's annotations: those that its author writes, and those that we write.
 GPU_MODELS = PREFIX + "gpu-models"
 EXTRA_SPECS = PREFIX + "extra-specs"
+ALLOCATION = PREFIX + "allocation"
 CARDS = PREFIX + "cards"
 NUDGED = PREFIX + "nudged"
 FENCED = PREFIX + "fenced"

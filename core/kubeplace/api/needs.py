@@ -20,7 +20,7 @@ from kubeplace.placement.requests import Ask, Group, Match, Request
 from kubeplace.policy.interfaces import Shape
 
 _READ = (names.GPU_MODELS, names.EXTRA_SPECS)
-_WRITTEN = (names.CARDS, names.NUDGED, names.FENCED)
+_WRITTEN = (names.ALLOCATION, names.CARDS, names.NUDGED, names.FENCED)
 _MAX_MODELS = 64
 # A larger description is worked out each time, which keeps the cache's memory bounded.
 _MAX_CACHED = 8192

@@ -1,11 +1,13 @@
 """The four watches that keep a `Mirror` equal to the cluster."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from typing import TypeAlias
 
 import msgspec
 from msgspec import Raw
+from prometheus_client import CollectorRegistry, Gauge
 
 from kubeplace.api.holdings import LivePod
 from kubeplace.api.mirror import Claim, Mirror
@@ -73,6 +75,11 @@ class Cache:
     def trouble(self) -> str:
         """Why the mirror may be behind the cluster; empty if it is not."""
         return next((watch.trouble for watch in self._watches if watch.trouble), "")
+
+    def export_age(self, registry: CollectorRegistry) -> None:
+        text = "How long the quietest watch has been silent. Up to about a minute is normal."
+        gauge = Gauge("kubeplace_cache_age_seconds", text, registry=registry)
+        gauge.set_function(lambda: time.monotonic() - min(watch.heard for watch in self._watches))
 
     async def seen(self, key: str, uid: str) -> Claim:
         """Wait until a claim has come through the watch, which is when it is verified."""

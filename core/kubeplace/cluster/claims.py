@@ -41,7 +41,7 @@ async def bind(client: Client, pod: LivePod, holding: Holding) -> None:
         "name": pod.name,
         "uid": pod.uid,
         "resourceVersion": pod.resource_version,
-        "annotations": {names.CARDS: ",".join(holding.cards)},
+        "annotations": {names.ALLOCATION: pod.uid, names.CARDS: ",".join(holding.cards)},
     }
     body = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"name": holding.node}}
     await client.create(path("pods", pod.name, pod.namespace, "binding"), body)
@@ -49,9 +49,15 @@ async def bind(client: Client, pod: LivePod, holding: Holding) -> None:
 
 async def release(client: Client, key: str, uid: str) -> None:
     """Remove that very Allocation, and our finalizer from it."""
-    stored: Json | None = await client.delete(allocation_path(key), uid)
+    metadata = (await client.delete(allocation_path(key), uid) or {}).get("metadata", {})
+    if metadata.get("uid") == uid:
+        await drop_finalizer(client, key, metadata)
+
+
+async def drop_finalizer(client: Client, key: str, metadata: Json) -> None:
+    """From the Allocation that this metadata was read from, and from no successor."""
+    uid = metadata["uid"]
     for attempt in range(_RETRIES + 1):
-        metadata = (stored or {}).get("metadata", {})
         if metadata.get("uid") != uid or names.FINALIZER not in metadata.get("finalizers", ()):
             return
         others = [name for name in metadata["finalizers"] if name != names.FINALIZER]
@@ -62,7 +68,7 @@ async def release(client: Client, key: str, uid: str) -> None:
         except ClusterError as error:
             if error.status != HTTPStatus.CONFLICT or attempt == _RETRIES:
                 raise
-        stored = await client.get(allocation_path(key))
+        metadata = (await client.get(allocation_path(key)) or {}).get("metadata", {})
 
 
 async def fence(client: Client, pod: LivePod, claim_uid: str | None = None) -> LivePod | None:

@@ -23,6 +23,12 @@ STRATEGIC = "application/strategic-merge-patch+json"
 _APPLY = "application/apply-patch+yaml"
 _TIMEOUT = aiohttp.ClientTimeout(total=60)
 _BUSY_RETRIES = 5
+_GROUPS = {
+    **dict.fromkeys(("resourceproviders", "inventories", "allocations"), API_VERSION),
+    **dict.fromkeys(("deployments", "statefulsets", "daemonsets", "replicasets"), "apps/v1"),
+    **dict.fromkeys(("jobs", "cronjobs"), "batch/v1"),
+    "leases": "coordination.k8s.io/v1",
+}
 
 
 class ClusterError(Exception):
@@ -39,10 +45,7 @@ class ClusterError(Exception):
 
 
 def path(plural: str, name: str = "", namespace: str = "", subresource: str = "") -> str:
-    """For the core kinds and ours."""
-    group = (
-        f"/apis/{API_VERSION}" if plural in ("resourceproviders", "inventories", "allocations") else "/api/v1"
-    )
+    group = f"/apis/{_GROUPS[plural]}" if plural in _GROUPS else "/api/v1"
     segments = ("namespaces", namespace) if namespace else ()
     return "/".join([group, *(quote(s, safe="") for s in (*segments, plural, name, subresource) if s)])
 

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import random
+import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from http import HTTPStatus
 
@@ -86,6 +87,8 @@ class Watch:
         self.synced = asyncio.Event()
         # Why the last list or watch failed; empty while all is well.
         self.trouble = ""
+        # When the API server last sent anything. It sends a bookmark about every minute.
+        self.heard = time.monotonic()
 
     @property
     def listing(self) -> bool:
@@ -134,6 +137,7 @@ class Watch:
         for key in self._versions.keys() - present:
             self._remove(key)
         self._resource_version = page.metadata.resource_version
+        self.heard = time.monotonic()
         self._listed()
         self.synced.set()
 
@@ -156,7 +160,7 @@ class Watch:
                     self._remove(self._key(item.metadata))
                 elif event.type != "BOOKMARK":
                     self._put(item.metadata, event.object)
-                self._resource_version = item.metadata.resource_version
+                self._resource_version, self.heard = item.metadata.resource_version, time.monotonic()
 
     def _put(self, meta: Meta, item: Raw) -> None:
         key = self._key(meta)

@@ -10,6 +10,7 @@ from kubeplace.cluster import claims
 from kubeplace.cluster.cache import Cache
 from kubeplace.cluster.client import Client, ClusterError
 from kubeplace.extender.holds import Holds
+from kubeplace.extender.metrics import Metrics
 from kubeplace.extender.wire import BindRequest
 from kubeplace.placement.plan import Candidate
 from kubeplace.placement.rejections import Rejection
@@ -30,12 +31,17 @@ class BindError(Exception):
     """kube-scheduler shows the message on the pod, and tries again after its back-off."""
 
 
+class PodGoneError(BindError):
+    """Not a failure of ours."""
+
+
 class _RetryError(BindError):
     """Another attempt may succeed at once."""
 
 
 class Binder:
-    def __init__(self, client: Client, cache: Cache, placer: Placer, holds: Holds) -> None:
+    def __init__(self, client: Client, cache: Cache, placer: Placer, holds: Holds, metrics: Metrics) -> None:
+        self._metrics = metrics
         self._client, self._cache, self._placer, self._holds = client, cache, placer, holds
         self._turns = asyncio.Semaphore(_CONCURRENCY)
 
@@ -61,7 +67,7 @@ class Binder:
             if pod and not pod.node and (attempt or key in self._cache.mirror.claims):
                 pod = await claims.fence(self._client, pod)
             if pod is None:
-                raise BindError(f"pod {request.pod_namespace}/{request.pod_name} with that UID is gone")
+                raise PodGoneError(f"pod {request.pod_namespace}/{request.pod_name} with that UID is gone")
             if pod.node == request.node:
                 return
             if pod.node:
@@ -83,6 +89,7 @@ class Binder:
             if error.status == HTTPStatus.CONFLICT:
                 raise _RetryError("the pod has a claim from an earlier attempt") from None
             raise
+        self._metrics.claims.labels("conflict" if claim.conflict else "granted").inc()
         if claim.conflict:
             await claims.release(self._client, claim.key, claim.uid)
             raise _RetryError(f"another claim came first. {claim.conflict}")

@@ -10,6 +10,7 @@ from kubeplace.api.mirror import Mirror
 from kubeplace.api.needs import needs_of
 from kubeplace.api.pods import Pod
 from kubeplace.extender.holds import Holds
+from kubeplace.extender.metrics import Metrics
 from kubeplace.extender.waiting import Waiting
 from kubeplace.extender.wire import FilterReply, HostScore, NodeList, Offer
 from kubeplace.placement.plan import Candidate
@@ -24,10 +25,17 @@ class Decisions:
     """With `best_only`, filter passes the best node alone for a pod that has no soft preferences."""
 
     def __init__(
-        self, mirror: Mirror, placer: Placer, holds: Holds, waiting: Waiting, *, best_only: bool
+        self,
+        mirror: Mirror,
+        placer: Placer,
+        holds: Holds,
+        waiting: Waiting,
+        metrics: Metrics,
+        *,
+        best_only: bool,
     ) -> None:
         self._mirror, self._placer, self._holds, self._waiting = mirror, placer, holds, waiting
-        self._best_only = best_only
+        self._metrics, self._best_only = metrics, best_only
         self._observed: OrderedDict[str, None] = OrderedDict()
 
     def recall(self, scheduler: str) -> None:
@@ -44,6 +52,7 @@ class Decisions:
         self._holds.drop(key)
         self._waiting.remove(key)
         if needs.shape is None:
+            self._metrics.rejections.labels("Unreadable").inc()
             return _reply(offer, nodes, [], {}, dict.fromkeys(nodes, needs.error))
         self._observe(key, needs.shape)
 
@@ -56,13 +65,17 @@ class Decisions:
             for rejection, positions in decision.rejections():
                 refused = dict.fromkeys(map(nodes.__getitem__, positions.tolist()), str(rejection))
                 (curable if rejection.curable else incurable).update(refused)
+                if not len(decision.passed):
+                    self._metrics.rejections.labels(type(rejection).__name__).inc()
             best = decision.best
             # kube-scheduler does not call prioritize when one node is left.
             alone = len(decision.passed) == 1 or (self._best_only and not offer.pod.has_preferences)
             chosen = self._placer.choose(needs.shape, nodes[best]) if alone and best is not None else None
         if best is None:
             self._waiting.add(key, needs.shape, rows, offer.pod.spec.priority)
-        elif isinstance(chosen, Candidate):
+        else:
+            self._waiting.fits(key)
+        if best is not None and isinstance(chosen, Candidate):
             self._holds.take(key, chosen.uses)
             return _reply(offer, nodes, [best], curable, incurable)
         return _reply(offer, nodes, decision.passed.tolist(), curable, incurable)

@@ -2,11 +2,13 @@
 
 import asyncio
 import gc
-import ipaddress
 import logging
+import ssl
+import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http import HTTPStatus
+from pathlib import Path
 
 import msgspec
 from aiohttp import web
@@ -14,9 +16,12 @@ from aiohttp import web
 from kubeplace.api.names import SCHEDULER_NAME
 from kubeplace.cluster.cache import Cache
 from kubeplace.cluster.client import Client
-from kubeplace.extender.binding import BIND_SECONDS, Binder, BindError
+from kubeplace.cluster.listening import MutualTls, is_loopback, listen
+from kubeplace.cluster.monitor import Monitor, MonitorAddress
+from kubeplace.extender.binding import BIND_SECONDS, Binder, BindError, PodGoneError
 from kubeplace.extender.decisions import Decisions
 from kubeplace.extender.holds import Holds
+from kubeplace.extender.metrics import Metrics
 from kubeplace.extender.waiting import Waiting
 from kubeplace.extender.wire import BindRequest, Offer, decode
 from kubeplace.placement.errors import InputError, quote
@@ -38,6 +43,8 @@ class Settings:
     port: int = 8888
     best_only: bool = False
     scheduler_name: str = SCHEDULER_NAME
+    tls_dir: Path | None = None
+    monitor: MonitorAddress = field(default_factory=MonitorAddress)
 
 
 class Extender:
@@ -46,22 +53,25 @@ class Extender:
         self._cache = Cache(client)
         mirror = self._cache.mirror
         placer, holds = Placer(mirror.ledger, pack()), Holds(mirror)
-        self._waiting = Waiting(client, mirror, placer)
-        self._decisions = Decisions(mirror, placer, holds, self._waiting, best_only=settings.best_only)
-        self._binder = Binder(client, self._cache, placer, holds)
+        self._monitor = Monitor(client, settings.monitor, self._trouble)
+        self._metrics = metrics = Metrics(self._monitor.registry)
+        self._cache.export_age(self._monitor.registry)
+        self._waiting = Waiting(client, mirror, placer, metrics)
+        self._decisions = Decisions(
+            mirror, placer, holds, self._waiting, metrics, best_only=settings.best_only
+        )
+        self._binder = Binder(client, self._cache, placer, holds, metrics)
         self._ready = False
 
     async def serve(self, stop: asyncio.Event) -> None:
-        app = web.Application(client_max_size=MAX_BODY, middlewares=[self._errors])
+        app = web.Application(client_max_size=MAX_BODY, middlewares=[self._measure, self._errors])
         app.router.add_post("/filter", self._filter)
         app.router.add_post("/prioritize", self._prioritize)
         app.router.add_post("/bind", self._bind)
-        app.router.add_get("/healthz", self._healthz)
-        app.router.add_get("/readyz", self._readyz)
+        app.add_routes(self._monitor.routes())
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=BIND_SECONDS)
-        await runner.setup()
-        await _listen(runner, self._settings.host, self._settings.port)
-        async with asyncio.TaskGroup() as tasks:
+        await listen(runner, self._settings.host, self._settings.port, _tls(self._settings))
+        async with self._monitor.serving(), asyncio.TaskGroup() as tasks:
             background = [tasks.create_task(self._cache.run()), tasks.create_task(self._start())]
             try:
                 await stop.wait()
@@ -71,6 +81,9 @@ class Extender:
             for task in background:
                 task.cancel()
 
+    def _trouble(self) -> str:
+        return self._cache.trouble or ("" if self._ready else _STARTING)
+
     async def _start(self) -> None:
         await self._cache.wait_synced()
         self._decisions.recall(self._settings.scheduler_name)
@@ -79,6 +92,19 @@ class Extender:
         self._ready = True
         log.info("ready on %s:%d", self._settings.host, self._settings.port)
         await self._waiting.run()
+
+    @web.middleware
+    async def _measure(self, request: web.Request, handler: _Handler) -> web.StreamResponse:
+        started, status = time.perf_counter(), 0
+        try:
+            response = await handler(request)
+            status = response.status
+            return response
+        finally:
+            if seconds := self._metrics.seconds.get(request.path):
+                seconds.observe(time.perf_counter() - started)
+                if status != HTTPStatus.OK:
+                    self._metrics.errors.labels(request.path[1:]).inc()
 
     @web.middleware
     async def _errors(self, request: web.Request, handler: _Handler) -> web.StreamResponse:
@@ -112,34 +138,22 @@ class Extender:
         try:
             await self._binder.bind(wanted)
         except BindError as error:
+            self._metrics.binds.labels("gone" if isinstance(error, PodGoneError) else "failed").inc()
             log.warning("cannot bind pod %s/%s: %s", wanted.pod_namespace, wanted.pod_name, error)
             return _json({"Error": f"kubeplace: {error}"})
+        self._metrics.binds.labels("bound").inc()
         return _json({"Error": ""})
-
-    async def _healthz(self, _: web.Request) -> web.Response:
-        return web.Response(text="ok\n")
-
-    async def _readyz(self, _: web.Request) -> web.Response:
-        trouble = self._cache.trouble or ("" if self._ready else _STARTING)
-        return web.Response(
-            text=f"{trouble or 'ok'}\n", status=HTTPStatus.SERVICE_UNAVAILABLE if trouble else 200
-        )
 
 
 def _json(body: object, status: int = HTTPStatus.OK) -> web.Response:
     return web.Response(body=msgspec.json.encode(body), status=status, content_type="application/json")
 
 
-async def _listen(runner: web.AppRunner, host: str, port: int) -> None:
-    try:
-        loopback = host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        loopback = False
-    if not loopback:
+def _tls(settings: Settings) -> ssl.SSLContext | None:
+    if settings.tls_dir:
+        return MutualTls(settings.tls_dir).context
+    if not is_loopback(settings.host):
         raise InputError(
-            f"{quote(host)} is not a loopback address, and the extender does not authenticate callers"
+            f"{quote(settings.host)} is not a loopback address, so callers need certificates: see --tls-dir"
         )
-    try:
-        await web.TCPSite(runner, host, port).start()
-    except OSError as error:
-        raise InputError(f"cannot listen on {host}:{port}: {error.strerror}") from None
+    return None

@@ -11,6 +11,7 @@ from kubeplace.api.holdings import LivePod
 from kubeplace.api.mirror import Mirror
 from kubeplace.cluster import claims
 from kubeplace.cluster.client import Client, ClusterError
+from kubeplace.extender.metrics import Metrics
 from kubeplace.placement.index import Indexes
 from kubeplace.policy.interfaces import Shape
 from kubeplace.policy.placer import Placer
@@ -32,13 +33,25 @@ class _Waiter(NamedTuple):
 
 
 class Waiting:
-    def __init__(self, client: Client, mirror: Mirror, placer: Placer) -> None:
+    def __init__(self, client: Client, mirror: Mirror, placer: Placer, metrics: Metrics) -> None:
         self._client, self._mirror, self._placer = client, mirror, placer
         self._waiters: dict[str, _Waiter] = {}
         self._checked = -1
+        # Since when each unbound pod has had room.
+        self._fitting_since: dict[str, float] = {}
+        metrics.waiting.set_function(self._waiters.__len__)
+        metrics.fitting_wait.set_function(self._longest_wait)
+
+    def fits(self, key: str) -> None:
+        self._fitting_since.setdefault(key, asyncio.get_running_loop().time())
+
+    def _longest_wait(self) -> float:
+        now = asyncio.get_running_loop().time()
+        return now - min(self._fitting_since.values(), default=now)
 
     def add(self, key: str, shape: Shape, rows: Indexes | None = None, priority: int = 0) -> None:
         """Without rows, room on any node is worth a nudge."""
+        self._fitting_since.pop(key, None)
         index = self._mirror.ledger.index
         offered = np.zeros(len(index.slot_of_row), np.bool_)
         offered[slice(None) if rows is None else rows] = True
@@ -60,10 +73,15 @@ class Waiting:
     def _forget_departed(self) -> None:
         """Our watch may trail kube-scheduler's, so a pod that we have not seen gets time to appear."""
         long_ago = asyncio.get_running_loop().time() - 60
-        for key, waiter in list(self._waiters.items()):
+
+        def departed(key: str, since: float) -> bool:
             pod = self._mirror.pods.get(key)
-            if pod.node if pod else waiter.since < long_ago:
-                del self._waiters[key]
+            return bool(pod.node) if pod else since < long_ago
+
+        for key in [key for key, waiter in self._waiters.items() if departed(key, waiter.since)]:
+            del self._waiters[key]
+        for key in [key for key, since in self._fitting_since.items() if departed(key, since)]:
+            del self._fitting_since[key]
 
     async def _fitting(self) -> list[str]:
         by_shape: defaultdict[Shape, list[str]] = defaultdict(list)
@@ -100,6 +118,7 @@ class Waiting:
                 await claims.nudge(self._client, pod)
         except ClusterError as error:
             log.warning("cannot nudge pod %s/%s: %s", pod.namespace, pod.name, error)
+            self.fits(pod.key)
             if waiter and not error.refused:
                 self._waiters.setdefault(pod.key, waiter)
                 self._checked = -1

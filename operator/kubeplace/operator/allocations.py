@@ -74,7 +74,7 @@ class AllocationSync:
             await claims.fence(self._client, pod, claim.uid)
 
     async def _adopt(self, pod: LivePod) -> None:
-        ours = pod.scheduler == self._scheduler or pod.cards is not None
+        ours = pod.is_placed_by(self._scheduler)
         if not (ours or pod.needs.cards.request.groups) or self._mirror.ledger.tree_of_node(pod.node) is None:
             return
         if self._syncing(pod.node):

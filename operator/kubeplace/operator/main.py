@@ -2,15 +2,19 @@
 
 import asyncio
 import logging
-from dataclasses import dataclass
+from collections.abc import Coroutine
+from dataclasses import dataclass, field
 from typing import Any
 
 import kopf
 
 from kubeplace.api.names import SCHEDULER_NAME, Json
 from kubeplace.cluster.cache import Cache
-from kubeplace.cluster.client import Client
+from kubeplace.cluster.client import Client, ClusterError
+from kubeplace.cluster.lease import Lease
+from kubeplace.cluster.monitor import Monitor, MonitorAddress
 from kubeplace.operator.allocations import AllocationSync
+from kubeplace.operator.metrics import LedgerMetrics
 from kubeplace.operator.nodes import NodeSync
 from kubeplace.operator.status import StatusReport
 from kubeplace.operator.stored import Record, Stored
@@ -25,12 +29,16 @@ _SETTLE_SECONDS = 0.5
 class Settings:
     scheduler_name: str = SCHEDULER_NAME
     stale_claim_seconds: float = 30.0
-    health_port: int | None = None
+    # NAMESPACE/NAME
+    lease: str | None = None
+    monitor: MonitorAddress = field(default_factory=MonitorAddress)
 
 
 class Operator:
     def __init__(self, client: Client, settings: Settings) -> None:
         self._client, self._settings = client, settings
+        self._monitor = Monitor(client, settings.monitor, self._trouble)
+        self._starting = settings.lease is None
         self._stored = Stored()
         self._cache = Cache(client, self._resource_changed)
         mirror = self._cache.mirror
@@ -44,14 +52,35 @@ class Operator:
         mirror.ledger.watchers += [self._status.provider_changed, self._nodes.usage_changed]
 
     async def serve(self, stop: asyncio.Event) -> None:
+        """A replica that loses its lease ends, as Kubernetes' own controllers do, and starts afresh."""
+        lease = Lease(self._client, self._settings.lease) if self._settings.lease else None
+        async with self._monitor.serving():
+            if lease is None:
+                await self._operate(stop)
+            elif await _unless(stop, lease.acquire()):
+                operating = asyncio.create_task(self._operate(stop))
+                operating.add_done_callback(lambda _: stop.set())
+                lost = await _unless(stop, lease.keep())
+                stop.set()
+                await operating
+                if lost:
+                    raise ClusterError(0, f"lost the lease {self._settings.lease}")
+                await lease.release()
+
+    async def _operate(self, stop: asyncio.Event) -> None:
+        self._starting = True
+        self._cache.export_age(self._monitor.registry)
         async with asyncio.TaskGroup() as tasks:
             background = [tasks.create_task(self._cache.run()), tasks.create_task(self._work())]
-            synced, stopped = tasks.create_task(self._cache.wait_synced()), tasks.create_task(stop.wait())
-            await asyncio.wait([synced, stopped], return_when=asyncio.FIRST_COMPLETED)
-            if not stop.is_set():
+            if await _unless(stop, self._cache.wait_synced()):
+                self._starting = False
+                self._monitor.registry.register(LedgerMetrics(self._cache.mirror))
                 await self._run_kopf(stop)
-            for task in (*background, synced, stopped):
+            for task in background:
                 task.cancel()
+
+    def _trouble(self) -> str:
+        return self._cache.trouble or ("reading the ledger" if self._starting else "")
 
     async def _work(self) -> None:
         await self._cache.wait_synced()
@@ -116,7 +145,6 @@ class Operator:
         settings.scanning.disabled = True
         settings.watching.server_timeout = 300
         settings.watching.client_timeout = 330
-        port = self._settings.health_port
         log.info("ready")
         await kopf.operator(
             registry=registry,
@@ -124,5 +152,15 @@ class Operator:
             clusterwide=True,
             standalone=True,
             stop_flag=stop,
-            liveness_endpoint=f"http://127.0.0.1:{port}/healthz" if port else None,
         )
+
+
+async def _unless(stop: asyncio.Event, work: Coroutine[None, None, None]) -> bool:
+    """Whether the work ended before the signal to stop."""
+    tasks = asyncio.create_task(work), asyncio.create_task(stop.wait())
+    await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    for task in tasks:
+        task.cancel()
+    if not stop.is_set():
+        tasks[0].result()
+    return not stop.is_set()

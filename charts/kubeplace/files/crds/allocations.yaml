@@ -1,0 +1,186 @@
+# Generated from kubeplace.api.resources by `make crds`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: allocations.kubeplace.io
+spec:
+  group: kubeplace.io
+  scope: Namespaced
+  names:
+    kind: Allocation
+    plural: allocations
+    singular: allocation
+    shortNames:
+    - alloc
+    categories:
+    - kubeplace
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Consumer
+      type: string
+      jsonPath: .spec.consumer.name
+    - name: Node
+      type: string
+      jsonPath: .spec.nodeName
+    - name: Cards
+      type: string
+      jsonPath: .metadata.annotations.kubeplace\.io/cards
+    - name: Kind
+      type: string
+      jsonPath: .spec.consumer.kind
+      priority: 1
+    - name: Adopted
+      type: string
+      jsonPath: .metadata.labels.kubeplace\.io/adopted
+      priority: 1
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        description: All that one consumer holds. It counts until it is gone, also while it is being deleted.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            properties:
+              consumer:
+                properties:
+                  kind:
+                    description: 'Pod: one in this namespace. External: something outside Kubernetes, which only
+                      you release.'
+                    enum:
+                    - Pod
+                    - External
+                    type: string
+                  name:
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  uid:
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                required:
+                - kind
+                - name
+                type: object
+                x-kubernetes-validations:
+                - message: a Pod consumer needs its uid
+                  rule: self.kind != 'Pod' || has(self.uid)
+                description: Who holds these resources.
+              nodeName:
+                description: The Node that the consumer runs on.
+                maxLength: 253
+                minLength: 1
+                type: string
+              resources:
+                description: How much it holds of each inventory.
+                items:
+                  properties:
+                    provider:
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    resourceClass:
+                      maxLength: 255
+                      pattern: ^(CUSTOM_[A-Z0-9_]+|VCPU|MEMORY_MB|DISK_GB|PCI_DEVICE|SRIOV_NET_VF|NUMA_SOCKET|NUMA_CORE|NUMA_THREAD|NUMA_MEMORY_MB|IPV4_ADDRESS|VGPU|VGPU_DISPLAY_HEAD|NET_BW_EGR_KILOBIT_PER_SEC|NET_BW_IGR_KILOBIT_PER_SEC|PCPU|MEM_ENCRYPTION_CONTEXT|FPGA|PGPU|NET_PACKET_RATE_KILOPACKET_PER_SEC|NET_PACKET_RATE_EGR_KILOPACKET_PER_SEC|NET_PACKET_RATE_IGR_KILOPACKET_PER_SEC)$
+                      type: string
+                    amount:
+                      allOf:
+                      - pattern: '[1-9]'
+                      maxLength: 24
+                      maximum: 1000000000000000
+                      minimum: 1
+                      pattern: ^([0-9]{1,15}(\.[0-9]{1,3})?|[0-9]{1,18}m|[0-9]{1,5}(\.[0-9]{1,3})?(k|M|G|Ki|Mi|Gi))$
+                      x-kubernetes-int-or-string: true
+                  required:
+                  - provider
+                  - resourceClass
+                  - amount
+                  type: object
+                maxItems: 512
+                type: array
+                x-kubernetes-list-map-keys:
+                - provider
+                - resourceClass
+                x-kubernetes-list-type: map
+              containers:
+                description: Which container gets which cards.
+                items:
+                  properties:
+                    name:
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    devices:
+                      description: The providers of its cards.
+                      items:
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      maxItems: 512
+                      type: array
+                      x-kubernetes-list-type: set
+                  required:
+                  - name
+                  - devices
+                  type: object
+                maxItems: 512
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+            required:
+            - consumer
+            type: object
+            x-kubernetes-validations:
+            - message: consumer cannot be changed
+              rule: self.consumer == oldSelf.consumer
+          status:
+            properties:
+              conditions:
+                items:
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - observedGeneration
+                  - lastTransitionTime
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+            type: object
+        required:
+        - spec
+        type: object

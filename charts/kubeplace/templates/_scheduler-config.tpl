@@ -1,0 +1,63 @@
+{{/* docs/architecture.md gives the reason for each setting. */}}
+{{- define "kubeplace.fitArgs" -}}
+- name: NodeResourcesFit
+  args:
+    ignoredResourceGroups: [kubeplace.io, amd.com, xilinx.com, fpga.intel.com]
+    ignoredResources: [nvidia.com/gpu]
+{{- end }}
+
+{{- define "kubeplace.verbs" -}}
+filterVerb: filter
+prioritizeVerb: prioritize
+bindVerb: bind
+nodeCacheCapable: true
+ignorable: false
+httpTimeout: 30s
+{{- end }}
+
+{{- define "kubeplace.schedulerConfig" -}}
+apiVersion: kubescheduler.config.k8s.io/v1
+kind: KubeSchedulerConfiguration
+clientConnection: {qps: 500, burst: 1000}
+leaderElection:
+  leaderElect: true
+  resourceName: {{ include "kubeplace.name" . }}-scheduler
+  resourceNamespace: {{ .Release.Namespace | quote }}
+percentageOfNodesToScore: 100
+podMaxBackoffSeconds: 3
+profiles:
+- schedulerName: {{ .Values.schedulerName | quote }}
+  plugins:
+    postFilter:
+      disabled: [{name: "*"}]
+    preScore:
+      disabled: [{name: NodeResourcesFit}, {name: NodeResourcesBalancedAllocation}]
+    score:
+      disabled: [{name: NodeResourcesFit}, {name: NodeResourcesBalancedAllocation}, {name: ImageLocality}]
+  pluginConfig:
+  {{- include "kubeplace.fitArgs" . | nindent 2 }}
+  - name: PodTopologySpread
+    args: {defaultingType: List}
+extenders:
+- urlPrefix: http://127.0.0.1:8888
+  weight: 1
+  {{- include "kubeplace.verbs" . | nindent 2 }}
+{{- end }}
+
+{{/* For a scheduler that also serves pods which are none of our business. */}}
+{{- define "kubeplace.sharedConfig" -}}
+percentageOfNodesToScore: 100
+extenders:
+- urlPrefix: https://{{ include "kubeplace.name" . }}-extender.{{ .Release.Namespace }}.svc:8888
+  weight: 5
+  {{- include "kubeplace.verbs" . | nindent 2 }}
+  enableHTTPS: true
+  tlsConfig:
+    caFile: /etc/kubeplace/ca.crt
+    certFile: /etc/kubeplace/tls.crt
+    keyFile: /etc/kubeplace/tls.key
+  managedResources:
+  {{- range list "kubeplace.io/gpu" "kubeplace.io/gpu-milli" "kubeplace.io/gpu-memory" "kubeplace.io/fpga" "nvidia.com/gpu" "amd.com/gpu" }}
+  - {name: {{ . }}, ignoredByScheduler: true}
+  {{- end }}
+{{- end }}

@@ -1,0 +1,26 @@
+{{- if .Values.networkPolicy.enabled }}
+{{- range $component := list "extender" "operator" }}
+---
+# Egress is left open: the API server's address is not known to a chart.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "kubeplace.metadata" (list $ $component) | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "kubeplace.selector" (list $ $component) | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
+  - ports: [{port: 9443}]
+    {{- with $.Values.networkPolicy.metricsFrom }}
+    from: {{ toJson . }}
+    {{- end }}
+  {{- if and (eq $component "extender") (eq $.Values.mode "service") }}
+  - ports: [{port: 8888}]
+    {{- with $.Values.networkPolicy.extenderFrom }}
+    from: {{ toJson . }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,34 @@
+{{- $this := list . "operator" }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "kubeplace.metadata" $this | nindent 2 }}
+spec:
+  replicas: {{ .Values.operator.replicas }}
+  selector:
+    matchLabels:
+      {{- include "kubeplace.selector" $this | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "kubeplace.labels" $this | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations: {{ toJson . }}
+      {{- end }}
+    spec:
+      {{- include "kubeplace.podSpec" $this | nindent 6 }}
+      {{- include "kubeplace.spread" $this | nindent 6 }}
+      containers:
+      - name: operator
+        {{- include "kubeplace.server" . | nindent 8 }}
+        args:
+        - operator
+        {{- include "kubeplace.serverArgs" . | nindent 8 }}
+        - --lease={{ .Release.Namespace }}/{{ include "kubeplace.name" . }}-operator
+        ports:
+        - {name: monitor, containerPort: 9443}
+        resources: {{ toJson .Values.operator.resources }}
+        volumeMounts:
+        - {name: tmp, mountPath: /tmp}
+      volumes:
+      - {name: tmp, emptyDir: {medium: Memory, sizeLimit: 1Mi}}

@@ -1,0 +1,87 @@
+{{- $name := include "kubeplace.name" . }}
+{{- $own := eq .Values.mode "scheduler" }}
+{{- range $component := list "extender" "operator" }}
+{{- $this := list $ $component }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "kubeplace.metadata" $this | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  {{- include "kubeplace.clusterMetadata" $this | nindent 2 }}
+{{ include "kubeplace.grant" $this }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "kubeplace.clusterMetadata" $this | nindent 2 }}
+rules:
+# Patching a pod's annotation is how a claim is fenced, and how a waiting pod is nudged.
+- {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
+- {apiGroups: [kubeplace.io], resources: [allocations], verbs: [get, list, watch, create, patch, delete]}
+# To check who reads /metrics.
+- {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+- {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+{{- if eq $component "extender" }}
+- {apiGroups: [""], resources: [pods/binding], verbs: [create]}
+- {apiGroups: [kubeplace.io], resources: [resourceproviders, inventories], verbs: [list, watch]}
+{{- else }}
+- {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [events], verbs: [create, patch]}
+- {apiGroups: [kubeplace.io], resources: [resourceproviders, inventories], verbs: [list, watch, create, patch, delete]}
+- {apiGroups: [kubeplace.io], resources: [resourceproviders/status, inventories/status, allocations/status], verbs: [patch]}
+{{- end }}
+{{- if or $own (eq $component "operator") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "kubeplace.metadata" $this | nindent 2 }}
+rules:
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [{{ $name }}-{{ ternary "operator" "scheduler" (eq $component "operator") }}]
+  verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "kubeplace.metadata" $this | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-{{ $component }}}
+{{ include "kubeplace.subjects" $this }}
+{{- end }}
+{{- end }}
+{{- if $own }}
+{{- /* The cluster's own roles, which follow what each version of kube-scheduler reads. */}}
+{{- range $role := list "kube-scheduler" "volume-scheduler" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  {{- include "kubeplace.clusterMetadata" (list $ $role) | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:{{ $role }}"}
+{{ include "kubeplace.subjects" (list $ "extender") }}
+{{- end }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "kubeplace.clusterMetadata" (list . "view") | nindent 2 }}
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+- {apiGroups: [kubeplace.io], resources: [resourceproviders, inventories, allocations], verbs: [get, list, watch]}
+---
+# Not part of the cluster's edit role: whoever writes an Allocation can take any card.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "kubeplace.clusterMetadata" (list . "edit") | nindent 2 }}
+rules:
+- apiGroups: [kubeplace.io]
+  resources: [resourceproviders, inventories, allocations]
+  verbs: [get, list, watch, create, update, patch, delete]

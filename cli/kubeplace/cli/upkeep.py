@@ -1,0 +1,67 @@
+"""`kubeplace audit` and `kubeplace uninstall`."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from kubeplace.api.names import SCHEDULER_NAME
+from kubeplace.cli.options import Context, Format, Kubeconfig, Output, SchedulerName, with_cluster
+from kubeplace.cli.output import NO, print_json, printable, tell
+
+
+def audit(
+    repair: Annotated[
+        bool, typer.Option("--repair", help="Mend what the operator would. Evicts nothing.")
+    ] = False,
+    scheduler_name: SchedulerName = SCHEDULER_NAME,
+    output: Output = Format.TEXT,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Compare the ledger with pods and Nodes. Exits 1 if findings remain."""
+    from kubeplace.operator import audit as ledger
+
+    found = left = with_cluster(kubeconfig, context, lambda client: ledger.audit(client, scheduler_name))
+    if repair and found:
+        left = with_cluster(kubeconfig, context, lambda client: ledger.repair(client, scheduler_name, found))
+    remaining = set(left)
+    mended = [finding for finding in found if finding not in remaining]
+    if output is Format.JSON:
+        print_json({"findings": list(map(asdict, left)), "repaired": list(map(asdict, mended))})
+    else:
+        for note, findings in ((" (repaired)", mended), ("", left)):
+            for finding in findings:
+                print(printable(f"{finding.kind:<15}{finding.subject}: {finding.message}{note}"))
+        if not left:
+            tell("The ledger agrees with the pods and the Nodes.")
+    raise typer.Exit(NO if left else 0)
+
+
+def uninstall(
+    check: Annotated[
+        bool, typer.Option("--check", help="Only list what depends on kubeplace. Exits 1 if anything does.")
+    ] = False,
+    scheduler_name: SchedulerName = SCHEDULER_NAME,
+    output: Output = Format.TEXT,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Once the servers are gone: remove kubeplace's finalizers, so that they block no deletion."""
+    from kubeplace.cluster.uninstall import dependants, drop_finalizers
+
+    if not check:
+        count = with_cluster(kubeconfig, context, drop_finalizers)
+        if output is Format.JSON:
+            print_json({"finalizersRemoved": count})
+        else:
+            print(f"Removed the finalizer from {count} Allocations.")
+        return
+    found = with_cluster(kubeconfig, context, lambda client: dependants(client, scheduler_name))
+    if output is Format.JSON:
+        print_json({"dependants": list(map(asdict, found))})
+    elif found:
+        print("\n".join(printable(f"{item.kind}/{item.name}: {item.reason}") for item in found))
+    else:
+        tell("Nothing depends on kubeplace.")
+    raise typer.Exit(NO if found else 0)

@@ -1,0 +1,64 @@
+"""What the sandbox takes from the Helm chart: the CRDs, the accounts' rights and the scheduler's settings."""
+
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from kubeplace.api.manifests import parse_manifests
+from kubeplace.api.names import Json
+from kubeplace.placement.errors import InputError
+
+# Not the names of a real installation, so that one can be tried beside it.
+RELEASE = NAMESPACE = "kubeplace-sandbox"
+
+_RBAC = "rbac.authorization.k8s.io/v1"
+
+
+def chart_folder() -> Path:
+    package = Path(__file__).parents[1]
+    in_checkout = package.parents[1] / "charts" / "kubeplace"
+    return package / "chart" if (package / "chart").exists() else in_checkout
+
+
+def account(component: str) -> str:
+    return f"system:serviceaccount:{NAMESPACE}:{RELEASE}-{component}"
+
+
+@dataclass(frozen=True)
+class Rendered:
+    """`objects` pairs each manifest with its address in the API."""
+
+    objects: list[tuple[str, Json]]
+    scheduler_config: Json
+
+
+def render(helm: Path) -> Rendered:
+    command: list[str | Path] = [
+        helm,
+        "template",
+        RELEASE,
+        chart_folder(),
+        "-n",
+        NAMESPACE,
+        "--no-hooks",
+        "--kube-version=1.34.0",
+    ]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise InputError(f"helm cannot render the chart: {done.stderr}")
+    manifests = parse_manifests(done.stdout)
+    namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}
+    wanted = [m for m in manifests if m["apiVersion"] == _RBAC or m["kind"] == "CustomResourceDefinition"]
+    (config,) = (m["data"]["config.yaml"] for m in manifests if m["kind"] == "ConfigMap")
+    return Rendered(
+        [(_address(manifest), manifest) for manifest in (namespace, *wanted)], yaml.safe_load(config)
+    )
+
+
+def _address(manifest: Json) -> str:
+    version, metadata = manifest["apiVersion"], manifest["metadata"]
+    scope = f"/namespaces/{metadata['namespace']}" if "namespace" in metadata else ""
+    root = "apis" if "/" in version else "api"
+    return f"/{root}/{version}{scope}/{manifest['kind'].lower()}s/{metadata['name']}"

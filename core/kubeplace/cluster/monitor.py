@@ -1,0 +1,95 @@
+"""/healthz, /readyz and /metrics.
+
+Off loopback, this follows Kubernetes' own components: TLS, open probes that tell only their status, and
+metrics for callers whom the API server knows and permits.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from http import HTTPStatus
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
+
+from kubeplace.cluster.client import Client, ClusterError
+from kubeplace.cluster.listening import is_loopback, listen, self_signed
+
+# Each check of a token is two calls to the API server, which strangers must not be able to multiply.
+_REVIEWS_AT_ONCE = 4
+
+
+@dataclass(frozen=True)
+class MonitorAddress:
+    host: str = "127.0.0.1"
+    port: int | None = None
+
+
+class Monitor:
+    """`trouble` says why the server is not ready, and is empty when it is."""
+
+    def __init__(self, client: Client, address: MonitorAddress, trouble: Callable[[], str]) -> None:
+        self._client, self._address, self._trouble = client, address, trouble
+        self._guarded = not is_loopback(address.host)
+        self._reviews = asyncio.Semaphore(_REVIEWS_AT_ONCE)
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+
+    def routes(self, *, guarded: bool = False) -> list[web.RouteDef]:
+        async def healthz(_: web.Request) -> web.Response:
+            return web.Response(text="ok\n")
+
+        async def readyz(_: web.Request) -> web.Response:
+            if trouble := self._trouble():
+                return web.Response(text="not ready\n" if guarded else f"{trouble}\n", status=503)
+            return web.Response(text="ok\n")
+
+        async def metrics(request: web.Request) -> web.Response:
+            if guarded and (refusal := await self._refusal(request)):
+                return web.Response(text=f"{refusal.phrase}\n", status=refusal)
+            return web.Response(
+                body=generate_latest(self.registry), headers={"Content-Type": CONTENT_TYPE_LATEST}
+            )
+
+        return [web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)]
+
+    @asynccontextmanager
+    async def serving(self) -> AsyncIterator[None]:
+        if self._address.port is None:
+            yield
+            return
+        app = web.Application()
+        app.add_routes(self.routes(guarded=self._guarded))
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+        await listen(runner, self._address.host, self._address.port, self_signed() if self._guarded else None)
+        try:
+            yield
+        finally:
+            await runner.cleanup()
+
+    async def _refusal(self, request: web.Request) -> HTTPStatus | None:
+        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+        if scheme.lower() != "bearer" or not token or not token.isascii():
+            return HTTPStatus.UNAUTHORIZED
+        if self._reviews.locked():
+            return HTTPStatus.TOO_MANY_REQUESTS
+        try:
+            async with self._reviews:
+                review = await self._client.create(
+                    "/apis/authentication.k8s.io/v1/tokenreviews", {"spec": {"token": token}}
+                )
+                if not review["status"].get("authenticated"):
+                    return HTTPStatus.UNAUTHORIZED
+                user = review["status"]["user"]
+                spec = {key: user[key] for key in ("uid", "groups", "extra") if key in user}
+                spec |= {
+                    "user": user["username"],
+                    "nonResourceAttributes": {"path": "/metrics", "verb": "get"},
+                }
+                access = await self._client.create(
+                    "/apis/authorization.k8s.io/v1/subjectaccessreviews", {"spec": spec}
+                )
+        except ClusterError:
+            return HTTPStatus.SERVICE_UNAVAILABLE
+        return None if access["status"]["allowed"] else HTTPStatus.FORBIDDEN

@@ -1,0 +1,13 @@
+from tests.chaos.run import fault_run
+
+
+def test_a_short_fault_run(tmp_path):
+    result = fault_run(tmp_path, pods=350, kills=9)
+    assert result.history.violations == []
+    assert result.kills == {"extender": 6, "operator": 2, "kube-apiserver": 1}
+    assert result.history.ever_bound > 50
+
+
+def test_the_run_fails_without_the_verify_step(tmp_path):
+    violations = fault_run(tmp_path, pods=400, kills=0, verify=False).history.violations
+    assert any("over capacity" in violation for violation in violations)

@@ -1,0 +1,190 @@
+"""The chart against the real API server. No kubelet runs its pods; the tests run their commands instead."""
+
+import json
+import re
+import subprocess
+from contextlib import suppress
+
+import pytest
+import requests
+import yaml
+
+from kubeplace.api.names import NVIDIA_GPU, OUR_GROUPS
+from kubeplace.sandbox.chart import chart_folder
+from kubeplace.sandbox.control import running
+from kubeplace.sandbox.programs import find_programs, installed
+from tests.e2e.cluster import Cluster, free_port, until
+from tests.manifests import GPU, allocation, kubeplace, node, pod
+
+CHART = chart_folder()
+EVERYTHING = [f"--set=monitoring.{part}.enabled=true" for part in ("serviceMonitor", "rules", "dashboard")]
+SERVICE = ["--set=mode=service", "--set=extender.tls.secretName=certificates"]
+
+
+def template(*flags):
+    command = [find_programs(print) / "helm", "template", "kubeplace", CHART, "--kube-version=1.34.0", *flags]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def rendered(*flags):
+    done = template(*flags)
+    assert done.returncode == 0, done.stderr
+    return {(m["kind"], m["metadata"]["name"]): m for m in yaml.safe_load_all(done.stdout) if m}
+
+
+@pytest.mark.parametrize("flags", [[], EVERYTHING, SERVICE])
+def test_it_lints_and_renders_the_same_every_time(flags):
+    command = [find_programs(print) / "helm", "lint", "--strict", "--kube-version=1.34.0", CHART, *flags]
+    assert subprocess.run(command).returncode == 0
+    assert rendered(*flags) == rendered(*flags)
+
+
+@pytest.mark.parametrize(
+    ("flag", "image"),
+    [
+        ("--kube-version=v1.31.4-eks-2d5f260", "kube-scheduler:v1.31.4"),
+        ("--kube-version=v1.30.5+k3s1", "kube-scheduler:v1.30.5"),
+        ("--set=scheduler.image.tag=mine", "kube-scheduler:mine"),
+    ],
+)
+def test_the_schedulers_image_follows_the_cluster(flag, image):
+    containers = rendered(flag)["Deployment", "kubeplace-extender"]["spec"]["template"]["spec"]["containers"]
+    assert containers[1]["image"].endswith(image)
+
+
+@pytest.mark.parametrize(
+    ("flag", "cause"),
+    [
+        ("--set=mode=both", "mode"),
+        ("--set=replica=2", "replica"),
+        (SERVICE[0], "secretName"),
+        ("--kube-version=1.28.0", "1.29"),
+    ],
+)
+def test_bad_values_are_refused(flag, cause):
+    done = template(flag)
+    assert (done.returncode, cause in done.stderr) == (1, True)
+
+
+def test_the_scheduler_ignores_just_what_the_core_counts_or_refuses():
+    config = yaml.safe_load(rendered()["ConfigMap", "kubeplace-scheduler"]["data"]["config.yaml"])
+    ignored = config["profiles"][0]["pluginConfig"][0]["args"]
+    assert ignored == {"ignoredResourceGroups": list(OUR_GROUPS), "ignoredResources": [NVIDIA_GPU]}
+
+
+@pytest.mark.parametrize("flags", [[], SERVICE])
+def test_the_containers_arguments_are_understood(flags):
+    for (kind, _), manifest in rendered(*flags).items():
+        if kind in ("Deployment", "Job"):
+            ours, *others = manifest["spec"]["template"]["spec"]["containers"]
+            assert "no kubeconfig" in kubeplace(*ours["args"]).stderr
+            for scheduler in others:
+                program, *arguments = scheduler["command"]
+                done = subprocess.run(
+                    [find_programs(print) / program, *arguments, "--secure-port=0"], capture_output=True
+                )
+                assert b"/etc/kubeplace/config.yaml: no such file" in done.stderr
+
+
+def test_alerts_and_panels_are_valid_and_use_real_metrics(cluster, launch, tmp_path):
+    objects = rendered(*EVERYTHING)
+    (group,) = objects["PrometheusRule", "kubeplace-alerts"]["spec"]["groups"]
+    panels = json.loads(objects["ConfigMap", "kubeplace-dashboard"]["data"]["kubeplace.json"])["panels"]
+    runbook = (CHART.parents[1] / "docs" / "troubleshooting.md").read_text()
+    for rule in group["rules"]:
+        assert rule["annotations"]["runbook_url"].endswith(f"#{rule['alert'].lower()}")
+        assert f"### {rule['alert']}\n" in runbook
+    group["rules"] += [
+        {"record": f"panel{panel['id']}", "expr": panel["targets"][0]["expr"]} for panel in panels
+    ]
+    (tmp_path / "rules.yaml").write_text(yaml.safe_dump({"groups": [group]}))
+    targets = [url.removeprefix("http://") for url in (cluster.extender, cluster.operator)]
+    config = {
+        "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+        "rule_files": ["rules.yaml"],
+        "scrape_configs": [{"job_name": "kubeplace", "static_configs": [{"targets": targets}]}],
+    }
+    (tmp_path / "prometheus.yaml").write_text(yaml.safe_dump(config))
+    address = f"127.0.0.1:{free_port()}"
+    flags = f"--config.file={tmp_path}/prometheus.yaml", f"--storage.tsdb.path={tmp_path}/data"
+    launch([installed(["prometheus"]) / "prometheus", *flags, f"--web.listen-address={address}"])
+
+    def alerts():
+        with suppress(requests.RequestException):
+            (evaluated,) = cluster.http.get(f"http://{address}/api/v1/rules").json()["data"]["groups"]
+            if all(rule["health"] == "ok" for rule in evaluated["rules"]):
+                return {rule["name"] for rule in evaluated["rules"] if rule.get("alerts")}
+
+    cluster.add_nodes(node("n", 1))
+    cluster.create(allocation("too-much", ("n.gpu-0", "PGPU", 2)))
+    until(lambda: alerts() == {"KubeplaceOverCapacity"})
+
+    exported = "".join(
+        cluster.http.get(f"{url}/metrics").text for url in (cluster.extender, cluster.operator)
+    )
+    for name in re.findall(r"kubeplace_\w+", " ".join(rule["expr"] for rule in group["rules"])):
+        assert re.search(rf"\b{name}\b", exported), name
+
+
+@pytest.mark.parametrize("version", [3, 4])
+def test_install_upgrade_rollback_test_and_uninstall(tmp_path, launch, version):
+    program = installed(["kubernetes-helm 3.*"]) / "helm" if version == 3 else find_programs(print) / "helm"
+    with running(tmp_path) as folder:
+        cluster = Cluster(folder, "kubeplace")
+        helm = [program, f"--kubeconfig={folder.kubeconfig}", "-n", "kubeplace"]
+
+        def run(*arguments):
+            return subprocess.check_output([*helm, *arguments, "--timeout=90s"], text=True)
+
+        def pods(component):
+            label = "app.kubernetes.io/component"
+            return [
+                p for p in cluster.list("pods") if p["metadata"].get("labels", {}).get(label) == component
+            ]
+
+        def finish(name):
+            until(lambda: (cluster.get("pods", name) or {}).get("status", {}).get("phase") == "Running")
+            cluster.patch("pods", f"{name}/status", {"status": {"phase": "Succeeded"}})
+
+        restricted = {"name": "kubeplace", "labels": {"pod-security.kubernetes.io/enforce": "restricted"}}
+        cluster.create({"apiVersion": "v1", "kind": "Namespace", "metadata": restricted})
+        cluster.add_nodes(node("n", 1, labels={"kubernetes.io/os": "linux", "kubernetes.io/hostname": "n"}))
+        cluster.kubectl(
+            "patch",
+            "crd",
+            "inventories.kubeplace.io",
+            "--type=json",
+            "-p",
+            '[{"op": "remove", "path": "/spec/names/categories"}]',
+        )
+        run("install", "kubeplace", CHART, "--take-ownership", "--wait")
+        assert (len(pods("extender")), len(pods("operator"))) == (2, 1)
+        assert "categories" in cluster.kubectl("get", "crd", "inventories.kubeplace.io", "-o", "json")
+
+        assert "enableHTTPS: true" in run("upgrade", "kubeplace", CHART, *SERVICE, "--wait")
+        assert cluster.get("services", "kubeplace-extender")
+        run("rollback", "kubeplace", "1", "--wait")
+        assert not cluster.get("services", "kubeplace-extender")
+
+        testing = launch([*helm, "test", "kubeplace"])
+        until(lambda: pods("test"))
+        assert cluster.bound("kubeplace-test") == ("n", [])
+        assert pods("test")[0]["metadata"]["annotations"]["kubeplace.io/allocation"]
+        finish("kubeplace-test")
+        assert testing.wait(90) == 0
+
+        users = Cluster(folder, "default")
+        users.create(pod("p", {GPU: 1}))
+        users.bound("p")
+        uninstalling = launch([*helm, "uninstall", "kubeplace"])
+        job = until(lambda: [p for p in cluster.list("pods") if "job-name" in p["metadata"]["labels"]])[0]
+        as_the_job = cluster.kubeconfig_as(job["spec"]["serviceAccountName"], tmp_path)
+        assert kubeplace(*job["spec"]["containers"][0]["args"], f"--kubeconfig={as_the_job}").returncode == 0
+        finish(job["metadata"]["name"])
+        assert uninstalling.wait(90) == 0
+        assert "finalizers" not in users.allocation("p")["metadata"]
+        until(lambda: not cluster.list("deployments"))
+        left = cluster.kubectl(
+            "get", "clusterroles,clusterrolebindings", "-l", "app.kubernetes.io/instance=kubeplace"
+        )
+        assert left == ""
