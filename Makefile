@@ -4,7 +4,7 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; 
 BIN := .venv/bin
 IMAGE ?= kubeplace:0.1.0
 
-.PHONY: demo test lint install-test verify bench chaos image crds constraints
+.PHONY: demo test lint install-test verify bench chaos node-test kind-test image crds constraints
 
 demo: .venv/all.installed
 	@$(BIN)/kubeplace demo
@@ -29,6 +29,13 @@ bench: .venv/all.installed
 
 chaos: .venv/dev.installed
 	$(BIN)/python -m tests.chaos.run
+
+node-test: .venv/dev.installed
+	$(BIN)/python -m tests.node.prepare
+	tests/node/confine.sh $(BIN)/pytest tests/node $(ARGS)
+
+kind-test: .venv/dev.installed image
+	tests/kind/run.sh $(IMAGE)
 
 image:
 	docker build --tag $(IMAGE) .

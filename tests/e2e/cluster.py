@@ -1,13 +1,19 @@
-"""A test's view of the sandbox, through plain HTTP and kubectl."""
+"""A test's view of a cluster, through plain HTTP and kubectl."""
 
 import json
+import re
 import socket
 import subprocess
 import time
 from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
 
+import pytest
 import requests
 import yaml
+from kubernetes.client import Configuration
+from kubernetes.config import load_kube_config
 
 from benchmarks import check
 from tests import manifests
@@ -45,19 +51,55 @@ def free_port():
         return listener.getsockname()[1]
 
 
+@dataclass(frozen=True)
+class Existing:
+    """A cluster that the tests did not start. They neither see nor touch its own nodes."""
+
+    kubeconfig: Path
+    kubectl: Path
+    path: Path
+    nodes: frozenset[str] = frozenset()
+
+
 class Cluster:
-    def __init__(self, folder, namespace):
-        self.folder, self.namespace = folder, namespace
-        config = yaml.safe_load(folder.kubeconfig.read_text())
-        self.server = config["clusters"][0]["cluster"]["server"]
-        endpoints = json.loads(folder.endpoints.read_text())
-        self.extender, self.operator = endpoints["extender"], endpoints["operator"]
+    """`site` is a sandbox's `Folder`, or an `Existing`."""
+
+    def __init__(self, site, namespace):
+        self.site, self.namespace = site, namespace
+        config = Configuration()
+        load_kube_config(str(site.kubeconfig), client_configuration=config)
+        self.server = config.host
         self.http = requests.Session()
         self.http.trust_env = False
-        self.http.verify = str(folder.private("ca.crt"))
-        self._token = {"Authorization": f"Bearer {config['users'][0]['user']['token']}"}
-        self.kubectl_command = [str(folder.kubectl), f"--kubeconfig={folder.kubeconfig}"]
-        self.kubectl_command.append(f"--cache-dir={folder.path / 'cache'}")
+        self.http.verify = config.ssl_ca_cert
+        self.http.cert = config.cert_file and (config.cert_file, config.key_file)
+        self._token = {"Authorization": config.get_api_key_with_prefix("BearerToken")}
+        self._foreign = getattr(site, "nodes", ())
+        self.kubectl_command = [str(site.kubectl), f"--kubeconfig={site.kubeconfig}"]
+        self.kubectl_command.append(f"--cache-dir={site.path / 'cache'}")
+
+    @property
+    def folder(self):
+        if isinstance(self.site, Existing):
+            pytest.skip("it needs the sandbox's own processes")
+        return self.site
+
+    @property
+    def extender(self):
+        return json.loads(self.folder.endpoints.read_text())["extender"]
+
+    @property
+    def operator(self):
+        return json.loads(self.folder.endpoints.read_text())["operator"]
+
+    def version(self):
+        return int(re.match(r"\d+", json.loads(self.kubectl("get", "--raw", "/version"))["minor"])[0])
+
+    def make_namespace(self, **labels):
+        metadata = {"name": self.namespace, "labels": labels}
+        self.create({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+        until(lambda: self.get("serviceaccounts", "default"))
+        return self
 
     def call(self, method, plural, name="", body=None, content_type="application/json", **params):
         scope = "" if plural in CLUSTER_SCOPED else f"namespaces/{self.namespace}/"
@@ -82,7 +124,12 @@ class Cluster:
         return response.json() if response.ok else None
 
     def list(self, plural):
-        return self.call("GET", plural).json()["items"]
+        def node_of(metadata):
+            own = metadata["name"] if plural == "nodes" else None
+            return metadata.get("labels", {}).get("kubeplace.io/node", own)
+
+        items = self.call("GET", plural).json()["items"]
+        return [item for item in items if node_of(item["metadata"]) not in self._foreign]
 
     def patch(self, plural, name, body, kind="merge"):
         response = self.call("PATCH", plural, name, body, f"application/{kind}-patch+json")
@@ -107,7 +154,7 @@ class Cluster:
         return folder / service_account
 
     def kubeplace(self, *arguments):
-        return manifests.kubeplace(*arguments, env={"KUBECONFIG": str(self.folder.kubeconfig)})
+        return manifests.kubeplace(*arguments, env={"KUBECONFIG": str(self.site.kubeconfig)})
 
     def verb(self, name, body, extender=None):
         return self.http.post(f"{extender or self.extender}/{name}", json=body, timeout=60).json()
@@ -188,6 +235,12 @@ class Cluster:
             if allocation["spec"]["consumer"]["kind"] == "External":
                 self.delete("allocations", allocation["metadata"]["name"])
         until(lambda: not self.list("allocations"))
-        self.delete("nodes")
-        for plural in ("resourceproviders", "inventories"):
-            until(lambda plural=plural: self.delete(plural) or not self.list(plural))
+
+        def none_left(plural):
+            items = self.list(plural)
+            for item in items:
+                self.call("DELETE", plural, item["metadata"]["name"])
+            return not items
+
+        for plural in ("nodes", "resourceproviders", "inventories"):
+            until(lambda plural=plural: none_left(plural))

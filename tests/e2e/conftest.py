@@ -1,19 +1,23 @@
+import os
+import secrets
 import subprocess
 from contextlib import suppress
-from itertools import count
 
 import pytest
 import requests
 
 from kubeplace.sandbox.control import running
 from tests.e2e.cluster import Cluster, free_port, until
+from tests.e2e.existing import borrowed
 from tests.manifests import command
-
-_numbers = count()
 
 
 @pytest.fixture(scope="session")
-def sandbox(tmp_path_factory):
+def site(tmp_path_factory):
+    if kubeconfig := os.environ.get("KUBEPLACE_TEST_KUBECONFIG"):
+        with borrowed(kubeconfig, tmp_path_factory.mktemp("existing")) as existing:
+            yield existing
+        return
     with running(tmp_path_factory.mktemp("sandbox")) as folder:
         yield folder
     for server in ("extender", "operator", "supervisor"):
@@ -21,10 +25,9 @@ def sandbox(tmp_path_factory):
 
 
 @pytest.fixture
-def cluster(sandbox):
+def cluster(site):
     """An empty cluster and a new namespace. Clearing up also checks that no Allocation outlives its pod."""
-    cluster = Cluster(sandbox, f"test-{next(_numbers)}")
-    cluster.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": cluster.namespace}})
+    cluster = Cluster(site, f"test-{secrets.token_hex(4)}").make_namespace()
     yield cluster
     cluster.clear()
 

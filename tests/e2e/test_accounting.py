@@ -100,8 +100,7 @@ def test_a8_a_foreign_pod_is_adopted(cluster, way):
 def test_a9_a_terminating_pod_keeps_its_card(cluster, way):
     cluster.add_nodes(node("n", 1))
     own = cluster.namespace
-    other = type(cluster)(cluster.folder, f"{own}-leaving")
-    other.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": other.namespace}})
+    other = type(cluster)(cluster.site, f"{own}-leaving").make_namespace()
     leaving = pod("leaving", {GPU: 1})
     leaving["metadata"]["finalizers"] = ["example.com/still-running"]
     other.create(leaving)

@@ -114,6 +114,7 @@ def test_alerts_and_panels_are_valid_and_use_real_metrics(cluster, launch, tmp_p
             (evaluated,) = cluster.http.get(f"http://{address}/api/v1/rules").json()["data"]["groups"]
             if all(rule["health"] == "ok" for rule in evaluated["rules"]):
                 return {rule["name"] for rule in evaluated["rules"] if rule.get("alerts")}
+        return None
 
     cluster.add_nodes(node("n", 1))
     cluster.create(allocation("too-much", ("n.gpu-0", "PGPU", 2)))
@@ -146,8 +147,7 @@ def test_install_upgrade_rollback_test_and_uninstall(tmp_path, launch, version):
             until(lambda: (cluster.get("pods", name) or {}).get("status", {}).get("phase") == "Running")
             cluster.patch("pods", f"{name}/status", {"status": {"phase": "Succeeded"}})
 
-        restricted = {"name": "kubeplace", "labels": {"pod-security.kubernetes.io/enforce": "restricted"}}
-        cluster.create({"apiVersion": "v1", "kind": "Namespace", "metadata": restricted})
+        cluster.make_namespace(**{"pod-security.kubernetes.io/enforce": "restricted"})
         cluster.add_nodes(node("n", 1, labels={"kubernetes.io/os": "linux", "kubernetes.io/hostname": "n"}))
         cluster.kubectl(
             "patch",

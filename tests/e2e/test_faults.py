@@ -4,6 +4,7 @@ import os
 import signal
 from contextlib import contextmanager, suppress
 
+import pytest
 import requests
 
 from tests.e2e.cluster import condition, until
@@ -32,8 +33,10 @@ def answers(request):
         return request().ok
 
 
-def test_f1_a_denied_binding_releases_its_claim(cluster):
-    cluster.add_nodes(node("n", 1))
+@contextmanager
+def denial_of_bindings(cluster):
+    if cluster.version() < 30:
+        pytest.skip("ValidatingAdmissionPolicy is served from Kubernetes 1.30")
     rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"]}
     denial = {"expression": "object.metadata.name != 'denied'", "message": "not on my watch"}
     specs = {
@@ -43,19 +46,31 @@ def test_f1_a_denied_binding_releases_its_claim(cluster):
     for kind, spec in specs.items():
         manifest = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "f1"}}
         cluster.kubectl("create", "-f", "-", stdin=manifest | {"spec": spec})
-    binding = {"apiVersion": "v1", "kind": "Binding", "metadata": {"name": "denied"}, "target": {"name": "n"}}
-    until(
-        lambda: (
-            "not on my watch" in cluster.call("POST", "pods", "denied/binding", binding, dryRun="All").text
-        )
-    )
+    try:
+        yield
+    finally:
+        cluster.kubectl("delete", "validatingadmissionpolicybinding,validatingadmissionpolicy", "f1")
 
-    cluster.create(pod("denied", {GPU: 1}))
-    cluster.refused("denied", "not on my watch")
-    until(lambda: not cluster.list("allocations"))
-    cluster.create(pod("next", {GPU: 1}))
-    assert cluster.bound("next") == ("n", ["n.gpu-0"])
-    cluster.kubectl("delete", "validatingadmissionpolicybinding,validatingadmissionpolicy", "f1")
+
+def test_f1_a_denied_binding_releases_its_claim(cluster):
+    cluster.add_nodes(node("n", 1))
+    with denial_of_bindings(cluster):
+        late = {
+            "apiVersion": "v1",
+            "kind": "Binding",
+            "metadata": {"name": "denied"},
+            "target": {"name": "n"},
+        }
+        until(
+            lambda: (
+                "not on my watch" in cluster.call("POST", "pods", "denied/binding", late, dryRun="All").text
+            )
+        )
+        cluster.create(pod("denied", {GPU: 1}))
+        cluster.refused("denied", "not on my watch")
+        until(lambda: not cluster.list("allocations"))
+        cluster.create(pod("next", {GPU: 1}))
+        assert cluster.bound("next") == ("n", ["n.gpu-0"])
 
 
 def test_f2_the_binding_of_a_killed_extender_arrives_in_the_middle_of_the_retry(cluster):

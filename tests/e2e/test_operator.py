@@ -134,6 +134,8 @@ def test_usage_includes_pods_without_an_allocation_and_follows_a_resize(cluster)
     )
     until(lambda: cluster.status_of("n.vcpu").get("used") == "2")
     assert cluster.allocation("foreign") is None
+    if cluster.version() < 33:
+        pytest.skip("pods can be resized from Kubernetes 1.33")
     resources = {"requests": {"cpu": 3}, "limits": {"cpu": 3}}
     resize = {"spec": {"containers": [{"name": "main", "resources": resources}]}}
     cluster.patch("pods", "ours/resize", resize, "strategic-merge")

@@ -55,7 +55,7 @@ class Components:
         }
         return Component("etcd", self._command("etcd", flags), f"{client}/health")
 
-    def api_server(self) -> Component:
+    def api_server(self, *, real_pods: bool) -> Component:
         key = self._folder.private("service-accounts.key")
         flags = self._serving("api") | {
             "etcd-servers": self.url("etcd"),
@@ -67,8 +67,9 @@ class Components:
             "service-account-issuer": "https://kubernetes.default.svc",
             "service-cluster-ip-range": "10.96.0.0/16",
             "endpoint-reconciler-type": "none",
-            # Nothing would lift a new Node's taint, and a pod need not wait for its namespace's account.
-            "disable-admission-plugins": "TaintNodesByCondition,ServiceAccount",
+            "kubelet-preferred-address-types": "InternalIP",
+            # Nothing would lift a new Node's taint, and a pod that never runs need not wait for its account.
+            "disable-admission-plugins": "TaintNodesByCondition" + ("" if real_pods else ",ServiceAccount"),
         }
         health = f"{self.url('api', 'https')}/readyz"
         return Component("kube-apiserver", self._command("kube-apiserver", flags), health)
@@ -88,14 +89,21 @@ class Components:
         }
         return Component(name, self._command(name, flags), f"{self.url('controllers', 'https')}/healthz")
 
-    def schedulers(self, config: Json) -> list[Component]:
-        """Two processes, because an extender serves every profile of its scheduler."""
-        ours = local_config(config, self.url("extender"), kubeconfig_of(self._folder, "kubeplace-scheduler"))
-        stock = {key: ours[key] for key in ("apiVersion", "kind")} | {
-            "leaderElection": {"leaderElect": False}
+    def default_scheduler(self) -> Component:
+        config = {
+            "apiVersion": "kubescheduler.config.k8s.io/v1",
+            "kind": "KubeSchedulerConfiguration",
+            "leaderElection": {"leaderElect": False},
+            "clientConnection": {"kubeconfig": str(kubeconfig_of(self._folder, "default-scheduler"))},
         }
-        stock["clientConnection"] = {"kubeconfig": str(kubeconfig_of(self._folder, "default-scheduler"))}
-        return [self._scheduler("default-scheduler", stock), self._scheduler("kubeplace-scheduler", ours)]
+        return self._scheduler("default-scheduler", config)
+
+    def scheduler(self, config: Json) -> Component:
+        """A process of its own, because an extender serves every profile of its scheduler."""
+        name = "kubeplace-scheduler"
+        return self._scheduler(
+            name, local_config(config, self.url("extender"), kubeconfig_of(self._folder, name))
+        )
 
     def extender(self) -> Component:
         command = self._ours("extender", f"--port={self._ports['extender']}", "--best-node-only")

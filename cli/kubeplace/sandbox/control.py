@@ -15,26 +15,33 @@ from kubeplace.sandbox.components import python
 from kubeplace.sandbox.files import Folder
 from kubeplace.sandbox.programs import find_programs
 
-READY, STAY = "ready", "stay"
+READY, STAY, BARE = "ready", "stay", "bare"
 _STOP_SECONDS = 30
 
 
 @contextmanager
 def running(
-    path: Path, tell: Callable[[str], None] = lambda _: None, *, fresh: bool = False, stay: bool = False
+    path: Path,
+    tell: Callable[[str], None] = lambda _: None,
+    *,
+    fresh: bool = False,
+    stay: bool = False,
+    bare: bool = False,
 ) -> Iterator[Folder]:
     """A sandbox that stops with the block, or with this process however that ends.
 
     With `stay`, it keeps running if the block ends well. Unless `fresh`, it resumes the folder's cluster.
+    A `bare` one is Kubernetes alone, for real kubelets to join.
     """
     if not (find_spec("trustme") and (find_spec("rattler") or os.environ.get("KUBEPLACE_BIN"))):
         raise InputError("the sandbox needs an extra: install kubeplace with [sandbox] or [all]")
     folder = Folder(path.resolve())
     programs = _prepare(folder, tell, fresh=fresh)
-    tell("Starting etcd, kube-apiserver, kube-controller-manager, kube-scheduler, extender and operator")
+    ours = "" if bare else ", extender, operator"
+    tell(f"Starting etcd, kube-apiserver, kube-controller-manager, kube-scheduler{ours}")
     with folder.log("supervisor").open("ab") as log:
         supervisor = subprocess.Popen(
-            [*python("kubeplace.sandbox.supervisor"), str(folder.path), str(programs)],
+            [*python("kubeplace.sandbox.supervisor"), str(folder.path), str(programs), *[BARE] * bare],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,

@@ -10,6 +10,8 @@ import yaml
 from kubeplace.sandbox.chart import account
 from kubeplace.sandbox.files import Folder
 
+# Where pods look for the API server.
+API_SERVICE_IP = "10.96.0.1"
 # kubeplace's own parts have the chart's accounts, so a permission that the chart lacks fails here too.
 _ACCOUNTS = {"kubeplace-scheduler": "extender", "extender": "extender", "operator": "operator"}
 _USERS = ("admin", "kube-controller-manager", "default-scheduler", *_ACCOUNTS)
@@ -17,7 +19,7 @@ _USERS = ("admin", "kube-controller-manager", "default-scheduler", *_ACCOUNTS)
 
 def write_credentials(folder: Folder, server: str) -> None:
     authority = trustme.CA()
-    serving = authority.issue_cert("127.0.0.1", "localhost")
+    serving = authority.issue_cert("127.0.0.1", "localhost", API_SERVICE_IP)
     authority.cert_pem.write_to_path(folder.private("ca.crt"))
     serving.cert_chain_pems[0].write_to_path(folder.private("serving.crt"))
     serving.private_key_pem.write_to_path(folder.private("serving.key"))

@@ -1,7 +1,7 @@
 """Stands in for the kubelets: Nodes turn Ready, pods turn Running, and resizes and deletions complete."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Collection
 from datetime import UTC, datetime
 from http import HTTPStatus
 
@@ -19,8 +19,10 @@ _DEFAULT_MAX_PODS = "110"
 
 
 class Kubelets:
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    """The nodes in `real` have kubelets of their own."""
+
+    def __init__(self, client: Client, real: Collection[str] = ()) -> None:
+        self._client, self._real = client, real
         self._nodes: dict[str, Json] = {}
         # Only the pods that are waiting for their kubelet.
         self._pods: dict[str, Pod] = {}
@@ -33,6 +35,8 @@ class Kubelets:
         await asyncio.gather(nodes.run(), pods.run(), self._node_queue.run(), self._pod_queue.run())
 
     def _set_node(self, name: str, raw: Raw | None) -> None:
+        if name in self._real:
+            return
         if raw is None:
             del self._nodes[name]
             return

@@ -18,14 +18,19 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "kubeplace")
 
 
+def kubernetes_version() -> str:
+    version = os.environ.get("KUBEPLACE_KUBERNETES") or _NEWEST
+    if not re.fullmatch(r"1\.\d+", version):
+        raise InputError(f"KUBEPLACE_KUBERNETES is {quote(version)}, and must be a version such as {_NEWEST}")
+    return version
+
+
 def find_programs(tell: Callable[[str], None]) -> Path:
     if given := os.environ.get("KUBEPLACE_BIN"):
         if missing := [name for name in PROGRAMS if not os.access(Path(given, name), os.X_OK)]:
             raise InputError(f"KUBEPLACE_BIN is {given}, which lacks {', '.join(missing)}")
         return Path(given).resolve()
-    version = os.environ.get("KUBEPLACE_KUBERNETES") or _NEWEST
-    if not re.fullmatch(r"1\.\d+", version):
-        raise InputError(f"KUBEPLACE_KUBERNETES is {quote(version)}, and must be a version such as {_NEWEST}")
+    version = kubernetes_version()
     return installed(
         [f"kubernetes-server {version}.*", f"kubernetes-client {version}.*", "etcd", "kubernetes-helm 4.*"],
         tell,

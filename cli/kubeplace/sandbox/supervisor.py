@@ -1,4 +1,4 @@
-"""The process that owns a sandbox: `python -m kubeplace.sandbox.supervisor FOLDER PROGRAMS`.
+"""The process that owns a sandbox: `python -m kubeplace.sandbox.supervisor FOLDER PROGRAMS [bare]`.
 
 It answers one line on standard output: `ready`, or what went wrong. It stops at SIGTERM, and when its
 standard input ends without having said `stay`.
@@ -21,7 +21,7 @@ from kubeplace.cluster.client import Client, ClusterError, path
 from kubeplace.placement.errors import InputError
 from kubeplace.sandbox.chart import Rendered, render
 from kubeplace.sandbox.components import Component, Components
-from kubeplace.sandbox.control import READY, STAY
+from kubeplace.sandbox.control import BARE, READY, STAY
 from kubeplace.sandbox.credentials import write_credentials
 from kubeplace.sandbox.files import Folder
 from kubeplace.sandbox.kubelets import Kubelets
@@ -34,31 +34,36 @@ class Supervisor:
         self._helm = programs / "helm"
         self._stages: list[list[Process]] = []
 
-    async def run(self) -> None:
+    async def run(self, *, bare: bool) -> None:
         parts, folder = self._components, self._folder
-        chart = render(self._helm)
+        chart = None if bare else render(self._helm)
         write_credentials(folder, parts.url("api", "https"))
         await self._start(parts.etcd())
-        await self._start(parts.api_server())
+        await self._start(parts.api_server(real_pods=bare))
+        stock = parts.controller_manager(), parts.default_scheduler()
+        if chart is None:
+            await self._start(*stock)
+            await self._keep_alive()
+            return
         async with Client(folder.kubeconfig) as client:
             await _install(client, chart)
             await self._start(
-                parts.extender(),
-                parts.operator(),
-                parts.controller_manager(),
-                *parts.schedulers(chart.scheduler_config),
+                parts.extender(), parts.operator(), *stock, parts.scheduler(chart.scheduler_config)
             )
             folder.endpoints.write_text(
                 json.dumps({name: parts.url(name) for name in ("extender", "operator")}) + "\n"
             )
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(Kubelets(client).run())
-                _answer(READY)
-                while True:
-                    await asyncio.sleep(0.5)
-                    for stage in self._stages:
-                        for process in stage:
-                            process.revive()
+                await self._keep_alive()
+
+    async def _keep_alive(self) -> None:
+        _answer(READY)
+        while True:
+            await asyncio.sleep(0.5)
+            for stage in self._stages:
+                for process in stage:
+                    process.revive()
 
     async def _start(self, *components: Component) -> None:
         stage: list[Process] = []
@@ -95,7 +100,7 @@ def _answer(line: str) -> None:
 
 async def _supervise(folder: Folder, programs: Path) -> None:
     loop, supervisor = asyncio.get_running_loop(), Supervisor(folder, programs)
-    task = asyncio.create_task(supervisor.run())
+    task = asyncio.create_task(supervisor.run(bare=BARE in sys.argv[3:]))
 
     def starter_spoke() -> None:
         loop.remove_reader(sys.stdin.fileno())

@@ -1,0 +1,31 @@
+name: test
+on:
+  push: {branches: [main]}
+  pull_request:
+permissions:
+  contents: read
+
+jobs:
+  sandbox:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    strategy:
+      matrix:
+        include:
+        - {kubernetes: "1.29", python: "3.11"}
+        - {kubernetes: "1.34", python: "3.13"}
+    steps:
+    - uses: actions/checkout@v4
+    - uses: actions/setup-python@v5
+      with: {python-version: "${{ matrix.python }}"}
+    - run: .ci/run
+      env: {KUBEPLACE_KUBERNETES: "${{ matrix.kubernetes }}"}
+
+  kind:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+    - uses: actions/checkout@v4
+    - uses: helm/kind-action@v1
+      with: {install_only: true}
+    - run: make kind-test

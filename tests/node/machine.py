@@ -1,0 +1,92 @@
+"""A real containerd and kubelet. Their default paths are safe only inside confine.sh."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+from kubeplace.sandbox.components import Component
+from kubeplace.sandbox.credentials import API_SERVICE_IP
+from kubeplace.sandbox.process import Process
+from tests.e2e.cluster import condition, until
+from tests.node.prepare import IMAGES, conda_programs, containerd
+
+NAME, ADDRESS = "node", "10.244.255.1"
+BUSYBOX = "localhost/busybox:test"
+_SOCKET = "/run/containerd/containerd.sock"
+
+_CONTAINERD = f"""
+version = 3
+disabled_plugins = ["io.containerd.internal.v1.opt"]
+[plugins."io.containerd.cri.v1.images".pinned_images]
+sandbox = "{BUSYBOX}"
+[plugins."io.containerd.cri.v1.runtime"]
+restrict_oom_score_adj = true
+disable_apparmor = true
+[plugins."io.containerd.cri.v1.runtime".cni]
+bin_dirs = ["{{cni}}"]
+conf_dir = "/run/cni.d"
+"""
+_NETWORK = {
+    "cniVersion": "1.0.0",
+    "name": "pods",
+    "plugins": [
+        {
+            "type": "ptp",
+            "ipam": {"type": "host-local", "subnet": "10.244.0.0/20", "routes": [{"dst": "0.0.0.0/0"}]},
+        }
+    ],
+}
+_KUBELET = {
+    "apiVersion": "kubelet.config.k8s.io/v1beta1",
+    "kind": "KubeletConfiguration",
+    "containerRuntimeEndpoint": f"unix://{_SOCKET}",
+    # Nothing outside this network namespace can reach it.
+    "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
+    "authorization": {"mode": "AlwaysAllow"},
+    "cgroupsPerQOS": False,
+    "enforceNodeAllocatable": [],
+    "evictionHard": {"memory.available": "0%"},
+    "imageGCHighThresholdPercent": 100,
+    "failSwapOn": False,
+    "makeIPTablesUtilChains": False,
+    "oomScoreAdj": 0,
+    "resolvConf": "",
+    "volumePluginDir": "/run/volume-plugins",
+}
+
+
+class Machine:
+    def __init__(self, cluster):
+        assert os.environ.get("KUBEPLACE_CONFINED"), "a kubelet can take its machine down: use make node-test"
+        self._cluster, self.processes = cluster, {}
+        programs = conda_programs()
+        os.environ["PATH"] += f":{containerd()}:{programs}"
+        for address in (ADDRESS, API_SERVICE_IP):
+            subprocess.run(["ip", "address", "add", f"{address}/32", "dev", "lo"], check=True)
+        # All that kube-proxy would do here.
+        api = cluster.server.removeprefix("https://")
+        self._start("socat", f"TCP-LISTEN:443,bind={API_SERVICE_IP},fork,reuseaddr", f"TCP:{api}")
+
+        Path("/run/cni.d").mkdir()
+        Path("/run/cni.d/pods.conflist").write_text(json.dumps(_NETWORK))
+        Path("/run/containerd.toml").write_text(_CONTAINERD.format(cni=programs.parent / "lib" / "cni"))
+        self._start("containerd", "--config=/run/containerd.toml")
+        until(Path(_SOCKET).exists)
+        for image in IMAGES.iterdir():
+            subprocess.run(["ctr", "-n", "k8s.io", "images", "import", "--local", image], check=True)
+
+        Path("/run/kubelet.json").write_text(json.dumps(_KUBELET))
+        kubeconfig = cluster.folder.kubeconfig
+        self._start(
+            "kubelet", "--config=/run/kubelet.json", f"--kubeconfig={kubeconfig}", f"--node-ip={ADDRESS}"
+        )
+        until(lambda: condition(cluster.get("nodes", NAME), "Ready").get("status") == "True", 120)
+
+    def _start(self, *command):
+        self.processes[command[0]] = Process(Component(command[0], list(command), ""), self._cluster.folder)
+
+    def restart(self, program):
+        self.processes[program].terminate()
+        self.processes[program].reap()
+        self.processes[program].revive()
