@@ -14,7 +14,7 @@ from kubeplace.sandbox.chart import chart_folder
 from kubeplace.sandbox.control import running
 from kubeplace.sandbox.programs import find_programs, installed
 from tests.e2e.cluster import Cluster, free_port, until
-from tests.manifests import GPU, allocation, kubeplace, node, pod
+from tests.manifests import GPU, allocation, command, kubeplace, node, pod
 
 CHART = chart_folder()
 EVERYTHING = [f"--set=monitoring.{part}.enabled=true" for part in ("serviceMonitor", "rules", "dashboard")]
@@ -22,8 +22,8 @@ SERVICE = ["--set=mode=service", "--set=extender.tls.secretName=certificates"]
 
 
 def template(*flags):
-    command = [find_programs(print) / "helm", "template", "kubeplace", CHART, "--kube-version=1.34.0", *flags]
-    return subprocess.run(command, capture_output=True, text=True)
+    helm = [find_programs(print) / "helm", "template", "kubeplace", CHART, "--kube-version=1.34.0", *flags]
+    return subprocess.run(helm, capture_output=True, text=True)
 
 
 def rendered(*flags):
@@ -34,8 +34,8 @@ def rendered(*flags):
 
 @pytest.mark.parametrize("flags", [[], EVERYTHING, SERVICE])
 def test_it_lints_and_renders_the_same_every_time(flags):
-    command = [find_programs(print) / "helm", "lint", "--strict", "--kube-version=1.34.0", CHART, *flags]
-    assert subprocess.run(command).returncode == 0
+    helm = [find_programs(print) / "helm", "lint", "--strict", "--kube-version=1.34.0", CHART, *flags]
+    assert subprocess.run(helm).returncode == 0
     assert rendered(*flags) == rendered(*flags)
 
 
@@ -127,6 +127,20 @@ def test_alerts_and_panels_are_valid_and_use_real_metrics(cluster, launch, tmp_p
         assert re.search(rf"\b{name}\b", exported), name
 
 
+def binds_with(kubeconfig, cluster, launch):
+    port = free_port()
+    extender = launch(command("extender", f"--port={port}", f"--kubeconfig={kubeconfig}"))
+    uid = cluster.create(pod("theirs", schedulerName="theirs"))["metadata"]["uid"]
+    body = {"PodName": "theirs", "PodNamespace": cluster.namespace, "PodUID": uid, "Node": "n"}
+
+    def bound():
+        with suppress(requests.ConnectionError):
+            return cluster.verb("bind", body, f"http://127.0.0.1:{port}") == {"Error": ""}
+
+    until(bound)
+    extender.kill()
+
+
 @pytest.mark.parametrize("version", [3, 4])
 def test_install_upgrade_rollback_test_and_uninstall(tmp_path, launch, version):
     program = installed(["kubernetes-helm 3.*"]) / "helm" if version == 3 else find_programs(print) / "helm"
@@ -163,6 +177,7 @@ def test_install_upgrade_rollback_test_and_uninstall(tmp_path, launch, version):
 
         assert "enableHTTPS: true" in run("upgrade", "kubeplace", CHART, *SERVICE, "--wait")
         assert cluster.get("services", "kubeplace-extender")
+        binds_with(cluster.kubeconfig_as("kubeplace-extender", tmp_path), Cluster(folder, "default"), launch)
         run("rollback", "kubeplace", "1", "--wait")
         assert not cluster.get("services", "kubeplace-extender")
 

@@ -105,6 +105,11 @@ def test_a_bind_that_cannot_succeed_leaves_nothing(cluster):
     assert "No ResourceProvider" in cluster.verb("bind", bind | {"Node": "nowhere"})["Error"]
     assert "Too few cards" in cluster.verb("bind", unscheduled(cluster, "big", {GPU: 2}))["Error"]
 
+    leaving = unscheduled(cluster, "leaving", {GPU: 1})
+    cluster.patch("pods", "leaving", {"metadata": {"finalizers": ["example.com/wait"]}})
+    cluster.delete("pods", "leaving")
+    assert "is gone" in cluster.verb("bind", leaving)["Error"]
+
     gated = cluster.create(pod("gated", {GPU: 1}, schedulingGates=[{"name": "example.com/wait"}]))
     refused = cluster.verb("bind", bind | {"PodName": "gated", "PodUID": gated["metadata"]["uid"]})
     assert "schedulingGates" in refused["Error"]

@@ -35,8 +35,8 @@ def helm(system, machine):
             small = "--set=extender.resources.requests.cpu=50m,scheduler.resources.requests.cpu=50m"
             arguments = (chart_folder(), "--install", "--wait", *images, small, *arguments)
         access = f"--kubeconfig={system.folder.kubeconfig}", "--namespace=kubeplace"
-        done = subprocess.run([system.folder.helm, *access, verb, "kubeplace", *arguments, "--timeout=3m"])
-        assert done.returncode == 0, system.kubectl("describe", "pods")
+        done = subprocess.run([system.folder.helm, *access, verb, "kubeplace", *arguments, "--timeout=90s"])
+        assert done.returncode == 0, f"see {system.folder.path}/pods:\n{system.kubectl('get', 'pods')}"
 
     return run
 

@@ -76,7 +76,9 @@ class Machine:
         for image in IMAGES.iterdir():
             subprocess.run(["ctr", "-n", "k8s.io", "images", "import", "--local", image], check=True)
 
-        Path("/run/kubelet.json").write_text(json.dumps(_KUBELET))
+        Path("/run/kubelet.json").write_text(
+            json.dumps(_KUBELET | {"podLogsDir": str(cluster.folder.path / "pods")})
+        )
         kubeconfig = cluster.folder.kubeconfig
         self._start(
             "kubelet", "--config=/run/kubelet.json", f"--kubeconfig={kubeconfig}", f"--node-ip={ADDRESS}"

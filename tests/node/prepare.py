@@ -104,7 +104,9 @@ def main():
     containerd()
     scheduler = find_programs(print) / "kube-scheduler"
     if not (IMAGES / "busybox.tar").exists():
-        python = debian(BASE_SUITE, "python3-venv", "python-is-python3", "dash", dependencies=True)
+        python = debian(
+            BASE_SUITE, "python3-venv", "python-is-python3", "dash", "libstdc++6", dependencies=True
+        )
         build("python", python, recipe="FROM scratch\nCOPY . /\nENV PATH=/usr/bin\nWORKDIR /tmp\nWORKDIR /\n")
         (IMAGES / "python.tar").unlink()
         busybox = 'FROM scratch\nCOPY . /\nRUN ["/bin/busybox", "--install", "/bin"]\nCMD ["sleep", "inf"]\n'
@@ -114,7 +116,7 @@ def main():
         return
     with tempfile.TemporaryDirectory() as context:
         shutil.copy(scheduler, context)
-        build("kube-scheduler", context, recipe="FROM scratch\nCOPY kube-scheduler /bin/\n")
+        build("kube-scheduler", context, recipe="FROM localhost/python:test\nCOPY kube-scheduler /usr/bin/\n")
     trust = "--volume=/etc/ssl/certs/ca-certificates.crt:/etc/ssl/certs/ca-certificates.crt:ro"
     build("kubeplace", CHECKOUT, "--build-arg=PYTHON_IMAGE=localhost/python:test", trust)
     buildah("rmi", "--prune")

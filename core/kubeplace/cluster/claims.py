@@ -20,10 +20,12 @@ def allocation_path(key: str, subresource: str = "") -> str:
 
 
 async def fetch_pod(client: Client, namespace: str, name: str, uid: str) -> LivePod | None:
-    """The pod as it is now. None if it is gone, has finished, or only shares the name."""
+    """The pod as it is now. None if it is gone, has finished, can never be bound, or only shares the name."""
     manifest = await client.get(path("pods", name, namespace))
     pod = manifest and read_pod(manifest)
-    return LivePod.of(pod) if pod and pod.metadata.uid == uid and not pod.finished else None
+    if not pod or pod.metadata.uid != uid or pod.finished:
+        return None
+    return None if pod.metadata.deletion_timestamp and not pod.spec.node_name else LivePod.of(pod)
 
 
 async def claim(

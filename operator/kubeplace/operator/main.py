@@ -17,7 +17,7 @@ from kubeplace.operator.allocations import AllocationSync
 from kubeplace.operator.metrics import LedgerMetrics
 from kubeplace.operator.nodes import NodeSync
 from kubeplace.operator.status import StatusReport
-from kubeplace.operator.stored import Record, Stored
+from kubeplace.operator.stored import FIELD_MANAGER, Record, Stored
 
 log = logging.getLogger(__name__)
 
@@ -151,6 +151,8 @@ class Operator:
             settings=settings,
             clusterwide=True,
             standalone=True,
+            # Kopf would look up the user's name, and a container's user has none.
+            identity=FIELD_MANAGER,  # type: ignore[arg-type]
             stop_flag=stop,
         )
 
