@@ -19,8 +19,18 @@ from benchmarks import check
 from tests import manifests
 
 PLURALS = {"Inventory": "inventories"}
-CLUSTER_SCOPED = ("nodes", "namespaces", "resourceproviders", "inventories")
-GROUPS = dict.fromkeys(("resourceproviders", "inventories", "allocations"), f"apis/{manifests.API}")
+CLUSTER_SCOPED = (
+    "nodes",
+    "namespaces",
+    "resourceproviders",
+    "inventories",
+    "devicereports",
+    "resourceslices",
+)
+GROUPS = dict.fromkeys(
+    ("resourceproviders", "inventories", "allocations", "devicereports"), f"apis/{manifests.API}"
+)
+GROUPS |= dict.fromkeys(("resourceslices", "resourceclaims"), "apis/resource.k8s.io/v1")
 GROUPS |= {"jobs": "apis/batch/v1", "deployments": "apis/apps/v1"}
 
 

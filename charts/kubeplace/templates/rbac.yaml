@@ -31,6 +31,8 @@ rules:
 {{- else }}
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+- {apiGroups: [resource.k8s.io], resources: [resourceslices, resourceclaims], verbs: [get, list, watch]}
+- {apiGroups: [kubeplace.io], resources: [devicereports], verbs: [list, watch]}
 - {apiGroups: [kubeplace.io], resources: [resourceproviders, inventories], verbs: [list, watch, create, patch, delete]}
 - {apiGroups: [kubeplace.io], resources: [resourceproviders/status, inventories/status, allocations/status], verbs: [patch]}
 {{- end }}
@@ -74,7 +76,7 @@ metadata:
   {{- include "kubeplace.clusterMetadata" (list . "view") | nindent 2 }}
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
-- {apiGroups: [kubeplace.io], resources: [resourceproviders, inventories, allocations], verbs: [get, list, watch]}
+- {apiGroups: [kubeplace.io], resources: [resourceproviders, inventories, allocations, devicereports], verbs: [get, list, watch]}
 ---
 # Not part of the cluster's edit role: whoever writes an Allocation can take any card.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -83,5 +85,5 @@ metadata:
   {{- include "kubeplace.clusterMetadata" (list . "edit") | nindent 2 }}
 rules:
 - apiGroups: [kubeplace.io]
-  resources: [resourceproviders, inventories, allocations]
+  resources: [resourceproviders, inventories, allocations, devicereports]
   verbs: [get, list, watch, create, update, patch, delete]

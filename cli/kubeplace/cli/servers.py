@@ -58,6 +58,10 @@ def operator(
     lease: Annotated[
         str | None, typer.Option(metavar="NAMESPACE/NAME", help="Act only while holding this Lease.")
     ] = None,
+    require_agent: Annotated[
+        bool,
+        typer.Option("--require-agent", help="Keep card pods off a managed node until its agent reports."),
+    ] = False,
     scheduler_name: SchedulerName = SCHEDULER_NAME,
     monitor_host: MonitorHost = "127.0.0.1",
     monitor_port: MonitorPort = None,
@@ -70,7 +74,7 @@ def operator(
     from kubeplace.operator.main import Operator, Settings
 
     settings = Settings(
-        scheduler_name, stale_claim_seconds, lease, MonitorAddress(monitor_host, monitor_port)
+        scheduler_name, stale_claim_seconds, lease, MonitorAddress(monitor_host, monitor_port), require_agent
     )
     with_cluster(
         kubeconfig, context, lambda client: Operator(client, settings).serve(_start_serving(log_format))

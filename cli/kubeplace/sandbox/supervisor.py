@@ -16,7 +16,7 @@ from pathlib import Path
 
 import aiohttp
 
-from kubeplace.api.resources import KINDS
+from kubeplace.api.crds import KINDS
 from kubeplace.cluster.client import Client, ClusterError, path
 from kubeplace.placement.errors import InputError
 from kubeplace.sandbox.chart import Rendered, render

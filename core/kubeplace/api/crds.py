@@ -9,7 +9,11 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from kubeplace.api.names import GROUP, VERSION, Json
-from kubeplace.api.resources import KINDS, Resource
+from kubeplace.api.reports import DeviceReport
+from kubeplace.api.resources import Allocation, Inventory, ResourceProvider
+from kubeplace.api.schema import Resource
+
+KINDS: tuple[type[Resource], ...] = (ResourceProvider, Inventory, Allocation, DeviceReport)
 
 
 class _Structural(GenerateJsonSchema):
@@ -75,7 +79,7 @@ def definition(kind: type[Resource]) -> Json:
 
 
 def files() -> dict[str, str]:
-    header = "# Generated from kubeplace.api.resources by `make crds`.\n"
+    header = "# Generated from the models in kubeplace.api by `make crds`.\n"
     return {
         f"{kind.plural}.yaml": header + yaml.safe_dump(definition(kind), sort_keys=False, width=110)
         for kind in KINDS

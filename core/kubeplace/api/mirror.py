@@ -7,7 +7,8 @@ from sys import intern
 
 from kubeplace.api.holdings import Holding, LivePod, claim_key, followed
 from kubeplace.api.names import ADOPTED, Json
-from kubeplace.api.resources import AllocationSpec, InventorySpec, ProviderSpec, read_spec
+from kubeplace.api.resources import AllocationSpec, InventorySpec, ProviderSpec
+from kubeplace.api.schema import read_spec
 from kubeplace.api.seats import seat
 from kubeplace.placement.forest import Fault
 from kubeplace.placement.ledger import Ledger

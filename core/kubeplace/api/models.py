@@ -25,3 +25,22 @@ def model_traits(product: str) -> set[str]:
     if chip is not None and "MIG" not in words:
         traits.add(model_trait("_".join(words[: chip + 1])))
     return traits
+
+
+def shell_trait(shell: str) -> str:
+    return _fpga_trait("SHELL", shell)
+
+
+def function_trait(function: str) -> str:
+    """The board holds it now."""
+    return _fpga_trait("FUNCTION", function)
+
+
+def accepts_trait(function: str) -> str:
+    """The agent can program the board with it."""
+    return _fpga_trait("ACCEPTS", function)
+
+
+def _fpga_trait(what: str, name: str) -> str:
+    """Tools print one identifier with dashes and without."""
+    return custom(f"FPGA_{what}_{name.replace('-', '')}")

@@ -18,7 +18,8 @@ GPU_MILLI = PREFIX + "gpu-milli"
 GPU_MEMORY = PREFIX + "gpu-memory"
 FPGA = PREFIX + "fpga"
 NVIDIA_GPU = "nvidia.com/gpu"
-VENDOR_GPUS = (NVIDIA_GPU, "amd.com/gpu")
+VENDOR_GPUS = (NVIDIA_GPU, "nvidia.com/gpu.shared", "amd.com/gpu", "gpu.intel.com/i915", "gpu.intel.com/xe")
+_VENDOR_SLICE = re.compile(r"nvidia\.com/mig-.+|amd\.com/[a-z]px_nps\d+")
 _VENDOR_FPGAS = ("xilinx.com/fpga-", "amd.com/xilinx_", "fpga.intel.com/")
 # kube-scheduler leaves these groups to us, so we refuse the names in them that we do not count.
 OUR_GROUPS = (GROUP, "amd.com", "xilinx.com", "fpga.intel.com")
@@ -52,8 +53,12 @@ def is_vendor_fpga(resource: str) -> bool:
     return resource.startswith(_VENDOR_FPGAS)
 
 
+def is_vendor_gpu(resource: str) -> bool:
+    return resource in VENDOR_GPUS or bool(_VENDOR_SLICE.fullmatch(resource))
+
+
 def is_vendor_card(resource: str) -> bool:
-    return resource in VENDOR_GPUS or is_vendor_fpga(resource)
+    return is_vendor_gpu(resource) or is_vendor_fpga(resource)
 
 
 def derived(text: str, limit: int = MAX_NAME) -> str:

@@ -1,92 +1,34 @@
-"""The models of our custom resources. `crds/` is generated from them."""
+"""The models of the ledger's custom resources. `crds/` is generated from them."""
 
-from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
+from typing import Annotated, Literal, Self
 
 from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
     ConfigDict,
     Field,
-    PlainSerializer,
-    StringConstraints,
-    ValidationError,
-    WithJsonSchema,
     model_validator,
 )
-from pydantic.alias_generators import to_camel
 
-from kubeplace.api.names import MAX_NAME, Json
+from kubeplace.api.schema import (
+    MAX_ENTRIES,
+    SET,
+    Model,
+    Name,
+    Positive,
+    Quantity,
+    Resource,
+    ResourceClass,
+    Status,
+    Trait,
+    keyed,
+    rules,
+)
 from kubeplace.placement import providers as core
-from kubeplace.placement.amounts import MAX_UNITS, ONE, parse_amount, to_json
+from kubeplace.placement.amounts import ONE
 from kubeplace.placement.errors import InputError
-from kubeplace.placement.names import STANDARD_CLASSES, check_class
-
-MAX_ENTRIES = 512
-
-# Admits only what `parse_amount` does, so that no stored amount is unreadable.
-_DECIMALS = r"(\.[0-9]{1,3})?"
-_QUANTITY = rf"^([0-9]{{1,15}}{_DECIMALS}|[0-9]{{1,18}}m|[0-9]{{1,5}}{_DECIMALS}(k|M|G|Ki|Mi|Gi))$"
-
-
-def _quantity_schema(*, positive: bool) -> WithJsonSchema:
-    schema: Json = {"x-kubernetes-int-or-string": True, "pattern": _QUANTITY, "maxLength": 24}
-    schema |= {"minimum": int(positive), "maximum": MAX_UNITS}
-    if positive:
-        schema["allOf"] = [{"pattern": "[1-9]"}]
-    return WithJsonSchema(schema)
-
-
-def _above_zero(amount: int) -> int:
-    if not amount:
-        raise InputError("must be above 0")
-    return amount
-
-
-def _rules(*rules: tuple[str, str]) -> Json:
-    return {"x-kubernetes-validations": [{"rule": rule, "message": message} for rule, message in rules]}
-
-
-def _keyed(*keys: str) -> Json:
-    return {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": list(keys)}
 
 
 def _at_most(low: str, high: str) -> str:
     return f"quantity(string(self.{low})).compareTo(quantity(string(self.{high}))) <= 0"
-
-
-_SET: Json = {"x-kubernetes-list-type": "set"}
-
-Quantity = Annotated[
-    int, BeforeValidator(parse_amount), PlainSerializer(to_json), _quantity_schema(positive=False)
-]
-Positive = Annotated[Quantity, AfterValidator(_above_zero), _quantity_schema(positive=True)]
-Name = Annotated[str, StringConstraints(min_length=1, max_length=MAX_NAME)]
-Trait = Annotated[str, StringConstraints(pattern=r"^[A-Z0-9_]+$", max_length=255)]
-ResourceClass = Annotated[
-    str,
-    AfterValidator(check_class),
-    WithJsonSchema(
-        {"type": "string", "maxLength": 255, "pattern": f"^(CUSTOM_[A-Z0-9_]+|{'|'.join(STANDARD_CLASSES)})$"}
-    ),
-]
-
-
-class Model(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel, use_attribute_docstrings=True, frozen=True)
-
-
-class Condition(Model):
-    type: str
-    status: Literal["True", "False", "Unknown"]
-    reason: str
-    message: str
-    observed_generation: int
-    last_transition_time: Annotated[str, Field(json_schema_extra={"format": "date-time"})]
-
-
-class Status(Model):
-    conditions: Annotated[list[Condition], Field(json_schema_extra=_keyed("type"))] = []
 
 
 class Device(Model):
@@ -100,7 +42,7 @@ class Device(Model):
 
 class ProviderSpec(Model):
     model_config = ConfigDict(
-        json_schema_extra=_rules(
+        json_schema_extra=rules(
             ("!(has(self.parent) && has(self.nodeName))", "only a root may have a nodeName")
         )
     )
@@ -109,9 +51,9 @@ class ProviderSpec(Model):
     """The provider above this one. A root has none."""
     node_name: Name | None = None
     """The Node that this root stands for."""
-    traits: Annotated[list[Trait], Field(max_length=MAX_ENTRIES, json_schema_extra=_SET)] = []
+    traits: Annotated[list[Trait], Field(max_length=MAX_ENTRIES, json_schema_extra=SET)] = []
     """What it is or can do: names from os-traits, or CUSTOM_ names."""
-    aggregates: Annotated[list[Name], Field(max_length=MAX_ENTRIES, json_schema_extra=_SET)] = []
+    aggregates: Annotated[list[Name], Field(max_length=MAX_ENTRIES, json_schema_extra=SET)] = []
     """The groups that it belongs to, such as a rack, or the hosts that reach a storage pool."""
     device: Device | None = None
     """Set if it is a GPU or an FPGA."""
@@ -132,7 +74,7 @@ class ProviderSpec(Model):
 
 class InventorySpec(Model):
     model_config = ConfigDict(
-        json_schema_extra=_rules(
+        json_schema_extra=rules(
             ("self.provider == oldSelf.provider", "provider cannot be changed"),
             ("self.resourceClass == oldSelf.resourceClass", "resourceClass cannot be changed"),
             (_at_most("reserved", "total"), "reserved must not be above total"),
@@ -174,7 +116,7 @@ class InventoryStatus(Status):
 
 class Consumer(Model):
     model_config = ConfigDict(
-        json_schema_extra=_rules(("self.kind != 'Pod' || has(self.uid)", "a Pod consumer needs its uid"))
+        json_schema_extra=rules(("self.kind != 'Pod' || has(self.uid)", "a Pod consumer needs its uid"))
     )
 
     kind: Literal["Pod", "External"]
@@ -191,13 +133,13 @@ class Use(Model):
 
 class ContainerDevices(Model):
     name: Name
-    devices: Annotated[list[Name], Field(max_length=MAX_ENTRIES, json_schema_extra=_SET)]
+    devices: Annotated[list[Name], Field(max_length=MAX_ENTRIES, json_schema_extra=SET)]
     """The providers of its cards."""
 
 
 class AllocationSpec(Model):
     model_config = ConfigDict(
-        json_schema_extra=_rules(("self.consumer == oldSelf.consumer", "consumer cannot be changed"))
+        json_schema_extra=rules(("self.consumer == oldSelf.consumer", "consumer cannot be changed"))
     )
 
     consumer: Consumer
@@ -205,11 +147,11 @@ class AllocationSpec(Model):
     node_name: Name | None = None
     """The Node that the consumer runs on."""
     resources: Annotated[
-        list[Use], Field(max_length=MAX_ENTRIES, json_schema_extra=_keyed("provider", "resourceClass"))
+        list[Use], Field(max_length=MAX_ENTRIES, json_schema_extra=keyed("provider", "resourceClass"))
     ] = []
     """How much it holds of each inventory."""
     containers: Annotated[
-        list[ContainerDevices], Field(max_length=MAX_ENTRIES, json_schema_extra=_keyed("name"))
+        list[ContainerDevices], Field(max_length=MAX_ENTRIES, json_schema_extra=keyed("name"))
     ] = []
     """Which container gets which cards."""
 
@@ -219,14 +161,6 @@ class AllocationSpec(Model):
             cell = use.provider, use.resource_class
             uses[cell] = uses.get(cell, 0) + use.amount
         return uses
-
-
-class Resource(Model):
-    plural: ClassVar[str]
-    short_name: ClassVar[str]
-    namespaced: ClassVar[bool] = False
-    # (heading, JSON path, shown only with -o wide)
-    columns: ClassVar[tuple[tuple[str, str, bool], ...]]
 
 
 _READY = '.status.conditions[?(@.type=="Ready")].status'
@@ -282,18 +216,3 @@ class Allocation(Resource):
 
     spec: AllocationSpec
     status: Status | None = None
-
-
-KINDS: tuple[type[Resource], ...] = (ResourceProvider, Inventory, Allocation)
-
-_Spec = TypeVar("_Spec", bound=Model)
-
-
-def read_spec(model: type[_Spec], spec: Any, *, strict: bool = False) -> _Spec:
-    """`strict` refuses unknown fields: in a file they are typing errors, in a cluster a later release's."""
-    try:
-        return model.model_validate({} if spec is None else spec, extra="forbid" if strict else "ignore")
-    except ValidationError as error:
-        first = error.errors()[0]
-        where = ".".join(map(str, ("spec", *first["loc"])))
-        raise InputError(f"{where}: {first['msg'].removeprefix('Value error, ')}") from None

@@ -22,6 +22,12 @@ KUBELET_CLASSES = frozenset({VCPU, MEMORY})
 SHARES = "MISC_SHARES_VIA_AGGREGATE"
 DISABLED = "COMPUTE_STATUS_DISABLED"
 MANAGED = "CUSTOM_DEVICES_MANAGED"
+# On a managed node's root while its agent cannot hand cards to containers.
+UNDELIVERABLE = "CUSTOM_DEVICES_UNDELIVERABLE"
+# A part of a card, such as a MIG instance.
+SLICE = "CUSTOM_GPU_SLICE"
+# Two of a host's cards are connected in that way if they share a trait that is this prefix and a number.
+NVLINK, PCIE_SWITCH, NUMA = LINKS = "CUSTOM_LINK_NVLINK_", "CUSTOM_LINK_PCIE_SWITCH_", "CUSTOM_LINK_NUMA_"
 
 MAX_NAME = 255
 STANDARD_CLASSES: tuple[str, ...] = tuple(os_resource_classes.STANDARDS)

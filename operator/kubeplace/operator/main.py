@@ -32,6 +32,8 @@ class Settings:
     # NAMESPACE/NAME
     lease: str | None = None
     monitor: MonitorAddress = field(default_factory=MonitorAddress)
+    # A managed node takes no card pod until its agent has reported.
+    require_agent: bool = False
 
 
 class Operator:

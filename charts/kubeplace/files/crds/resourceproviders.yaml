@@ -1,4 +1,4 @@
-# Generated from kubeplace.api.resources by `make crds`.
+# Generated from the models in kubeplace.api by `make crds`.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

@@ -1,0 +1,116 @@
+"""The one model of a card that every source of discovery yields, and the agent's report of its node's."""
+
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Field, StringConstraints
+
+from kubeplace.api.names import derived
+from kubeplace.api.schema import Model, Name, Resource, Status
+
+MAX_CARDS = 1024
+
+Text = Annotated[str, StringConstraints(max_length=1024)]
+Count = Annotated[int, Field(ge=0, le=10**9)]
+Names = Annotated[list[Name], Field(max_length=MAX_CARDS)]
+
+
+class _Reported(Model):
+    model_config = ConfigDict(validate_by_name=True)
+
+
+class Unit(_Reported):
+    """What a container can be given: a card, or a slice of one."""
+
+    index: Count
+    """Its number among the node's cards of this kind, or among its card's slices."""
+    id: Name | None = None
+    """Its identity on the node: a UUID, or else a PCI address."""
+    model: Name | None = None
+    memory_mib: Count | None = None
+    reserved_mib: Count | None = None
+    """The driver's own share of the memory."""
+    resources: Names = []
+    """The vendor's resource names that ask for it."""
+    paths: Names = []
+    """Its device nodes."""
+    problem: Text | None = None
+    """Why it must take no new claim."""
+
+
+class Slice(Unit):
+    """A MIG instance or another partition."""
+
+    profile: Name | None = None
+
+
+class Card(Unit):
+    kind: Literal["GPU", "FPGA"]
+    vendor: Name
+    """nvidia, amd, intel or xilinx."""
+    pci_address: Name | None = None
+    """As sysfs writes it."""
+    numa_node: Count | None = None
+    compute_capability: Name | None = None
+    replicas: Annotated[int, Field(ge=1, le=10**6)] = 1
+    """How many times the vendor's plugin hands it out."""
+    partitioned: bool = False
+    """It serves only through its slices, even if it has none."""
+    slices: Annotated[list[Slice], Field(max_length=MAX_CARDS)] = []
+    nvlink_peers: Names = []
+    """The ids of the cards that it reaches over NVLink."""
+    pcie_peers: Names = []
+    """The ids of the cards that it reaches without crossing a host bridge."""
+    shell: Name | None = None
+    """An FPGA's shell or interface."""
+    functions: Names = []
+    """The identifier of the function that an FPGA holds, and the administrator's name for it."""
+    accepts: Names = []
+    """The functions that the agent can program it with."""
+
+
+class Holder(_Reported):
+    """The cards that a vendor's plugin gave a container."""
+
+    namespace: Name
+    pod_uid: Name
+    container: Name
+    devices: Names
+    """The ids of cards or slices."""
+
+
+class ReportSpec(_Reported):
+    cards: Annotated[list[Card], Field(max_length=MAX_CARDS)] = []
+    """As last known: one that has vanished stays, with a problem."""
+    discovery_problem: Text | None = None
+    """Why the last look at the hardware failed."""
+    delivery_problem: Text | None = None
+    """Why the agent cannot hand cards to containers."""
+    holders: Annotated[list[Holder], Field(max_length=4 * MAX_CARDS)] = []
+
+
+class DeviceReport(Resource):
+    """What the agent on the Node of this name has found. The operator makes providers of it."""
+
+    plural, short_name = "devicereports", "dr"
+    columns = (
+        ("Model", ".spec.cards[0].model", False),
+        ("Discovery problem", ".spec.discoveryProblem", False),
+        ("Delivery problem", ".spec.deliveryProblem", False),
+    )
+
+    spec: ReportSpec
+    status: Status | None = None
+
+
+def card_name(node: str, card: Card) -> str:
+    return derived(f"{node}.{card.kind.lower()}-{card.index}")
+
+
+def slice_name(node: str, card: Card, part: Slice) -> str:
+    return derived(f"{card_name(node, card)}.slice-{part.index}")
+
+
+def units(node: str, cards: list[Card]) -> dict[str, tuple[Card, Unit]]:
+    """Each card and slice with its card, by the name of its provider."""
+    found: dict[str, tuple[Card, Unit]] = {card_name(node, card): (card, card) for card in cards}
+    return found | {slice_name(node, card, part): (card, part) for card in cards for part in card.slices}
