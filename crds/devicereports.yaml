@@ -88,6 +88,11 @@ spec:
                         type: string
                       maxItems: 1024
                       type: array
+                    replicas:
+                      description: How many times the vendor's plugin hands it out.
+                      maximum: 1000000
+                      minimum: 1
+                      type: integer
                     problem:
                       description: Why it must take no new claim.
                       maxLength: 1024
@@ -115,11 +120,6 @@ spec:
                       maxLength: 253
                       minLength: 1
                       type: string
-                    replicas:
-                      description: How many times the vendor's plugin hands it out.
-                      maximum: 1000000
-                      minimum: 1
-                      type: integer
                     partitioned:
                       description: It serves only through its slices, even if it has none.
                       type: boolean
@@ -166,6 +166,11 @@ spec:
                               type: string
                             maxItems: 1024
                             type: array
+                          replicas:
+                            description: How many times the vendor's plugin hands it out.
+                            maximum: 1000000
+                            minimum: 1
+                            type: integer
                           problem:
                             description: Why it must take no new claim.
                             maxLength: 1024
@@ -174,6 +179,14 @@ spec:
                             maxLength: 253
                             minLength: 1
                             type: string
+                          gpuInstance:
+                            maximum: 1000000000
+                            minimum: 0
+                            type: integer
+                          computeInstance:
+                            maximum: 1000000000
+                            minimum: 0
+                            type: integer
                         required:
                         - index
                         type: object

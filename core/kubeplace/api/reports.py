@@ -33,6 +33,8 @@ class Unit(_Reported):
     """The vendor's resource names that ask for it."""
     paths: Names = []
     """Its device nodes."""
+    replicas: Annotated[int, Field(ge=1, le=10**6)] = 1
+    """How many times the vendor's plugin hands it out."""
     problem: Text | None = None
     """Why it must take no new claim."""
 
@@ -41,6 +43,8 @@ class Slice(Unit):
     """A MIG instance or another partition."""
 
     profile: Name | None = None
+    gpu_instance: Count | None = None
+    compute_instance: Count | None = None
 
 
 class Card(Unit):
@@ -51,8 +55,6 @@ class Card(Unit):
     """As sysfs writes it."""
     numa_node: Count | None = None
     compute_capability: Name | None = None
-    replicas: Annotated[int, Field(ge=1, le=10**6)] = 1
-    """How many times the vendor's plugin hands it out."""
     partitioned: bool = False
     """It serves only through its slices, even if it has none."""
     slices: Annotated[list[Slice], Field(max_length=MAX_CARDS)] = []

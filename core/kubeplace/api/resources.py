@@ -36,8 +36,10 @@ class Device(Model):
     id: Name | None = None
     """The vendor's identifier, such as a GPU's UUID, where it is known."""
     index: Annotated[int, Field(ge=0)] = 0
-    """Its number among the node's devices of this kind."""
+    """Its number among the node's devices of this kind, or among its card's slices."""
     model: Name | None = None
+    memory_mib: Annotated[int, Field(ge=0)] | None = None
+    """Its memory, if no Inventory counts that: it is cut into slices, or shared in time."""
 
 
 class ProviderSpec(Model):
@@ -56,7 +58,7 @@ class ProviderSpec(Model):
     aggregates: Annotated[list[Name], Field(max_length=MAX_ENTRIES, json_schema_extra=SET)] = []
     """The groups that it belongs to, such as a rack, or the hosts that reach a storage pool."""
     device: Device | None = None
-    """Set if it is a GPU or an FPGA."""
+    """Set if it is a GPU, a slice of one, or an FPGA."""
 
     @model_validator(mode="after")
     def _only_a_root_is_a_node(self) -> Self:

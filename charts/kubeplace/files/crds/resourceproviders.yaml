@@ -100,17 +100,21 @@ spec:
                     minLength: 1
                     type: string
                   index:
-                    description: Its number among the node's devices of this kind.
+                    description: Its number among the node's devices of this kind, or among its card's slices.
                     minimum: 0
                     type: integer
                   model:
                     maxLength: 253
                     minLength: 1
                     type: string
+                  memoryMib:
+                    description: 'Its memory, if no Inventory counts that: it is cut into slices, or shared in time.'
+                    minimum: 0
+                    type: integer
                 required:
                 - kind
                 type: object
-                description: Set if it is a GPU or an FPGA.
+                description: Set if it is a GPU, a slice of one, or an FPGA.
             type: object
             x-kubernetes-validations:
             - message: only a root may have a nodeName
