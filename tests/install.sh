@@ -8,7 +8,7 @@ trap 'rm -rf "$scratch"' EXIT
 
 "$python" -m build --outdir "$scratch/dist" . > "$scratch/build.log" 2>&1 || { cat "$scratch/build.log"; exit 1; }
 cd "$scratch"
-for source in "$(echo dist/*.whl)[all]" "kubeplace[all] @ git+file://$checkout"; do
+for source in "$(echo dist/*.whl)[all]" "kubeplace[all] @ git+file://localhost$checkout"; do
   echo "Installing $source"
   "$python" -m venv --clear environment
   environment/bin/pip install --quiet --no-compile --constraint "$checkout/constraints.txt" "$source"
