@@ -41,11 +41,37 @@ extender:
 operator:
   # One is active, and the others wait for its Lease.
   replicas: 1
+  # Keep card pods off a managed node until its agent has reported. Off is for Nodes without machines.
+  requireAgent: true
   resources:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 2Gi}
 
-# For all of kubeplace's own pods, which the default scheduler places.
+# It runs on the nodes that have the label kubeplace.io/devices, and is privileged: see docs/agent.md.
+agent:
+  enabled: true
+  # Default: the image above. Yours can add the tools that program FPGAs.
+  image: ""
+  # Where the node has NVIDIA's driver; /run/nvidia/driver if the GPU Operator installs it.
+  driverRoot: /
+  kubeletDir: /var/lib/kubelet
+  # Where the container runtime finds the plugins that it starts itself. Empty leaves the host alone.
+  nriPluginDir: /opt/nri/plugins
+  # Each is {function, shell, id, command}.
+  bitstreams: []
+  extraArgs: []
+  priorityClassName: system-node-critical
+  nodeSelector: {}
+  tolerations: [{operator: Exists}]
+  resources:
+    requests: {cpu: 20m, memory: 128Mi}
+    limits: {memory: 512Mi}
+
+# More names by which pods ask for cards, or another unit for a known one: see docs/asking.md.
+#   aliyun.com/gpu-mem: {means: memory, unit: 1Mi}
+requestNames: {}
+
+# For the pods of the extender and the operator, which the default scheduler places.
 priorityClassName: ""
 nodeSelector: {}
 tolerations: []

@@ -185,7 +185,7 @@ def test_init_containers_reuse_cards_and_sidecars_add_up(init, main, shares):
         (pod(annotations={SPECS: "resources:PGPU: 1\nresources:PGPU: 2"}), ["resources:PGPU", "twice"]),
         (pod(annotations={SPECS: 'a: "\\U00110000"'}), [SPECS, "not YAML"]),
         (pod(annotations={SPECS: 'a: "\\UFFFFFFFF"'}), [SPECS, "not YAML"]),
-        (pod(limits={"amd.com/cpx_nps4": 1}), ["amd.com/cpx_nps4", "unknown"]),
+        (pod(limits={"amd.com/gpus": 1}), ["amd.com/gpus", "unknown"]),
         (pod(annotations={SPECS: "{a: 1"}), [SPECS, "not YAML"]),
         (pod(annotations={SPECS: "[" * 10_000}), [SPECS, "YAML map"]),
         (pod(annotations={SPECS: "#" * 20_000}), [SPECS, "limit of 16384"]),

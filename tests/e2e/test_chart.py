@@ -9,12 +9,13 @@ import pytest
 import requests
 import yaml
 
-from kubeplace.api.names import NVIDIA_GPU, OUR_GROUPS
+from kubeplace.api.aliases import counted_resources
+from kubeplace.api.names import OUR_GROUPS
 from kubeplace.sandbox.chart import chart_folder
 from kubeplace.sandbox.control import running
 from kubeplace.sandbox.programs import find_programs, installed
 from tests.e2e.cluster import Cluster, free_port, until
-from tests.manifests import GPU, allocation, command, kubeplace, node, pod
+from tests.manifests import NVIDIA, allocation, command, kubeplace, node, pod
 
 CHART = chart_folder()
 EVERYTHING = [f"--set=monitoring.{part}.enabled=true" for part in ("serviceMonitor", "rules", "dashboard")]
@@ -69,13 +70,19 @@ def test_bad_values_are_refused(flag, cause):
 def test_the_scheduler_ignores_just_what_the_core_counts_or_refuses():
     config = yaml.safe_load(rendered()["ConfigMap", "kubeplace-scheduler"]["data"]["config.yaml"])
     ignored = config["profiles"][0]["pluginConfig"][0]["args"]
-    assert ignored == {"ignoredResourceGroups": list(OUR_GROUPS), "ignoredResources": [NVIDIA_GPU]}
+    assert ignored == {"ignoredResourceGroups": list(OUR_GROUPS), "ignoredResources": counted_resources()}, (
+        "run `make crds`"
+    )
+    config = rendered(r"--set=requestNames.example\.com/share.means=share")[
+        "ConfigMap", "kubeplace-scheduler"
+    ]
+    assert '"example.com/share"]' in config["data"]["config.yaml"]
 
 
 @pytest.mark.parametrize("flags", [[], SERVICE])
 def test_the_containers_arguments_are_understood(flags):
-    for (kind, _), manifest in rendered(*flags).items():
-        if kind in ("Deployment", "Job"):
+    for (kind, name), manifest in rendered(*flags).items():
+        if kind in ("Deployment", "Job", "DaemonSet") and name != "kubeplace-gate":
             ours, *others = manifest["spec"]["template"]["spec"]["containers"]
             assert "no kubeconfig" in kubeplace(*ours["args"]).stderr
             for scheduler in others:
@@ -162,7 +169,9 @@ def test_install_upgrade_rollback_test_and_uninstall(tmp_path, launch, version):
             cluster.patch("pods", f"{name}/status", {"status": {"phase": "Succeeded"}})
 
         cluster.make_namespace(**{"pod-security.kubernetes.io/enforce": "restricted"})
-        cluster.add_nodes(node("n", 1, labels={"kubernetes.io/os": "linux", "kubernetes.io/hostname": "n"}))
+        cluster.add_nodes(
+            node("n", 1, mode=None, labels={"kubernetes.io/os": "linux", "kubernetes.io/hostname": "n"})
+        )
         cluster.kubectl(
             "patch",
             "crd",
@@ -189,7 +198,7 @@ def test_install_upgrade_rollback_test_and_uninstall(tmp_path, launch, version):
         assert testing.wait(90) == 0
 
         users = Cluster(folder, "default")
-        users.create(pod("p", {GPU: 1}))
+        users.create(pod("p", {NVIDIA: 1}))
         users.bound("p")
         uninstalling = launch([*helm, "uninstall", "kubeplace"])
         job = until(lambda: [p for p in cluster.list("pods") if "job-name" in p["metadata"]["labels"]])[0]

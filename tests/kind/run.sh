@@ -11,6 +11,7 @@ trap 'kind delete cluster --name "$name"; rm -f "$KUBECONFIG"' EXIT
 kind create cluster --name "$name" --config tests/kind/cluster.yaml --wait 5m
 kind load docker-image "$image" --name "$name"
 helm install kubeplace charts/kubeplace --namespace kubeplace --create-namespace --wait \
+  --set agent.enabled=false,operator.requireAgent=false \
   --set "image.repository=${image%:*}" --set-string "image.tag=${image##*:}"
 helm test kubeplace --namespace kubeplace
 kubectl cordon "$name-control-plane"

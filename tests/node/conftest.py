@@ -15,9 +15,7 @@ IMAGES = {"image": "kubeplace", "scheduler.image": "kube-scheduler"}
 def system(tmp_path_factory):
     """Kubernetes alone, and the chart's namespace."""
     with running(tmp_path_factory.mktemp("sandbox"), bare=True) as folder:
-        yield Cluster(folder, "kubeplace").make_namespace(
-            **{"pod-security.kubernetes.io/enforce": "restricted"}
-        )
+        yield Cluster(folder, "kubeplace").make_namespace()
 
 
 @pytest.fixture(scope="session")
@@ -33,7 +31,7 @@ def helm(system, machine):
                 f"--set={key}.repository=localhost/{name},{key}.tag=test" for key, name in IMAGES.items()
             ]
             small = "--set=extender.resources.requests.cpu=50m,scheduler.resources.requests.cpu=50m"
-            arguments = (chart_folder(), "--install", "--wait", *images, small, *arguments)
+            arguments = (chart_folder(), "--install", "--wait", "--reset-values", *images, small, *arguments)
         access = f"--kubeconfig={system.folder.kubeconfig}", "--namespace=kubeplace"
         done = subprocess.run([system.folder.helm, *access, verb, "kubeplace", *arguments, "--timeout=90s"])
         assert done.returncode == 0, f"see {system.folder.path}/pods:\n{system.kubectl('get', 'pods')}"

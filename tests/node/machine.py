@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 
 from kubeplace.sandbox.components import Component
@@ -13,6 +14,8 @@ from tests.node.prepare import IMAGES, conda_programs, containerd
 
 NAME, ADDRESS = "node", "10.244.255.1"
 BUSYBOX = "localhost/busybox:test"
+PLUGINS = "/var/lib/nri/plugins"
+_CTR = "ctr", "-n", "k8s.io"
 _SOCKET = "/run/containerd/containerd.sock"
 
 _CONTAINERD = f"""
@@ -26,6 +29,8 @@ disable_apparmor = true
 [plugins."io.containerd.cri.v1.runtime".cni]
 bin_dirs = ["{{cni}}"]
 conf_dir = "/run/cni.d"
+[plugins."io.containerd.nri.v1.nri"]
+plugin_path = "{PLUGINS}"
 """
 _NETWORK = {
     "cniVersion": "1.0.0",
@@ -74,7 +79,7 @@ class Machine:
         self._start("containerd", "--config=/run/containerd.toml")
         until(Path(_SOCKET).exists)
         for image in IMAGES.iterdir():
-            subprocess.run(["ctr", "-n", "k8s.io", "images", "import", "--local", image], check=True)
+            subprocess.run([*_CTR, "images", "import", "--local", image], check=True)
 
         Path("/run/kubelet.json").write_text(
             json.dumps(_KUBELET | {"podLogsDir": str(cluster.folder.path / "pods")})
@@ -88,7 +93,31 @@ class Machine:
     def _start(self, *command):
         self.processes[command[0]] = Process(Component(command[0], list(command), ""), self._cluster.folder)
 
-    def restart(self, program):
+    def _stop(self, program):
         self.processes[program].terminate()
         self.processes[program].reap()
+
+    def restart(self, program, forgetting=None):
+        self._stop(program)
+        if forgetting:
+            Path(forgetting).unlink()
         self.processes[program].revive()
+
+    def reboot(self):
+        """Every container dies, and the runtime starts before the kubelet does."""
+        self._stop("kubelet")
+        tasks = subprocess.check_output([*_CTR, "tasks", "list", "-q"], text=True).split()
+        for task in tasks:
+            subprocess.run([*_CTR, "tasks", "kill", "--signal=KILL", task], capture_output=True)
+        until(lambda: not subprocess.check_output([*_CTR, "tasks", "list", "-q"]))
+        self.restart("containerd")
+        until(Path(_SOCKET).exists)
+        self.processes["kubelet"].revive()
+
+    @contextmanager
+    def pods_cut_off(self):
+        self._stop("socat")
+        try:
+            yield
+        finally:
+            self.processes["socat"].revive()

@@ -41,19 +41,35 @@ image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .
 {{ include "kubeplace.restricted" . }}
 {{- end }}
 
-{{- define "kubeplace.serverArgs" -}}
-- --scheduler-name={{ .Values.schedulerName }}
+{{- define "kubeplace.monitorArgs" -}}
 - --log-format={{ .Values.logFormat }}
 - --monitor-host=$(POD_IP)
 - --monitor-port=9443
 {{- end }}
 
-{{- define "kubeplace.server" -}}
-{{ include "kubeplace.image" . }}
-env:
+{{- define "kubeplace.serverArgs" -}}
+- --scheduler-name={{ .Values.schedulerName }}
+{{ include "kubeplace.monitorArgs" . }}
+{{- end }}
+
+{{- define "kubeplace.env" -}}
 - name: POD_IP
   valueFrom:
     fieldRef: {fieldPath: status.podIP}
+{{- with .Values.requestNames }}
+- name: KUBEPLACE_REQUEST_NAMES
+  value: {{ toJson . | quote }}
+{{- end }}
+{{- end }}
+
+{{- define "kubeplace.server" -}}
+{{ include "kubeplace.image" . }}
+env:
+{{ include "kubeplace.env" . }}
+{{ include "kubeplace.probes" . }}
+{{- end }}
+
+{{- define "kubeplace.probes" -}}
 livenessProbe:
   httpGet: {path: /healthz, port: monitor, scheme: HTTPS}
   timeoutSeconds: 10

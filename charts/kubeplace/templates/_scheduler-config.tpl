@@ -1,9 +1,17 @@
 {{/* docs/architecture.md gives the reason for each setting. */}}
+{{- define "kubeplace.counted" -}}
+{{- $names := .Files.Get "files/counted-resources.yaml" | fromYamlArray }}
+{{- range $name, $alias := .Values.requestNames }}
+{{- if not $alias.annotation }}{{ $names = append $names $name }}{{ end }}
+{{- end }}
+{{- uniq $names | toJson }}
+{{- end }}
+
 {{- define "kubeplace.fitArgs" -}}
 - name: NodeResourcesFit
   args:
     ignoredResourceGroups: [kubeplace.io, amd.com, xilinx.com, fpga.intel.com]
-    ignoredResources: [nvidia.com/gpu]
+    ignoredResources: {{ include "kubeplace.counted" . }}
 {{- end }}
 
 {{- define "kubeplace.verbs" -}}
@@ -57,7 +65,10 @@ extenders:
     certFile: /etc/kubeplace/tls.crt
     keyFile: /etc/kubeplace/tls.key
   managedResources:
-  {{- range list "kubeplace.io/gpu" "kubeplace.io/gpu-milli" "kubeplace.io/gpu-memory" "kubeplace.io/fpga" "nvidia.com/gpu" "amd.com/gpu" }}
+  {{- $ours := list "kubeplace.io/gpu" "kubeplace.io/gpu-milli" "kubeplace.io/gpu-memory" "kubeplace.io/fpga" }}
+  {{- range include "kubeplace.counted" . | fromJsonArray | concat $ours }}
+  {{- if not (hasPrefix "nvidia.com/mig-" .) }}
   - {name: {{ . }}, ignoredByScheduler: true}
+  {{- end }}
   {{- end }}
 {{- end }}

@@ -1,5 +1,5 @@
 {{- if .Values.networkPolicy.enabled }}
-{{- range $component := list "extender" "operator" }}
+{{- range $component := list "extender" "operator" "agent" }}
 ---
 # Egress is left open: the API server's address is not known to a chart.
 apiVersion: networking.k8s.io/v1

@@ -25,6 +25,9 @@ spec:
         - operator
         {{- include "kubeplace.serverArgs" . | nindent 8 }}
         - --lease={{ .Release.Namespace }}/{{ include "kubeplace.name" . }}-operator
+        {{- if .Values.operator.requireAgent }}
+        - --require-agent
+        {{- end }}
         ports:
         - {name: monitor, containerPort: 9443}
         resources: {{ toJson .Values.operator.resources }}

@@ -1,8 +1,9 @@
-"""`kubeplace extender` and `kubeplace operator`."""
+"""`kubeplace extender`, `operator` and `agent`."""
 
 import asyncio
 import logging
 import signal
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +11,7 @@ import typer
 
 from kubeplace.api.names import SCHEDULER_NAME
 from kubeplace.cli.options import Context, Format, Kubeconfig, SchedulerName, with_cluster
+from kubeplace.placement.errors import InputError
 
 MonitorHost = Annotated[str, typer.Option(help="Off loopback it uses TLS, and /metrics needs a token.")]
 MonitorPort = Annotated[
@@ -78,6 +80,38 @@ def operator(
     )
     with_cluster(
         kubeconfig, context, lambda client: Operator(client, settings).serve(_start_serving(log_format))
+    )
+
+
+def agent(
+    node: Annotated[str, typer.Option(help="The name of this machine's Node.")],
+    host_root: Annotated[
+        Path, typer.Option(help="Where the node's root is. The paths below are inside it.")
+    ] = Path("/"),
+    driver_root: Annotated[Path, typer.Option(help="Where NVIDIA's driver is installed.")] = Path("/"),
+    sysfs: Path = Path("/sys"),
+    kubelet_dir: Path = Path("/var/lib/kubelet"),
+    interval: Annotated[float, typer.Option(min=0.1, help="Seconds between looks at the hardware.")] = 30,
+    bitstreams: Annotated[str, typer.Option(help="A JSON list of {function, shell, id, command}.")] = "[]",
+    monitor_host: MonitorHost = "127.0.0.1",
+    monitor_port: MonitorPort = None,
+    log_format: LogFormat = Format.TEXT,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Report this node's cards, and hand each container those of its Allocation."""
+    if not (find_spec("grpclib") and find_spec("pure_protobuf")):
+        raise InputError("the agent needs an extra: install kubeplace with [agent] or [all]")
+    from kubeplace.agent.fpga import read_bitstreams
+    from kubeplace.agent.main import Agent, Settings
+    from kubeplace.cluster.monitor import MonitorAddress
+
+    monitor = MonitorAddress(monitor_host, monitor_port)
+    settings = Settings(
+        node, host_root, sysfs, driver_root, kubelet_dir, interval, read_bitstreams(bitstreams), monitor
+    )
+    with_cluster(
+        kubeconfig, context, lambda client: Agent(client, settings).serve(_start_serving(log_format))
     )
 
 

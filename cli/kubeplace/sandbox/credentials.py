@@ -13,7 +13,12 @@ from kubeplace.sandbox.files import Folder
 # Where pods look for the API server.
 API_SERVICE_IP = "10.96.0.1"
 # kubeplace's own parts have the chart's accounts, so a permission that the chart lacks fails here too.
-_ACCOUNTS = {"kubeplace-scheduler": "extender", "extender": "extender", "operator": "operator"}
+_ACCOUNTS = {
+    "kubeplace-scheduler": "extender",
+    "extender": "extender",
+    "operator": "operator",
+    "agent": "agent",
+}
 _USERS = ("admin", "kube-controller-manager", "default-scheduler", *_ACCOUNTS)
 
 

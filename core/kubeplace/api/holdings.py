@@ -1,15 +1,16 @@
 """What a pod holds on its node, and the Allocation that says so."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from sys import intern
 
 from kubeplace.api import names
-from kubeplace.api.cards import memory_percent
+from kubeplace.api.container_cards import memory_percent
 from kubeplace.api.names import Json, derived
 from kubeplace.api.native import NATIVE
 from kubeplace.api.needs import Needs, needs_of
 from kubeplace.api.pods import Pod
+from kubeplace.api.resources import AllocationSpec
 from kubeplace.placement.amounts import format_amount, to_json
 from kubeplace.placement.ledger import Ledger
 from kubeplace.placement.names import CARD_CLASSES, GPU_MEMORY, PGPU
@@ -80,6 +81,10 @@ class Holding:
         }
         return cls(node, candidate.uses, {name: own for name, own in containers.items() if own})
 
+    @classmethod
+    def stored(cls, spec: AllocationSpec) -> "Holding":
+        return cls(spec.node_name, spec.uses(), {c.name: tuple(c.devices) for c in spec.containers})
+
     @property
     def cards(self) -> list[str]:
         return sorted({provider for provider, resource_class in self.uses if resource_class in CARD_CLASSES})
@@ -105,7 +110,7 @@ class Holding:
         )
 
 
-def allocation_manifest(pod: LivePod, holding: Holding, *, adopted: bool = False) -> Json:
+def allocation_manifest(pod: LivePod, holding: Holding, flags: Iterable[str] = ()) -> Json:
     consumer = {"kind": "Pod", "name": pod.name, "uid": pod.uid}
     labels = {names.NODE: derived(holding.node or "", names.MAX_LABEL)}
     return {
@@ -114,7 +119,7 @@ def allocation_manifest(pod: LivePod, holding: Holding, *, adopted: bool = False
         "metadata": {
             "name": pod.uid,
             "namespace": pod.namespace,
-            "labels": labels | ({names.ADOPTED: "true"} if adopted else {}),
+            "labels": labels | dict.fromkeys(flags, "true"),
             "annotations": {names.CARDS: holding.describe_cards()} if holding.cards else {},
             "finalizers": [names.FINALIZER],
             "ownerReferences": [{"apiVersion": "v1", **consumer}],
@@ -134,9 +139,12 @@ def followed(ledger: Ledger, needs: Needs, holding: Holding) -> Holding:
             uses[cell] = needs.native.get(resource_class, 0)
     request = needs.shape.request if needs.shape else needs.cards.request
     asks = [ask for group in request.groups for ask in group.asks if ask.resource_class == GPU_MEMORY]
+    whole = all(ask.percent == ALL for ask in asks)
     for (card, resource_class), share in holding.uses.items() if any(ask.optional for ask in asks) else ():
         memory = ledger.forest.inventories(card).get(GPU_MEMORY) if resource_class == PGPU else None
-        if memory and ((card, GPU_MEMORY) not in uses or all(ask.percent == ALL for ask in asks)):
-            uses[card, GPU_MEMORY] = Ask(GPU_MEMORY, percent=memory_percent(share)).of(memory)
+        if memory and ((card, GPU_MEMORY) not in uses or whole):
+            uses[card, GPU_MEMORY] = Ask(GPU_MEMORY, percent=ALL if whole else memory_percent(share)).of(
+                memory
+            )
     uses = {cell: amount for cell, amount in uses.items() if amount}
     return holding if uses == holding.uses else replace(holding, uses=uses)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sys import intern
 
 from kubeplace.api.holdings import Holding, LivePod, claim_key, followed
-from kubeplace.api.names import ADOPTED, Json
+from kubeplace.api.names import ADOPTED, UNCONFIRMED, Json
 from kubeplace.api.resources import AllocationSpec, InventorySpec, ProviderSpec
 from kubeplace.api.schema import read_spec
 from kubeplace.api.seats import seat
@@ -25,8 +25,11 @@ class Claim:
     consumer: str
     pod_uid: str | None
     holding: Holding
-    # Its cards are a guess about a pod that somebody else placed.
+    generation: int
+    # Its pod was placed by somebody else.
     adopted: bool
+    # The operator wrote it for a pod that was bound already, and its cards may still be wrong.
+    unconfirmed: bool
     conflict: Rejection | None = None
 
 
@@ -115,12 +118,23 @@ class Mirror:
             self._guess_again(former.holding.node if former else None)
             return
         spec = read_spec(AllocationSpec, manifest.get("spec"), strict=self._strict)
-        holding = Holding(spec.node_name, spec.uses(), {c.name: tuple(c.devices) for c in spec.containers})
+        holding = Holding.stored(spec)
         pod_uid = spec.consumer.uid if spec.consumer.kind == "Pod" else None
-        uid = str(manifest["metadata"].get("uid", ""))
-        labels = manifest["metadata"].get("labels")
-        adopted = isinstance(labels, dict) and ADOPTED in labels
-        claim = self.claims[key] = Claim(key, uid, spec.consumer.name, pod_uid, holding, adopted)
+        metadata = manifest["metadata"]
+        uid, labels = str(metadata.get("uid", "")), metadata.get("labels")
+        adopted, unconfirmed = (
+            isinstance(labels, dict) and flag in labels for flag in (ADOPTED, UNCONFIRMED)
+        )
+        claim = self.claims[key] = Claim(
+            key,
+            uid,
+            spec.consumer.name,
+            pod_uid,
+            holding,
+            metadata.get("generation", 0),
+            adopted,
+            unconfirmed,
+        )
         self._bereft.pop(key, None)
         self._count(key)
         if former and former.uid == uid:

@@ -26,11 +26,17 @@ OUR_GROUPS = (GROUP, "amd.com", "xilinx.com", "fpga.intel.com")
 
 # A pod's annotations: those that its author writes, and those that we write.
 GPU_MODELS = PREFIX + "gpu-models"
+GPU_TOPOLOGY = PREFIX + "gpu-topology"
+FPGA_SHELL = PREFIX + "fpga-shell"
+FPGA_FUNCTION = PREFIX + "fpga-function"
 EXTRA_SPECS = PREFIX + "extra-specs"
 ALLOCATION = PREFIX + "allocation"
 CARDS = PREFIX + "cards"
 NUDGED = PREFIX + "nudged"
 FENCED = PREFIX + "fenced"
+# The container runtime's, by which a pod's containers wait for the agent.
+REQUIRED_PLUGINS = "required-plugins.noderesource.dev/pod"
+NRI_PLUGIN = "kubeplace"
 
 # A node's labels.
 DEVICES = PREFIX + "devices"
@@ -42,6 +48,7 @@ GPU_REPLICAS_LABEL = "nvidia.com/gpu.replicas"
 # On our own resources.
 NODE = PREFIX + "node"
 ADOPTED = PREFIX + "adopted"
+UNCONFIRMED = PREFIX + "unconfirmed"
 SYNCED = PREFIX + "synced"
 FINALIZER = PREFIX + "in-use"
 

@@ -6,22 +6,23 @@ from functools import lru_cache
 
 import msgspec
 
-from kubeplace.api import names
-from kubeplace.api.cards import USABLE, PodCards, as_the_plugin_sees, memory_percent, pod_cards
+from kubeplace.api import aliases, names
+from kubeplace.api.card_rules import OTHERS, CardRules, card_rules
+from kubeplace.api.cards import PodCards, pod_cards, with_annotated
+from kubeplace.api.container_cards import USABLE, memory_percent
 from kubeplace.api.extra_specs import ExtraSpecs, parse_extra_specs
-from kubeplace.api.models import model_trait
+from kubeplace.api.models import function_trait
 from kubeplace.api.native import pod_total
 from kubeplace.api.pods import Container, Pod, Quantities, Resources
 from kubeplace.placement.amounts import Amount
 from kubeplace.placement.errors import InputError, quote
-from kubeplace.placement.names import CARD_CLASSES, GPU_MEMORY, PGPU
+from kubeplace.placement.names import CARD_CLASSES, FPGA, GPU_MEMORY, PGPU
 from kubeplace.placement.query import parse_group_policy
 from kubeplace.placement.requests import Ask, Group, Match, Request
 from kubeplace.policy.interfaces import Shape
 
-_READ = (names.GPU_MODELS, names.EXTRA_SPECS)
+_READ = (names.GPU_MODELS, names.GPU_TOPOLOGY, names.FPGA_SHELL, names.FPGA_FUNCTION, names.EXTRA_SPECS)
 _WRITTEN = (names.ALLOCATION, names.CARDS, names.NUDGED, names.FENCED)
-_MAX_MODELS = 64
 # A larger description is worked out each time, which keeps the cache's memory bounded.
 _MAX_CACHED = 8192
 
@@ -43,6 +44,8 @@ class Needs:
     containers: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     # Classes whose amounts the extra specs set, and which therefore do not follow a resize.
     pinned: frozenset[str] = frozenset()
+    # What its FPGAs must hold.
+    function: str = ""
     # The rest is what the pod holds whoever placed it: its cards on a managed node, and on a vendor node.
     native: Mapping[str, Amount] = field(default_factory=dict)
     cards: Wish = field(default_factory=Wish)
@@ -79,15 +82,18 @@ def needs_of(pod: Pod) -> Needs:
         },
         status.resize == "Infeasible"
         or any(c.type == "PodResizePending" and c.reason == "Infeasible" for c in status.conditions),
-        {
-            k: v
-            for k, v in pod.metadata.annotations.items()
-            if k.startswith(names.PREFIX) and k not in _WRITTEN
-        },
+        {k: v for k, v in pod.metadata.annotations.items() if _is_read(k)},
         {k: v for k, v in pod.metadata.labels.items() if k.startswith(names.PREFIX)},
     )
     encoded = msgspec.json.encode(description)
     return _cached(encoded) if len(encoded) <= _MAX_CACHED else _needs(description)
+
+
+def _is_read(annotation: str) -> bool:
+    if annotation.startswith(names.PREFIX):
+        return annotation not in _WRITTEN
+    alias = aliases.TABLE.get(annotation)
+    return alias.annotation if alias else annotation in OTHERS or annotation == aliases.CONTAINER
 
 
 @lru_cache(maxsize=2048)
@@ -103,18 +109,19 @@ def _needs(pod: _Description) -> Needs:
             pod.containers, pod.init_containers, pod.pod_level, pod.overhead, pod.granted, pod.resize_refused
         )
         needs = replace(needs, native=native)
-        plain = _wish(
-            pod_cards(*([*map(as_the_plugin_sees, c)] for c in (pod.containers, pod.init_containers)))
-        )
+        plain = _wish(pod_cards(pod.containers, pod.init_containers, by_plugin=True), CardRules())
         needs = replace(needs, cards=plain, vendor_cards=plain)
-        cards = pod_cards(pod.containers, pod.init_containers)
-        needs = replace(needs, cards=_wish(cards))
+        cards = pod_cards(with_annotated(pod.containers, pod.annotations), pod.init_containers)
+        needs = replace(needs, cards=_wish(cards, CardRules()))
         _check_names(pod)
-        specs, models = (
+        specs, rules = (
             parse_extra_specs(pod.annotations.get(names.EXTRA_SPECS, "")),
-            _models(pod.annotations),
+            card_rules(pod.annotations),
         )
-        request = _with_specs(_wish(cards, models).request, native, specs, models)
+        if rules.fpga and all(card.resource_class != FPGA for card in cards.cards):
+            raise InputError(f"an FPGA's shell or function needs a container with {names.FPGA}: 1")
+        needs = replace(needs, cards=_wish(cards, rules))
+        request = _with_specs(needs.cards.request, native, specs, rules.gpu)
     except InputError as error:
         return replace(needs, error=f"Unreadable request: {error}")
 
@@ -128,8 +135,10 @@ def _needs(pod: _Description) -> Needs:
         first = pod.containers[0].name
         containers = containers | {first: (*containers.get(first, ()), *with_cards)}
     pinned = frozenset(name for asks in specs.asks.values() for name in asks)
-    shape = Shape(request, managed_only=cards.needs_agent or bool(with_cards))
-    return replace(needs, shape=shape, containers=containers, pinned=pinned)
+    # A vendor's plugin picks among the node's cards as it likes.
+    chosen = cards.needs_agent or bool(with_cards or rules.fpga or request.linked)
+    shape = Shape(request, chosen, frozenset([function_trait(rules.function)] if rules.function else []))
+    return replace(needs, shape=shape, containers=containers, pinned=pinned, function=rules.function)
 
 
 def _suffix(position: int) -> str:
@@ -137,32 +146,21 @@ def _suffix(position: int) -> str:
     return f"_card.{position}"
 
 
-def _wish(cards: PodCards, models: Match | None = None) -> Wish:
+def _wish(cards: PodCards, rules: CardRules) -> Wish:
     containers = {name: tuple(map(_suffix, own)) for name, own in cards.containers.items()}
-    groups = tuple(card.group(_suffix(i), models or Match()) for i, card in enumerate(cards.cards))
-    return Wish(
-        Request(groups, tuple(frozenset(own) for own in containers.values() if len(own) > 1)), containers
-    )
+    groups = tuple(card.group(_suffix(i), rules) for i, card in enumerate(cards.cards))
+    distinct = tuple(frozenset(own) for own in containers.values() if len(own) > 1)
+    gpus = frozenset(_suffix(i) for i, card in enumerate(cards.cards) if card.resource_class == PGPU)
+    linked = tuple((gpus, prefix) for prefix in rules.links if len(gpus) > 1)
+    return Wish(Request(groups, distinct, linked=linked), containers)
 
 
 def _check_names(pod: _Description) -> None:
     for key, value in pod.annotations.items():
-        if key not in _READ:
-            raise InputError(f"annotation {key}: {quote(value)} is unknown; there are {' and '.join(_READ)}")
+        if key.startswith(names.PREFIX) and key not in _READ:
+            raise InputError(f"annotation {key}: {quote(value)} is unknown; there are {', '.join(_READ)}")
     for key, value in pod.labels.items():
         raise InputError(f"label {key}: {quote(value)} is unknown; no {names.PREFIX} label applies to a pod")
-
-
-def _models(annotations: Mapping[str, str]) -> Match:
-    text = annotations.get(names.GPU_MODELS, "")
-    if not text.strip():
-        return Match()
-    models = [model for model in text.replace("|", ",").replace(";", ",").split(",") if model.strip()]
-    traits = frozenset(map(model_trait, models[: _MAX_MODELS + 1]))
-    if not 0 < len(models) <= _MAX_MODELS or model_trait("") in traits:
-        rule = f"must be 1 to {_MAX_MODELS} model names, joined by commas"
-        raise InputError(f"{names.GPU_MODELS}: {quote(text)} {rule}")
-    return Match(frozenset({traits}))
 
 
 def _with_specs(cards: Request, native: Mapping[str, Amount], specs: ExtraSpecs, models: Match) -> Request:
@@ -181,6 +179,12 @@ def _with_specs(cards: Request, native: Mapping[str, Amount], specs: ExtraSpecs,
             root_traits &= traits
     isolate = parse_group_policy(specs.group_policy, frozenset(group.suffix for group in groups) - {""})
     try:
-        return Request((*groups, *cards.groups), (*isolate, *cards.isolate), specs.same_subtree, root_traits)
+        return Request(
+            (*groups, *cards.groups),
+            (*isolate, *cards.isolate),
+            specs.same_subtree,
+            root_traits,
+            cards.linked,
+        )
     except InputError as error:
         raise InputError(f"{names.EXTRA_SPECS}: {error}") from None

@@ -6,7 +6,7 @@ from dataclasses import replace
 from kubeplace.api.holdings import Holding, LivePod
 from kubeplace.placement.candidates import useful_lenders
 from kubeplace.placement.ledger import Ledger
-from kubeplace.placement.names import CARD_CLASSES, MANAGED
+from kubeplace.placement.names import CARD_CLASSES, DISABLED
 from kubeplace.placement.parts import parts_of
 from kubeplace.placement.plan import Candidate, Plan
 from kubeplace.placement.providers import UNLIMITED, Cell
@@ -23,7 +23,7 @@ def seat(ledger: Ledger, pod: LivePod) -> Holding:
         return Holding(pod.node, {}, {})
     if named := _as_bound(ledger, pod, tree):
         return Holding.of(pod.needs.containers, pod.node, named)
-    wish = pod.needs.cards if MANAGED in tree.state.layout.profiles[0].traits else pod.needs.vendor_cards
+    wish = pod.needs.cards if ledger.is_managed(pod.node) else pod.needs.vendor_cards
     candidate = _first(ledger, wish.request, tree) or _one_by_one(ledger, wish.request, tree)
     return Holding.of(wish.containers, pod.node, candidate)
 
@@ -38,7 +38,10 @@ def _first(ledger: Ledger, request: Request, tree: Tree) -> Candidate | None:
 
 def _in_any_health(request: Request) -> Request:
     """The pod is there already, so a card that is out of order may well be the one that it has."""
-    groups = tuple(replace(group, traits=Match(group.traits.required)) for group in request.groups)
+    groups = tuple(
+        replace(group, traits=Match(group.traits.required, group.traits.forbidden - {DISABLED}))
+        for group in request.groups
+    )
     return replace(request, groups=groups, root_traits=Match())
 
 
@@ -46,7 +49,7 @@ def _as_bound(ledger: Ledger, pod: LivePod, tree: Tree) -> Candidate | None:
     shape = pod.needs.shape
     if pod.cards is None or shape is None:
         return None
-    if shape.managed_only and MANAGED not in tree.state.layout.profiles[0].traits:
+    if shape.managed_only and not ledger.is_managed(pod.node):
         return None
     named = pod.cards.split(",")
 

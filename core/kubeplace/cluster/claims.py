@@ -1,6 +1,7 @@
 """The claim protocol's writes. docs/architecture.md says why they are safe in this order."""
 
 import secrets
+from collections.abc import Iterable
 from http import HTTPStatus
 
 from kubeplace.api import names
@@ -29,21 +30,24 @@ async def fetch_pod(client: Client, namespace: str, name: str, uid: str) -> Live
 
 
 async def claim(
-    client: Client, cache: Cache, pod: LivePod, holding: Holding, *, adopted: bool = False
+    client: Client, cache: Cache, pod: LivePod, holding: Holding, labels: Iterable[str] = ()
 ) -> Claim:
     """Store a claim and wait for its verdict, which is in `conflict`."""
-    manifest = allocation_manifest(pod, holding, adopted=adopted)
+    manifest = allocation_manifest(pod, holding, labels)
     stored = await client.create(path("allocations", namespace=pod.namespace), manifest)
     return await cache.seen(pod.key, stored["metadata"]["uid"])
 
 
-async def bind(client: Client, pod: LivePod, holding: Holding) -> None:
+async def bind(client: Client, pod: LivePod, holding: Holding, *, managed: bool) -> None:
     """Fails if the pod has changed since it was read, which is what lets a fence stop a late Binding."""
+    annotations = {names.ALLOCATION: pod.uid, names.CARDS: ",".join(holding.cards)}
+    if managed and holding.cards:
+        annotations[names.REQUIRED_PLUGINS] = f'["{names.NRI_PLUGIN}"]'
     metadata = {
         "name": pod.name,
         "uid": pod.uid,
         "resourceVersion": pod.resource_version,
-        "annotations": {names.ALLOCATION: pod.uid, names.CARDS: ",".join(holding.cards)},
+        "annotations": annotations,
     }
     body = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"name": holding.node}}
     await client.create(path("pods", pod.name, pod.namespace, "binding"), body)

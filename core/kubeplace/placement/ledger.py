@@ -9,7 +9,7 @@ from kubeplace.placement.amounts import Amount
 from kubeplace.placement.counting import COUNTED, outnumbered
 from kubeplace.placement.forest import Forest
 from kubeplace.placement.index import StateIndex
-from kubeplace.placement.names import DISABLED
+from kubeplace.placement.names import DISABLED, MANAGED
 from kubeplace.placement.providers import Cell, Inventory, Provider, Uses
 from kubeplace.placement.rejections import Insufficient, NoInventory, Rejection, WrongTraits
 from kubeplace.placement.requests import Ask, Match
@@ -138,6 +138,10 @@ class Ledger:
     def tree_of_node(self, node: str) -> Tree | None:
         self.settle()
         return self._trees.get(self.forest.root_of_node(node) or "")
+
+    def is_managed(self, node: str) -> bool:
+        root = self.forest.providers.get(self.forest.root_of_node(node) or "")
+        return root is not None and MANAGED in root.traits
 
     def lenders(self) -> list[Lender]:
         self.settle()

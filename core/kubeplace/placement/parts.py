@@ -21,6 +21,8 @@ class Part:
     needs: int = 1
     # The same_subtree sets that are complete once this part has a provider.
     subtrees: tuple[tuple[int, ...], ...] = ()
+    # For each `linked` set that it is in: the members so far, and the prefix.
+    links: tuple[tuple[tuple[int, ...], str], ...] = ()
 
 
 def parts_of(request: Request) -> list[Part]:
@@ -36,7 +38,8 @@ def parts_of(request: Request) -> list[Part]:
     runs: defaultdict[Hashable, list[Group]] = defaultdict(list)
 
     def membership(group: Group) -> tuple[bool, ...]:
-        return tuple(group.suffix in suffixes for suffixes in (*request.same_subtree, *isolate))
+        linked = (suffixes for suffixes, _ in request.linked)
+        return tuple(group.suffix in suffixes for suffixes in (*request.same_subtree, *isolate, *linked))
 
     def difficulty(group: Group) -> tuple[tuple[bool, ...], list[int]]:
         return membership(group), [ask.amount or ask.percent for ask in group.asks]
@@ -56,5 +59,12 @@ def parts_of(request: Request) -> list[Part]:
                 for suffixes in request.same_subtree
                 if group.suffix in suffixes and suffixes <= position.keys()
             )
-            parts.append(Part(group, group.asks, i > 0, apart, len(run) - i if rivals else 1, subtrees))
+            links = tuple(
+                (tuple(at for suffix, at in position.items() if suffix in suffixes), prefix)
+                for suffixes, prefix in request.linked
+                if group.suffix in suffixes
+            )
+            parts.append(
+                Part(group, group.asks, i > 0, apart, len(run) - i if rivals else 1, subtrees, links)
+            )
     return parts

@@ -17,7 +17,7 @@ from kubeplace.placement.rejections import (
     WrongTraits,
     WrongUnits,
 )
-from kubeplace.placement.requests import Match, Request
+from kubeplace.placement.requests import Match, Request, meets
 from kubeplace.placement.trees import Layout, Lender, Profile, Tree
 
 
@@ -163,7 +163,7 @@ def _profiles(layout: Layout, lenders: Sequence[Lender]) -> list[Profile]:
 def _unmet(wanted: Match, offered: Sequence[frozenset[str]]) -> Match:
     """The clauses that every provider fails; all of them if each provider fails a different one."""
     unmet = Match(
-        frozenset(clause for clause in wanted.required if all(clause.isdisjoint(names) for names in offered)),
+        frozenset(clause for clause in wanted.required if not any(meets(clause, names) for names in offered)),
         wanted.forbidden.intersection(*offered),
     )
     return unmet or wanted

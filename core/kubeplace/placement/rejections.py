@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from kubeplace.placement.amounts import Amount, format_amount
-from kubeplace.placement.names import CARD_CLASSES
+from kubeplace.placement.names import CARD_CLASSES, LINKS
 from kubeplace.placement.providers import UNLIMITED, Inventory
 from kubeplace.placement.requests import Ask, Match
 
@@ -188,6 +188,19 @@ class NoCombination(Rejection):
             f"No combination: each of the {self.groups} request groups fits alone, but not all "
             "together under the rules on room, isolation and subtrees"
         )
+
+
+@dataclass(frozen=True, slots=True)
+class Unlinked(Rejection):
+    cards: int
+    prefixes: tuple[str, ...]
+
+    def __str__(self) -> str:
+        ways = dict(
+            zip(LINKS, ("joined by NVLink", "under one PCIe switch", "on one NUMA node"), strict=True)
+        )
+        how = " and ".join(ways.get(prefix, prefix) for prefix in self.prefixes)
+        return f"No {self.cards} {'free' if self.curable else 'such'} cards are known to be {how}"
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,6 @@
 """What a consumer asks for. Requests are hashable, so that equal ones share their answers."""
 
+import fnmatch
 from collections.abc import Iterable, Set
 from dataclasses import dataclass
 
@@ -49,9 +50,16 @@ class Ask:
         return format_amount(self.amount) if self.amount else f"{self.percent / ONE:g}%"
 
 
+def meets(wanted: frozenset[str], names: Set[str]) -> bool:
+    return not wanted.isdisjoint(names) or any("*" in one and fnmatch.filter(names, one) for one in wanted)
+
+
 @dataclass(frozen=True, slots=True)
 class Match:
-    """A test of a set of traits or aggregates: one name from each `required` clause, and none forbidden."""
+    """A test of a set of traits or aggregates: one name from each `required` clause, and none forbidden.
+
+    A `*` in a name stands for any text.
+    """
 
     required: frozenset[frozenset[str]] = frozenset()
     forbidden: frozenset[str] = frozenset()
@@ -61,10 +69,10 @@ class Match:
         return cls(frozenset(frozenset({name}) for name in required), frozenset(forbidden))
 
     def finds(self, names: Set[str]) -> bool:
-        return not any(clause.isdisjoint(names) for clause in self.required)
+        return all(meets(clause, names) for clause in self.required)
 
     def allows(self, names: Set[str]) -> bool:
-        return self.forbidden.isdisjoint(names)
+        return not meets(self.forbidden, names)
 
     def admits(self, names: Set[str]) -> bool:
         return self.finds(names) and self.allows(names)
@@ -89,12 +97,16 @@ class Group:
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """`isolate` holds sets of suffixes whose providers must differ; `group_policy=isolate` is one set."""
+    """`isolate` holds sets of suffixes whose providers must differ; `group_policy=isolate` is one set.
+
+    `linked` pairs suffixes with a prefix: their providers must all share one trait that starts with it.
+    """
 
     groups: tuple[Group, ...] = ()
     isolate: tuple[frozenset[str], ...] = ()
     same_subtree: tuple[frozenset[str], ...] = ()
     root_traits: Match = Match()
+    linked: tuple[tuple[frozenset[str], str], ...] = ()
 
     def __post_init__(self) -> None:
         if len(self.groups) > MAX_GROUPS:

@@ -18,6 +18,7 @@ from kubeplace.placement.rejections import (
     Rejection,
     TooComplex,
     TooFew,
+    Unlinked,
     WrongTraits,
 )
 from kubeplace.placement.requests import Ask, Match
@@ -125,6 +126,7 @@ class Search:
                 mirrored
                 or (part.apart and any(chosen[other].provider == provider for other in part.apart))
                 or (part.subtrees and not all(self._in_subtree(chosen, group) for group in part.subtrees))
+                or (part.links and not all(self._is_linked(chosen, *link) for link in part.links))
                 or (depth == spread and not self._traits_found(chosen[: depth + 1]))
             ):
                 continue
@@ -146,6 +148,10 @@ class Search:
     def _in_subtree(self, chosen: Sequence[Option], members: Sequence[int]) -> bool:
         providers = {chosen[member].provider for member in members}
         return bool(providers.intersection(*(self._plan.profiles[p].lineage for p in providers)))
+
+    def _is_linked(self, chosen: Sequence[Option], members: Sequence[int], prefix: str) -> bool:
+        shared = frozenset.intersection(*(self._plan.profiles[chosen[m].provider].traits for m in members))
+        return any(trait.startswith(prefix) for trait in shared)
 
     def _traits_found(self, options: Sequence[Option]) -> bool:
         traits = frozenset[str]().union(*(self._plan.profiles[option.provider].traits for option in options))
@@ -187,6 +193,8 @@ class Search:
         unsuffixed = [option for options in self._open[: plan.unsuffixed] for option in options]
         if unsuffixed and (len(plan.request.groups) == 1 or not self._traits_found(unsuffixed)):
             return WrongTraits(None, Match(plan.parts[0].group.traits.required), curable=True)
+        if linked := plan.request.linked:
+            return Unlinked(len(linked[0][0]), tuple(prefix for _, prefix in linked), curable=True)
         return NoCombination(len(plan.request.groups), curable=True)
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from kubeplace.placement.counting import COUNTED, outnumbered
-from kubeplace.placement.names import CARD_CLASSES, MANAGED
+from kubeplace.placement.names import CARD_CLASSES, MANAGED, UNDELIVERABLE
 from kubeplace.placement.rejections import Rejection
 from kubeplace.placement.trees import State
 from kubeplace.policy.interfaces import Shape
@@ -18,11 +18,19 @@ class VendorMode(Rejection):
         )
 
 
+@dataclass(frozen=True, slots=True)
+class Undeliverable(Rejection):
+    def __str__(self) -> str:
+        return "Node's agent cannot hand over cards: `kubectl describe rp NODE` says why"
+
+
 class Delivery:
     def reject(self, shape: Shape, state: State) -> Rejection | None:
         profiles = state.layout.profiles
         if MANAGED in profiles[0].traits:
-            return None
+            classes = (ask.resource_class for group in shape.request.groups for ask in group.asks)
+            stuck = UNDELIVERABLE in profiles[0].traits and not CARD_CLASSES.isdisjoint(classes)
+            return Undeliverable() if stuck else None
         if not shape.managed_only:
             return _by_count(shape, state)
         # On a node without cards the mode is beside the point, and the search gives the better reason.

@@ -35,7 +35,7 @@ class Fragmentation(Weigher):
             self._models.clear()
         return changed
 
-    def weigh(self, layout: Layout, before: Free, after: Free) -> Values:
+    def weigh(self, shape: Shape, layout: Layout, before: Free, after: Free) -> Values:
         if not self._mix.shares or not cards_of(layout).profiles:
             return np.zeros(len(before))
         model = self._models.get(layout)

@@ -22,6 +22,8 @@ class Shape:
     request: Request
     # It asks for a card in a way that a vendor's device plugin cannot deliver.
     managed_only: bool = False
+    # Traits that it would like, and can do without.
+    preferred: frozenset[str] = frozenset()
 
 
 class Filter(Protocol):
@@ -35,7 +37,7 @@ class Weigher:
     # With a floor, values are scaled from it rather than from the lowest of them.
     floor: float | None = None
 
-    def weigh(self, layout: Layout, before: Free, after: Free) -> Values:
+    def weigh(self, shape: Shape, layout: Layout, before: Free, after: Free) -> Values:
         """A value for each candidate, from what is free before and after it. `layout` is a family."""
         raise NotImplementedError
 

@@ -15,12 +15,15 @@ from kubeplace.placement.providers import Cell
 from kubeplace.placement.rejections import NoProvider, Rejection
 from kubeplace.placement.search import MAX_STEPS, Search, never_fits
 from kubeplace.placement.trees import SIZED, Layout, Lender, State
+from kubeplace.policy.connections import pair_worth, wants_several_gpus
 from kubeplace.policy.interfaces import Policy, Shape, Values
 
 FITS = 0
 
 # Choices weighed on one host. They come fullest first, so the rest are seldom better.
 _MAX_CHOICES = 32
+# That order knows nothing of links. This covers every set out of 12 cards that are all linked differently.
+_MAX_LINKED_CHOICES = 1024
 # Search steps for all hosts in one decision, past which each further host gets only a short look.
 _DECISION_STEPS = 200_000
 _SHORT_LOOK = 400
@@ -35,6 +38,7 @@ class Table:
     def __init__(self, ledger: Ledger, policy: Policy, shape: Shape) -> None:
         self._ledger, self._policy, self._shape = ledger, policy, shape
         self._parts = parts_of(shape.request)
+        self._several_gpus = wants_several_gpus(shape)
         self._asks = [ask for part in self._parts for ask in part.asks]
         # A percentage of a root's total is the one thing that a family's plan could not work out.
         self._by_family = not any(ask.percent and ask.resource_class in SIZED for ask in self._asks)
@@ -110,7 +114,8 @@ class Table:
         if never := self._never(plan, state.layout):
             return never
         search = self._begin(plan, state, self._ledger.used)
-        found = search.best(_MAX_CHOICES)
+        linked = self._several_gpus and pair_worth(state.layout.family) is not None
+        found = search.best(_MAX_LINKED_CHOICES if linked else _MAX_CHOICES)
         self._steps_left -= search.steps
         return vetoes[0] if vetoes and not isinstance(found, Rejection) else found
 
@@ -151,7 +156,9 @@ class Table:
                         rows[after + cell] -= amount
             count += 1
         free = np.array(rows, np.int64).reshape(count, 2, own)
-        values = [weigher.weigh(layout, free[:, 0], free[:, 1]) for weigher, _ in self._policy.weighers]
+        values = [
+            weigher.weigh(self._shape, layout, free[:, 0], free[:, 1]) for weigher, _ in self._policy.weighers
+        ]
         return np.array(values).reshape(len(values), count)
 
     def _keys(self, values: Values) -> list[list[float]]:

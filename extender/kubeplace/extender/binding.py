@@ -94,7 +94,7 @@ class Binder:
             await claims.release(self._client, claim.key, claim.uid)
             raise _RetryError(f"another claim came first. {claim.conflict}")
         try:
-            await claims.bind(self._client, pod, holding)
+            await claims.bind(self._client, pod, holding, managed=self._cache.mirror.ledger.is_managed(node))
         except ClusterError as error:
             if error.status == HTTPStatus.CONFLICT:
                 await claims.release(self._client, claim.key, claim.uid)

@@ -1,4 +1,4 @@
-"""Keeps Allocations in step with their pods: release, fence, adopt and resize."""
+"""Keeps Allocations in step with their pods: release, fence, adopt, correct and resize."""
 
 import asyncio
 from collections.abc import Callable
@@ -7,11 +7,13 @@ from http import HTTPStatus
 from kubeplace.api import names
 from kubeplace.api.holdings import Holding, LivePod, followed
 from kubeplace.api.mirror import Claim
+from kubeplace.api.reports import ReportSpec
 from kubeplace.api.seats import seat
 from kubeplace.cluster import claims
 from kubeplace.cluster.cache import Cache
 from kubeplace.cluster.client import Client, ClusterError
 from kubeplace.cluster.queue import WorkQueue
+from kubeplace.operator.corrections import Given, corrected, given_by_pod
 from kubeplace.placement.ledger import Ledger
 
 _WORKERS = 8
@@ -36,7 +38,16 @@ class AllocationSync:
         self._syncing, self._scheduler, self._stale_seconds = syncing, scheduler, stale_seconds
         # By key: what was found wrong, and since when by our own clock.
         self._suspect: dict[str, tuple[str, float]] = {}
+        # By node and pod: the cards that a vendor's plugin handed out.
+        self._given: dict[str, dict[str, Given]] = {}
         self.queue = WorkQueue("allocation", self._sync, _WORKERS)
+
+    def report_changed(self, node: str, report: ReportSpec | None) -> None:
+        self._given.pop(node, None)
+        if report:
+            self._given[node] = given_by_pod(node, report)
+            for key in self._given[node]:
+                self.queue.add(key)
 
     def sweep(self) -> None:
         for key in self._mirror.claims.keys() | self._mirror.pods.keys():
@@ -89,7 +100,7 @@ class AllocationSync:
             return
         try:
             async with asyncio.timeout(_CLAIM_SECONDS):
-                await claims.claim(self._client, self._cache, pod, holding, adopted=pod.cards is None)
+                await claims.claim(self._client, self._cache, pod, holding, _labels(pod, holding))
         except ClusterError as error:
             if error.status != HTTPStatus.CONFLICT:
                 raise
@@ -100,22 +111,44 @@ class AllocationSync:
             return
         ledger = self._mirror.ledger
         holding = followed(ledger, pod.needs, claim.holding)
-        if claim.adopted and _cards_conflict(ledger, holding):
-            # The cards were a guess. Often the pod took over those of one whose claim has not gone yet.
+        managed = ledger.is_managed(pod.node)
+        if not managed and (
+            real := corrected(ledger, holding, self._given.get(pod.node, {}).get(pod.key, {}))
+        ):
+            await self._rewrite(claim, real, confirm=True)
+        elif claim.unconfirmed and _cards_conflict(ledger, holding):
             self.queue.add_after(claim.key, _GUESS_AGAIN_SECONDS)
-            with ledger.without(claim.key):
-                other = followed(ledger, pod.needs, seat(ledger, pod))
-                ledger.allocate(claim.key, other.uses)
-                holding = holding if _cards_conflict(ledger, other) or not other.cards else other
-        await self._rewrite(claim, holding)
+            await self._rewrite(claim, _guess_again(ledger, pod, holding) if claim.adopted else holding)
+        else:
+            # The mirror has this version of the claim and all before it, and later ones give way to it.
+            await self._rewrite(claim, holding, confirm=managed and holding == claim.holding)
 
-    async def _rewrite(self, claim: Claim, holding: Holding) -> None:
+    async def _rewrite(self, claim: Claim, holding: Holding, *, confirm: bool = False) -> None:
         """This records what has happened already, so there is nothing to verify."""
-        if holding != claim.holding:
-            metadata = {"uid": claim.uid, "annotations": {names.CARDS: holding.describe_cards() or None}}
-            await self._client.patch(
-                claims.allocation_path(claim.key), {"metadata": metadata, "spec": holding.spec()}
-            )
+        if holding == claim.holding and not (confirm and claim.unconfirmed):
+            return
+        address = claims.allocation_path(claim.key)
+        stored = (await self._client.get(address) or {}).get("metadata", {})
+        # A newer version is on its way through the watch, and brings this key back.
+        if (stored.get("uid"), stored.get("generation")) == (claim.uid, claim.generation):
+            metadata = {
+                "resourceVersion": stored["resourceVersion"],
+                "annotations": {names.CARDS: holding.describe_cards() or None},
+                "labels": {names.UNCONFIRMED: None} if confirm else {},
+            }
+            await self._client.patch(address, {"metadata": metadata, "spec": holding.spec()})
+
+
+def _labels(pod: LivePod, holding: Holding) -> list[str]:
+    return [names.ADOPTED] * (pod.cards is None) + [names.UNCONFIRMED] * bool(holding.cards)
+
+
+def _guess_again(ledger: Ledger, pod: LivePod, holding: Holding) -> Holding:
+    """Often the pod took over the cards of one whose claim has not gone yet."""
+    with ledger.without(pod.key):
+        other = followed(ledger, pod.needs, seat(ledger, pod))
+        ledger.allocate(pod.key, other.uses)
+        return holding if _cards_conflict(ledger, other) or not other.cards else other
 
 
 def _cards_conflict(ledger: Ledger, holding: Holding) -> bool:

@@ -15,6 +15,7 @@ def running(cluster, name):
 
 
 def test_the_pods_run_place_a_pod_and_survive_the_loss_of_the_leader(system, helm, cluster):
+    system.kubectl("label", "namespace", "kubeplace", "pod-security.kubernetes.io/enforce=restricted")
     helm("upgrade")
     helm("test")
     cluster.create(sleeper("first"))
@@ -27,10 +28,11 @@ def test_the_pods_run_place_a_pod_and_survive_the_loss_of_the_leader(system, hel
     system.delete("pods", holder.partition("_")[0])
     cluster.create(sleeper("second"))
     running(cluster, "second")
+    system.kubectl("label", "namespace", "kubeplace", "pod-security.kubernetes.io/enforce-")
 
 
 def test_the_end_to_end_tests_pass_against_the_pods(system, helm):
-    helm("upgrade")
+    helm("upgrade", "--set=agent.enabled=false,operator.requireAgent=false")
     system.kubectl("cordon", NAME)
     done = run_tests(system.folder.kubeconfig)
     system.kubectl("uncordon", NAME)

@@ -1,0 +1,75 @@
+"""The annotations that say which cards will do: models, connections, and an FPGA's shell or function."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from kubeplace.api import names
+from kubeplace.api.models import accepts_trait, function_trait, model_trait, shell_trait
+from kubeplace.placement.errors import InputError, quote
+from kubeplace.placement.names import NUMA, NVLINK, PCIE_SWITCH, SLICE
+from kubeplace.placement.requests import Match
+
+_MAX_MODELS = 64
+_LINKS = {"nvlink": NVLINK, "pcie-switch": PCIE_SWITCH, "numa": NUMA}
+# HAMi's and Volcano's.
+_USE_TYPE, _NO_USE_TYPE, _NUMA_BIND = (
+    f"nvidia.com/{n}" for n in ("use-gputype", "nouse-gputype", "numa-bind")
+)
+_BY_ID = ("nvidia.com/use-gpuuuid", "nvidia.com/nouse-gpuuuid")
+_MODE_KEYS = ("nvidia.com/vgpu-mode", "volcano.sh/vgpu-mode")
+_MODES = {"hami-core": Match.of(forbidden=[SLICE]), "mig": Match.of([SLICE])}
+OTHERS = frozenset({_USE_TYPE, _NO_USE_TYPE, _NUMA_BIND, *_BY_ID, *_MODE_KEYS})
+
+
+@dataclass(frozen=True, slots=True)
+class CardRules:
+    gpu: Match = field(default_factory=Match)
+    fpga: Match = field(default_factory=Match)
+    # The prefixes of the traits that all the pod's GPUs must share one of.
+    links: tuple[str, ...] = ()
+    function: str = ""
+
+
+def card_rules(annotations: Mapping[str, str]) -> CardRules:
+    given = {key: value.strip() for key, value in annotations.items() if value.strip()}
+    for key in given.keys() & _BY_ID:
+        raise InputError(f"annotation {key}: a pod cannot name cards; give them a trait, and ask for that")
+    gpu = Match(
+        frozenset(filter(None, (_models(given, names.GPU_MODELS), _models(given, _USE_TYPE)))),
+        _models(given, _NO_USE_TYPE),
+    )
+    for key in given.keys() & _MODE_KEYS:
+        gpu &= _MODES[_one_of(key, given[key], *_MODES)]
+    links = set()
+    if names.GPU_TOPOLOGY in given:
+        links = {
+            _LINKS[_one_of(names.GPU_TOPOLOGY, way, *_LINKS)] for way in given[names.GPU_TOPOLOGY].split(",")
+        }
+    if _one_of(_NUMA_BIND, given.get(_NUMA_BIND, "false"), "true", "false") == "true":
+        links.add(NUMA)
+    shell, function = given.get(names.FPGA_SHELL), given.get(names.FPGA_FUNCTION, "")
+    fpga = Match.of([shell_trait(shell)] if shell else [])
+    if function:
+        fpga &= Match(frozenset({frozenset({function_trait(function), accepts_trait(function)})}))
+    return CardRules(gpu, fpga, tuple(sorted(links)), function)
+
+
+def _one_of(key: str, text: str, *words: str) -> str:
+    if (word := text.strip().lower()) not in words:
+        raise InputError(f"annotation {key}: {quote(text)} must be {' or '.join(words)}")
+    return word
+
+
+def _models(given: Mapping[str, str], key: str) -> frozenset[str]:
+    if key not in given:
+        return frozenset()
+    models = [model for model in given[key].replace("|", ",").replace(";", ",").split(",") if model.strip()]
+    traits, stem = frozenset(map(model_trait, models[: _MAX_MODELS + 1])), model_trait("")
+    if not 0 < len(models) <= _MAX_MODELS or stem in traits:
+        raise InputError(
+            f"{key}: {quote(given[key])} must be 1 to {_MAX_MODELS} model names, joined by commas"
+        )
+    if key == names.GPU_MODELS:
+        return traits
+    # HAMi matches any part of the name.
+    return frozenset(f"{stem}_*{trait[len(stem) + 1 :]}*" for trait in traits)

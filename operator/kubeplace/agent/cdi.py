@@ -1,0 +1,137 @@
+"""What a container needs for a card: its vendor's CDI spec, or else just its device nodes.
+
+The spec is applied here, rather than named to the runtime, so that it is checked against the card
+and works with every runtime that has NRI.
+"""
+
+import logging
+import os
+import stat
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import msgspec
+import yaml
+from msgspec import Struct, field
+
+from kubeplace.agent import nri_messages as wire
+from kubeplace.agent.nri import RefusedError
+from kubeplace.api.reports import Card, Unit
+
+log = logging.getLogger(__name__)
+
+# Later ones take precedence.
+_FOLDERS = ("etc/cdi", "run/cdi")
+_MAX_BYTES = 8 * 2**20
+_HOOKS = {
+    "prestart": "prestart",
+    "createRuntime": "create_runtime",
+    "createContainer": "create_container",
+    "startContainer": "start_container",
+    "poststart": "poststart",
+    "poststop": "poststop",
+}
+
+
+class _Node(Struct, rename="camel"):
+    path: str
+    host_path: str = ""
+
+
+class _Mount(Struct, rename="camel"):
+    host_path: str
+    container_path: str
+    type: str = ""
+    options: list[str] = []
+
+
+class _Hook(Struct, rename="camel"):
+    hook_name: str
+    path: str
+    args: list[str] = []
+    env: list[str] = []
+    timeout: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.hook_name not in _HOOKS:
+            raise ValueError(f"unknown hook {self.hook_name}")
+
+
+class Edits(Struct, rename="camel"):
+    env: list[str] = []
+    device_nodes: list[_Node] = []
+    mounts: list[_Mount] = []
+    hooks: list[_Hook] = []
+
+
+class _Device(Struct, rename="camel"):
+    name: str | int
+    container_edits: Edits = field(default_factory=Edits)
+
+
+class Spec(Struct, rename="camel"):
+    devices: list[_Device]
+    container_edits: Edits = field(default_factory=Edits)
+
+
+def read_specs(host: Path) -> list[Spec]:
+    """The most telling first. A file that cannot be read is logged and left out."""
+    specs = []
+    for file in (file for folder in reversed(_FOLDERS) for file in sorted((host / folder).glob("*"))):
+        try:
+            if file.suffix in (".json", ".yaml"):
+                if file.stat().st_size > _MAX_BYTES:
+                    raise ValueError(f"above the limit of {_MAX_BYTES >> 20} MiB")
+                specs.append(msgspec.convert(yaml.load(file.read_bytes(), yaml.CSafeLoader), Spec))
+        except (OSError, ValueError, yaml.YAMLError, msgspec.ValidationError) as error:
+            log.warning("cannot read the CDI spec %s: %s", file, error)
+    return specs
+
+
+def edits_for(specs: Sequence[Spec], card: Card, unit: Unit, others: Iterable[Card]) -> list[Edits] | None:
+    """A reboot can outdate a spec's names, so a whole card is found by its device nodes."""
+    own = set(unit.paths) if unit is card else set()
+    foreign = {path for other in others if other is not card for path in other.paths} - set(card.paths)
+    found = []
+    for spec in specs:
+        for device in spec.devices:
+            edits = [spec.container_edits, device.container_edits]
+            nodes = {node.host_path or node.path for part in edits for node in part.device_nodes}
+            if (own <= nodes if own else device.name == unit.id) and nodes.isdisjoint(foreign):
+                found.append((device.name != unit.id, len(nodes), edits))
+    if found:
+        return min(found, key=lambda match: match[:2])[2]
+    # NVIDIA's libraries belong to the driver, so a container is lost without the spec that mounts them.
+    return [Edits(device_nodes=list(map(_Node, own)))] if own and card.vendor != "nvidia" else None
+
+
+def adjustment(host: Path, edits: Iterable[Edits], env: dict[str, str]) -> wire.Adjustment:
+    devices, mounts, hooks, variables = {}, {}, wire.Hooks(), dict[str, str]()
+    for part in edits:
+        variables.update(entry.partition("=")[::2] for entry in part.env)
+        for node in part.device_nodes:
+            devices[node.path] = _device(host, node)
+        for mount in part.mounts:
+            target = mount.container_path
+            mounts[target] = wire.Mount(target, mount.type, mount.host_path, mount.options)
+        for hook in part.hooks:
+            entry = wire.Hook(
+                hook.path, hook.args, hook.env, wire.Number(hook.timeout) if hook.timeout else None
+            )
+            if entry not in (listed := getattr(hooks, _HOOKS[hook.hook_name])):
+                listed.append(entry)
+    pairs = [wire.Pair(*pair) for pair in (variables | env).items()]
+    return wire.Adjustment(list(mounts.values()), pairs, hooks, wire.Linux(list(devices.values())))
+
+
+def _device(host: Path, node: _Node) -> wire.Device:
+    source = node.host_path or node.path
+    try:
+        found = (host / source.lstrip("/")).stat()
+    except OSError as error:
+        raise RefusedError(f"the device node {source}: {error.strerror}") from None
+    if not (stat.S_ISCHR(found.st_mode) or stat.S_ISBLK(found.st_mode)):
+        raise RefusedError(f"{source} is not a device node")
+    kind = "c" if stat.S_ISCHR(found.st_mode) else "b"
+    # The node is the container's own, and its user need not be in the host's video group.
+    return wire.Device(node.path, kind, os.major(found.st_rdev), os.minor(found.st_rdev), wire.Number(0o666))

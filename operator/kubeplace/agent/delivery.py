@@ -1,0 +1,124 @@
+"""The answer to the runtime's question about a new container: the cards of its Allocation, or a refusal."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+from kubeplace.agent import cdi
+from kubeplace.agent import nri_messages as wire
+from kubeplace.agent.fpga import Programmer
+from kubeplace.agent.hardware import NO_SPEC, Hardware, Present
+from kubeplace.agent.limits import environment
+from kubeplace.agent.nri import CARDS_VARIABLE, RefusedError, waits_for_agent
+from kubeplace.agent.view import NodeView
+from kubeplace.api import names
+from kubeplace.api.holdings import Holding, LivePod, claim_key
+from kubeplace.api.needs import Needs
+from kubeplace.api.resources import AllocationSpec
+from kubeplace.api.schema import read_spec
+from kubeplace.cluster.claims import allocation_path, fetch_pod
+from kubeplace.cluster.client import Client, ClusterError
+
+log = logging.getLogger(__name__)
+
+# The runtime drops a plugin that takes 2 seconds.
+_ANSWER_SECONDS = 1.2
+
+
+def asks_for_cards(needs: Needs, container: str) -> bool:
+    return container in needs.containers or container in needs.cards.containers
+
+
+class Delivery:
+    """`obstacle` says why no card can be handed over now, and is empty if one can."""
+
+    def __init__(
+        self,
+        client: Client,
+        view: NodeView,
+        hardware: Hardware,
+        programmer: Programmer,
+        host: Path,
+        obstacle: Callable[[], str],
+    ) -> None:
+        self._client, self._view, self._hardware, self._programmer = client, view, hardware, programmer
+        self._host, self._obstacle = host, obstacle
+        # By pod, so that a container can restart while the API server is away.
+        self._delivered: dict[str, Holding] = {}
+
+    async def create(self, creation: wire.Creation) -> wire.Adjustment | None:
+        """Annotations only ever make a container wait. What it gets is in the Allocation alone."""
+        sandbox, container = creation.pod, creation.container.name
+        expected = waits_for_agent(sandbox)
+        if not (expected or self._view.managed):
+            return None
+        deadline = asyncio.get_running_loop().time() + _ANSWER_SECONDS
+        pod = await self._pod(sandbox, deadline)
+        if pod is None and expected:
+            raise RefusedError("the agent cannot read the pod from the API server")
+        if pod is None or not asks_for_cards(pod.needs, container):
+            # Other pods do not depend on us, and the node may need them to reach the API server.
+            return wire.Adjustment(env=[wire.Pair(CARDS_VARIABLE, "")]) if expected else None
+        if obstacle := self._obstacle():
+            raise RefusedError(obstacle)
+        holding = await self._holding(pod, deadline)
+        given = {name: self._present(name, pod) for name in holding.containers.get(container, ())}
+        if not given:
+            raise RefusedError(
+                "the pod's Allocation has no card for this container: let kubeplace schedule it"
+            )
+        env = environment(holding, pod.needs, container, {n: (p.card, p.unit) for n, p in given.items()})
+        log.info("container %s of pod %s/%s gets %s", container, pod.namespace, pod.name, ", ".join(given))
+        return cdi.adjustment(
+            self._host, (part for found in given.values() for part in found.edits or ()), env
+        )
+
+    async def _pod(self, sandbox: wire.Sandbox, deadline: float) -> LivePod | None:
+        if pod := self._view.pods.get(claim_key(sandbox.namespace, sandbox.uid)):
+            return pod
+        try:
+            async with asyncio.timeout_at(deadline):
+                return await fetch_pod(self._client, sandbox.namespace, sandbox.name, sandbox.uid)
+        except (ClusterError, TimeoutError):
+            return None
+
+    async def _holding(self, pod: LivePod, deadline: float) -> Holding:
+        """Read now, since a watch could still show a claim that was withdrawn before the pod was bound."""
+        reason = "the agent cannot read the pod's Allocation from the API server"
+        self._delivered = {key: held for key, held in self._delivered.items() if key in self._view.pods}
+        try:
+            async with asyncio.timeout_at(deadline):
+                while not (holding := self._confirmed(await self._client.get(allocation_path(pod.key)), pod)):
+                    reason = "the pod came without an Allocation, and no free card is confirmed for it yet"
+                    await asyncio.sleep(0.1)
+        except (ClusterError, TimeoutError):
+            holding = self._delivered.get(pod.key)
+        if holding is None:
+            raise RefusedError(reason)
+        self._delivered[pod.key] = holding
+        return holding
+
+    def _confirmed(self, manifest: names.Json | None, pod: LivePod) -> Holding | None:
+        if manifest is None or names.UNCONFIRMED in manifest["metadata"].get("labels", ()):
+            return None
+        spec = read_spec(AllocationSpec, manifest["spec"])
+        return (
+            Holding.stored(spec)
+            if (spec.consumer.uid, spec.node_name) == (pod.uid, self._view.name)
+            else None
+        )
+
+    def _present(self, provider: str, pod: LivePod) -> Present:
+        found = self._hardware.present.get(provider)
+        if found is None:
+            raise RefusedError(
+                f"the card {provider} is not there: {self._hardware.problem or 'it has vanished'}"
+            )
+        if found.unit is found.card and found.card.partitioned:
+            raise RefusedError(f"the card {provider} has been partitioned")
+        if found.edits is None:
+            raise RefusedError(f"the card {provider}: {NO_SPEC}")
+        if found.card.kind == "FPGA":
+            self._programmer.require(found.card, pod.needs.function)
+        return found

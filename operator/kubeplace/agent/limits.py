@@ -1,0 +1,55 @@
+"""The environment that tells a container its cards and its share of them."""
+
+from collections.abc import Mapping
+from math import ceil
+
+from kubeplace.agent.nri import CARDS_VARIABLE
+from kubeplace.api.holdings import Holding
+from kubeplace.api.needs import Needs
+from kubeplace.api.reports import Card, Unit
+from kubeplace.placement.amounts import ONE, Amount
+from kubeplace.placement.names import GPU_MEMORY, PGPU
+from kubeplace.placement.providers import Inventory
+
+
+def environment(
+    holding: Holding, needs: Needs, container: str, given: Mapping[str, tuple[Card, Unit]]
+) -> dict[str, str]:
+    """Lists are in the order of the cards' PCI addresses."""
+    names = sorted(given, key=lambda name: (given[name][0].pci_address or "", given[name][1].index))
+    # Without this, NVIDIA's runtime would add the cards that the image asks for, which is often all.
+    env = {
+        CARDS_VARIABLE: ",".join(given[name][1].id or "" for name in names),
+        "NVIDIA_VISIBLE_DEVICES": "void",
+    }
+    gpus = [name for name in names if given[name][0].kind == "GPU"]
+    if not gpus:
+        return env
+    sizes = [max((given[n][1].memory_mib or 0) - (given[n][1].reserved_mib or 0), 0) * ONE for n in gpus]
+    milli = [_own(holding, needs, container, name, PGPU, ONE) for name in gpus]
+    memory = [
+        _own(holding, needs, container, n, GPU_MEMORY, size) for n, size in zip(gpus, sizes, strict=True)
+    ]
+    env["KUBEPLACE_GPU_MILLI"] = ",".join(map(str, milli))
+    if 0 < min(milli) < ONE:
+        env["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"] = str(ceil(min(milli) / 10))
+    if all(memory):
+        env["KUBEPLACE_GPU_MEMORY_MIB"] = ",".join(str(amount // ONE) for amount in memory)
+        if any(amount < size for amount, size in zip(memory, sizes, strict=True)):
+            limits = (f"{i}={amount // ONE}M" for i, amount in enumerate(memory))
+            env |= {"CUDA_MPS_PINNED_DEVICE_MEM_LIMIT": ",".join(limits), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+    return env
+
+
+def _own(
+    holding: Holding, needs: Needs, container: str, card: str, resource_class: str, size: Amount
+) -> Amount:
+    """The Allocation has one amount for all containers on a card, of which each has what it asked for."""
+    held = holding.uses.get((card, resource_class), 0)
+    if not needs.shape or sum(card in cards for cards in holding.containers.values()) < 2:
+        return held
+    groups = (
+        group for group in needs.shape.request.groups if group.suffix in needs.containers.get(container, ())
+    )
+    asks = [ask for group in groups for ask in group.asks if ask.resource_class == resource_class]
+    return min(held, max((ask.of(Inventory(size)) for ask in asks), default=0))

@@ -1,0 +1,92 @@
+"""Which cards a vendor's device plugin gave each container, from the kubelet's pod-resources API."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+from grpclib.client import Channel, UnaryUnaryMethod
+from grpclib.encoding.base import CodecBase
+from grpclib.exceptions import GRPCError, StreamTerminatedError
+from pure_protobuf.annotations import Field
+from pure_protobuf.message import BaseMessage
+
+from kubeplace.api.holdings import LivePod
+from kubeplace.api.names import is_vendor_card
+from kubeplace.api.reports import Card, Holder
+
+_SECONDS = 10
+
+
+@dataclass
+class _Devices(BaseMessage):
+    resource: Annotated[str, Field(1)] = ""
+    ids: Annotated[list[str], Field(2)] = field(default_factory=list)
+
+
+@dataclass
+class _Container(BaseMessage):
+    name: Annotated[str, Field(1)] = ""
+    devices: Annotated[list[_Devices], Field(2)] = field(default_factory=list)
+
+
+@dataclass
+class _Pod(BaseMessage):
+    name: Annotated[str, Field(1)] = ""
+    namespace: Annotated[str, Field(2)] = ""
+    containers: Annotated[list[_Container], Field(3)] = field(default_factory=list)
+
+
+@dataclass
+class _Listing(BaseMessage):
+    pods: Annotated[list[_Pod], Field(1)] = field(default_factory=list)
+
+
+class Codec(CodecBase):
+    __content_subtype__ = "proto"
+
+    def encode(self, message: Any, message_type: Any) -> bytes:
+        return bytes(message)
+
+    def decode(self, data: bytes, message_type: Any) -> Any:
+        return message_type.loads(data)
+
+
+async def holders(socket: Path, pods: Iterable[LivePod], cards: Iterable[Card]) -> list[Holder]:
+    """Raises OSError if the kubelet does not answer."""
+    async with Channel(path=str(socket), codec=Codec()) as channel:
+        try:
+            method = UnaryUnaryMethod(channel, "/v1.PodResourcesLister/List", bytes, _Listing)
+            listing = await method(b"", timeout=_SECONDS)
+        except (GRPCError, StreamTerminatedError) as error:
+            raise OSError(str(error)) from None
+    uids, ids = {(pod.namespace, pod.name): pod.uid for pod in pods}, _ids(cards)
+    found = []
+    for pod in sorted(listing.pods, key=lambda pod: (pod.namespace, pod.name)):
+        for container in pod.containers:
+            named = (
+                name for entry in container.devices if is_vendor_card(entry.resource) for name in entry.ids
+            )
+            devices = sorted(
+                filter(None, (ids.get(name) or ids.get(_without_replica(name)) for name in named))
+            )
+            if devices and (uid := uids.get((pod.namespace, pod.name))):
+                found.append(
+                    Holder(namespace=pod.namespace, pod_uid=uid, container=container.name, devices=devices)
+                )
+    return found
+
+
+def _ids(cards: Iterable[Card]) -> dict[str | None, str | None]:
+    """Plugins name a card by its UUID, its PCI address or its device node."""
+    ids: dict[str | None, str | None] = {}
+    for card in cards:
+        ids |= dict.fromkeys([card.id, card.pci_address, *(Path(path).name for path in card.paths)], card.id)
+        ids |= {part.id: part.id for part in card.slices}
+    return ids
+
+
+def _without_replica(name: str) -> str:
+    """As NVIDIA's, GKE's and Intel's plugins number the time slices of one card."""
+    return re.sub(r"(::|/vgpu|-)\d+$", "", name)

@@ -1,0 +1,70 @@
+"""What the agent watches: its Node, that Node's pods, and its own report."""
+
+import asyncio
+from collections.abc import Callable
+
+import msgspec
+from msgspec import Raw
+
+from kubeplace.api import names
+from kubeplace.api.holdings import LivePod
+from kubeplace.api.names import Json
+from kubeplace.api.native import read_quantity
+from kubeplace.api.reports import ReportSpec
+from kubeplace.api.schema import read_spec
+from kubeplace.cluster.cache import UNFINISHED, decode_pod
+from kubeplace.cluster.client import Client
+from kubeplace.cluster.watch import Watch, by_uid
+
+
+class NodeView:
+    def __init__(self, client: Client, name: str, changed: Callable[[], None]) -> None:
+        self.name, self._changed = name, changed
+        self.uid = ""
+        self.labels: dict[str, str] = {}
+        # The cards' resource names that a vendor's device plugin is serving.
+        self.advertised: list[str] = []
+        self.pods: dict[str, LivePod] = {}
+        self.report: ReportSpec | None = None
+        own = {"fieldSelector": f"metadata.name={name}"}
+        here = {"fieldSelector": f"spec.nodeName={name},{UNFINISHED['fieldSelector']}"}
+        self._watches = [
+            Watch(client, "nodes", self._set_node, selectors=own),
+            Watch(client, "devicereports", self._set_report, selectors=own),
+            Watch(client, "pods", self._set_pod, selectors=here, key=by_uid),
+        ]
+
+    @property
+    def managed(self) -> bool:
+        return self.labels.get(names.DEVICES) == "managed"
+
+    @property
+    def trouble(self) -> str:
+        return next((watch.trouble for watch in self._watches if watch.trouble), "")
+
+    async def run(self) -> None:
+        await asyncio.gather(*(watch.run() for watch in self._watches))
+
+    async def wait_synced(self) -> None:
+        for watch in self._watches:
+            await watch.synced.wait()
+
+    def _set_node(self, _: str, raw: Raw | None) -> None:
+        node = {} if raw is None else msgspec.json.decode(raw, type=Json)
+        metadata, amounts = node.get("metadata", {}), node.get("status", {}).get("allocatable", {})
+        self.uid, self.labels = metadata.get("uid", ""), metadata.get("labels", {})
+        self.advertised = [
+            n for n in sorted(amounts) if names.is_vendor_card(n) and read_quantity(n, amounts[n])
+        ]
+        self._changed()
+
+    def _set_report(self, _: str, raw: Raw | None) -> None:
+        self.report = None if raw is None else read_spec(ReportSpec, msgspec.json.decode(raw)["spec"])
+        self._changed()
+
+    def _set_pod(self, key: str, raw: Raw | None) -> None:
+        if raw is None:
+            self.pods.pop(key, None)
+        else:
+            self.pods[key] = LivePod.of(decode_pod(raw))
+        self._changed()
