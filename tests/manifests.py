@@ -61,6 +61,15 @@ def allocation(name, *uses, consumer=None, **spec):
     return {"apiVersion": API, "kind": "Allocation", "metadata": {"name": name}, "spec": spec}
 
 
+def report(name, cards, **spec):
+    return {
+        "apiVersion": API,
+        "kind": "DeviceReport",
+        "metadata": {"name": name},
+        "spec": {"cards": cards, **spec},
+    }
+
+
 def command(*arguments):
     return [sys.executable, "-P", "-m", "kubeplace.cli.main", *map(str, arguments)]
 

@@ -252,5 +252,5 @@ class Cluster:
                 self.call("DELETE", plural, item["metadata"]["name"])
             return not items
 
-        for plural in ("nodes", "resourceproviders", "inventories"):
+        for plural in ("nodes", "devicereports", "resourceproviders", "inventories"):
             until(lambda plural=plural: none_left(plural))

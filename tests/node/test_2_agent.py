@@ -100,7 +100,7 @@ def test_every_way_of_asking(cluster):
         ("two", "a"): ["25", "0=4000M"],
         ("two", "b"): ["50", "0=8000M"],
         ("init", "main"): [None, None],
-        ("init", "first"): ["10", "0=1600M"],
+        ("init", "first"): [None, None],
         ("memory", "main"): [None, "0=2000M"],
         ("specs", "main"): ["10", "0=1600M"],
         ("hami", "main"): ["30", "0=3000M"],

@@ -62,6 +62,7 @@ class Components:
             "advertise-address": "127.0.0.1",
             "token-auth-file": self._folder.private("tokens.csv"),
             "authorization-mode": "RBAC",
+            "allow-privileged": "true",
             "service-account-key-file": key,
             "service-account-signing-key-file": key,
             "service-account-issuer": "https://kubernetes.default.svc",

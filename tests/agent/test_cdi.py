@@ -1,0 +1,59 @@
+import json
+
+import pytest
+
+from kubeplace.agent import cdi
+from kubeplace.agent.nri import RefusedError
+from kubeplace.api.reports import Card, Slice
+from tests.host import Host
+
+
+def card(number, vendor="nvidia", **fields):
+    return Card(
+        kind="GPU", vendor=vendor, index=number, id=f"GPU-{number}", paths=[f"/dev/nvidia{number}"], **fields
+    )
+
+
+def specs(folder, **nodes):
+    devices = [
+        {
+            "name": name.replace("_", "-"),
+            "containerEdits": {"deviceNodes": [{"path": f"/dev/nvidia{n}"} for n in own]},
+        }
+        for name, own in nodes.items()
+    ]
+    Host(folder).write("etc/cdi/nvidia.yaml", json.dumps({"devices": devices}))
+    for number, text in enumerate(("", "{", "devices: 3", "\0")):
+        Host(folder).write(f"run/cdi/broken-{number}.yaml", text)
+    return cdi.read_specs(folder)
+
+
+def paths(edits):
+    return edits and [node.path for part in edits for node in part.device_nodes]
+
+
+def test_a_spec_with_outdated_names_gives_no_card_to_another(tmp_path):
+    cards = card(0), card(1), card(2)
+    found = specs(tmp_path, GPU_0=[1], GPU_1=[0], all=[0, 1, 2])
+    assert [paths(cdi.edits_for(found, c, c, cards)) for c in cards] == [
+        ["/dev/nvidia0"],
+        ["/dev/nvidia1"],
+        None,
+    ]
+
+
+def test_a_slice_is_found_by_its_name_alone(tmp_path):
+    parent = card(0, slices=[Slice(index=i, id=f"MIG-{i}", paths=["/dev/nvidia0"]) for i in range(2)])
+    found = specs(tmp_path, GPU_0=[0], MIG_0=[0, 100])
+    given = [paths(cdi.edits_for(found, parent, part, [parent])) for part in parent.slices]
+    assert given == [["/dev/nvidia0", "/dev/nvidia100"], None]
+
+
+def test_other_vendors_cards_need_no_spec_but_a_device_node(tmp_path):
+    amd = card(0, "amd")
+    edits = cdi.edits_for([], amd, amd, [amd])
+    with pytest.raises(RefusedError, match="/dev/nvidia0: No such file"):
+        cdi.adjustment(tmp_path, edits, {})
+    Host(tmp_path).device("nvidia0", 1, 3)
+    (device,) = cdi.adjustment(tmp_path, edits, {}).linux.devices
+    assert (device.path, device.type, device.major, device.minor) == ("/dev/nvidia0", "c", 1, 3)
