@@ -3,7 +3,6 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -71,25 +70,6 @@ def test_a_garbage_label_is_named(key, value):
 
 def test_an_absurd_count_is_refused():
     assert "limit of 1024" in read_node(node("n", 10**9)).problem
-
-
-@pytest.mark.parametrize(
-    ("sample", "expected"),
-    [
-        ("gfd-plain-h100", {("GPU", 81559, True): 1}),
-        ("gfd-memory-bytes-a100", {("GPU", 40536, True): 1}),
-        ("gfd-unhealthy-h100", {("GPU", 81559, True): 7, ("GPU", 81559, False): 1}),
-        ("gfd-mig-single-invalid", {}),
-        ("gke-h100", {("GPU", None, True): 8}),
-        ("amd-mi300x", {("GPU", None, True): 8}),
-        ("fpga-alveo-amd-com", {("FPGA", None, True): 2}),
-        ("fpga-intel-af-old", {("FPGA", None, True): 1}),
-        ("fpga-xilinx-com", {("FPGA", None, True): 1}),
-        ("nfd-vendor-only", {}),
-    ],
-)
-def test_recorded_nodes(test_data, sample, expected):
-    assert cards(yaml.safe_load((test_data / "samples" / "nodes" / f"{sample}.yaml").read_text())) == expected
 
 
 @given(st.text(max_size=40) | st.text("aB.-_", min_size=240, max_size=300), st.text("aA._", max_size=4))

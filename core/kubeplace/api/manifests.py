@@ -1,24 +1,61 @@
 """A mirror from manifests in hand: a file's, or a generated fleet's."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 import yaml
 
+from kubeplace.api.discovery.pools import SliceSpec, read_slice
 from kubeplace.api.holdings import LivePod, claim_key
 from kubeplace.api.mirror import Mirror
 from kubeplace.api.names import Json
-from kubeplace.api.nodes import read_node
+from kubeplace.api.nodes import NodeReading, read_cards, read_node
 from kubeplace.api.pods import read_pod
+from kubeplace.api.reports import ReportSpec
+from kubeplace.api.schema import read_spec
 from kubeplace.placement.errors import InputError, quote
 
 MAX_DEPTH = 100
 # Aliases let a small file stand for an enormous one.
 MAX_ALIASES = 1000
 
-_KINDS = ("ResourceProvider", "Inventory", "Allocation", "Node", "Pod")
+MACHINE_KINDS = ("DeviceReport", "ResourceSlice", "Node")
+
+_KINDS = ("ResourceProvider", "Inventory", "Allocation", *MACHINE_KINDS, "Pod")
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+@dataclass(slots=True)
+class Evidence:
+    """All that is in hand about one machine."""
+
+    node: Json | None = None
+    report: ReportSpec | None = None
+    slices: list[SliceSpec] = field(default_factory=list)
+
+    def read(self, name: str) -> NodeReading:
+        if self.node is None:
+            return read_cards(name, self.report.cards if self.report else (), self.slices)
+        try:
+            return read_node(self.node, self.report, self.slices)
+        except (AttributeError, TypeError):
+            raise InputError(
+                "its labels, annotations, status, capacity and allocatable must be maps"
+            ) from None
+
+
+def gather(machines: defaultdict[str, Evidence], manifest: Json) -> None:
+    """Files a Node, a DeviceReport or a ResourceSlice under its node's name."""
+    kind, name = manifest["kind"], manifest["metadata"]["name"]
+    if kind == "Node":
+        machines[name].node = manifest
+    elif kind == "DeviceReport":
+        machines[name].report = read_spec(ReportSpec, manifest.get("spec"), strict=True)
+    elif (spec := read_slice(manifest)).node_name:
+        machines[spec.node_name].slices.append(spec)
 
 
 def parse_manifests(text: str) -> list[Any]:
@@ -67,12 +104,23 @@ def load(objects: Iterable[Any]) -> tuple[Mirror, list[str]]:
             if by_kind[kind].setdefault(key, item) is not item:
                 problems.append(f"{kind} {key} is given twice")
 
+    machines: defaultdict[str, Evidence] = defaultdict(Evidence)
     for kind, manifests in by_kind.items():
         for key, manifest in manifests.items():
             try:
-                _put(mirror, kind, key, manifest)
+                if kind in MACHINE_KINDS:
+                    gather(machines, manifest)
+                else:
+                    _put(mirror, kind, key, manifest)
+                if kind == "Node":
+                    _put_machine(mirror, key, machines.pop(key))
             except InputError as error:
                 problems.append(f"{kind} {key}: {error}")
+    for name, evidence in machines.items():
+        try:
+            _put_machine(mirror, name, evidence)
+        except InputError as error:
+            problems.append(f"node {name}: {error}")
     inventories = by_kind["Inventory"]
     return mirror, [*problems, *faults(mirror), *_inventory_faults(mirror, inventories)]
 
@@ -84,15 +132,14 @@ def _put(mirror: Mirror, kind: str, key: str, manifest: Json) -> None:
         mirror.set_inventory(key, manifest)
     elif kind == "Allocation":
         mirror.set_allocation(key, manifest)
-    elif kind == "Pod":
-        if not (pod := read_pod(manifest)).finished:
-            live = LivePod.of(pod)
-            mirror.set_pod(live.key if live.uid else key, live)
-    elif not mirror.ledger.forest.root_of_node(key):
-        try:
-            reading = read_node(manifest)
-        except (AttributeError, TypeError):
-            raise InputError("its labels, status, capacity and allocatable must be maps") from None
+    elif not (pod := read_pod(manifest)).finished:
+        live = LivePod.of(pod)
+        mirror.set_pod(live.key if live.uid else key, live)
+
+
+def _put_machine(mirror: Mirror, name: str, evidence: Evidence) -> None:
+    if not mirror.ledger.forest.root_of_node(name):
+        reading = evidence.read(name)
         for part in reading.manifests:
             _put(mirror, part["kind"], part["metadata"]["name"], part)
         if reading.problem:

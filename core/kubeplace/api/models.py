@@ -1,5 +1,6 @@
 """The traits that name a card's model, so that `T4` finds a `Tesla-T4` and `A10` does not find an `A100`."""
 
+from functools import lru_cache
 from itertools import dropwhile
 
 from kubeplace.placement.names import custom
@@ -16,7 +17,8 @@ def model_trait(model: str) -> str:
     return custom("_".join(["GPU", *_words(model)]))
 
 
-def model_traits(product: str) -> set[str]:
+@lru_cache(maxsize=1024)
+def model_traits(product: str) -> frozenset[str]:
     """The product without its brand, and the chip alone: `A100_SXM4_40GB` and `A100`."""
     words = _words(product)
     traits = {model_trait(product)}
@@ -24,7 +26,11 @@ def model_traits(product: str) -> set[str]:
     # A slice of a card is not that card.
     if chip is not None and "MIG" not in words:
         traits.add(model_trait("_".join(words[: chip + 1])))
-    return traits
+    return frozenset(traits)
+
+
+def capability_trait(version: str) -> str:
+    return custom(f"CUDA_COMPUTE_CAPABILITY_{version}")
 
 
 def shell_trait(shell: str) -> str:

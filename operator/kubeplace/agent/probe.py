@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from kubeplace.agent.sysfs import DISPLAY, Findings, Function, attribute, located, pci_functions
+from kubeplace.agent.sysfs import DISPLAY, Findings, attribute, located, pci_functions
 from kubeplace.agent.sysfs_fpgas import intel_fpgas, xilinx_fpgas
 from kubeplace.agent.sysfs_gpus import amd_gpus, intel_gpus
 from kubeplace.api.discovery.nvidia_list import with_list
@@ -37,8 +37,13 @@ _TOOL_SECONDS = 15
 def probe(sysfs: Path, driver_root: Path | None, procfs: Path = Path("/proc")) -> Findings:
     """Without a driver root, NVIDIA's cards are left out. Vendors come in the order that labels give them."""
     functions = pci_functions(sysfs)
+    on_bus = [
+        f.address
+        for f in functions
+        if f.vendor == _NVIDIA and f.pci_class.startswith(DISPLAY) and f.driver in (None, "nvidia")
+    ]
     sources: dict[str, Callable[[], Findings]] = {
-        "NVIDIA": lambda: _nvidia(functions, driver_root, procfs) if driver_root else Findings(),
+        "NVIDIA": lambda: _nvidia(on_bus, driver_root, procfs) if driver_root else Findings(),
         "amdgpu": lambda: amd_gpus(functions, sysfs),
         "Intel GPUs": lambda: intel_gpus(functions),
         "Xilinx FPGAs": lambda: xilinx_fpgas(functions),
@@ -57,15 +62,13 @@ def probe(sysfs: Path, driver_root: Path | None, procfs: Path = Path("/proc")) -
         for card in found.cards:
             cards.append(card.model_copy(update={"index": max(card.index, following[card.kind])}))
             following[card.kind] = cards[-1].index + 1
+        if driver_root:
+            # NVIDIA's cards keep their numbers free while their driver is down.
+            following["GPU"] = max(following["GPU"], len(on_bus))
     return Findings(located(cards, functions), problems)
 
 
-def _nvidia(functions: Sequence[Function], root: Path, procfs: Path) -> Findings:
-    on_bus = [
-        f.address
-        for f in functions
-        if f.vendor == _NVIDIA and f.pci_class.startswith(DISPLAY) and f.driver in (None, "nvidia")
-    ]
+def _nvidia(on_bus: Sequence[str], root: Path, procfs: Path) -> Findings:
     libraries = (file for folder in _LIBRARY_FOLDERS for file in root.glob(f"{folder}/libnvidia-ml.so.1"))
     library = next(libraries, None)
     try:

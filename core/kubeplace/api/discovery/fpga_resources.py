@@ -1,0 +1,24 @@
+"""FPGAs from a Node's resources. Those of earlier shells linger at 0, and stand for nothing."""
+
+from kubeplace.api.discovery.fpga_names import board_of
+from kubeplace.api.discovery.node_facts import NodeFacts, alike
+from kubeplace.api.names import is_vendor_fpga
+from kubeplace.api.reports import Card
+
+
+def fpga_cards(node: NodeFacts, vendor: str) -> list[Card]:
+    boards = {resource: board_of(resource) for resource in filter(is_vendor_fpga, node.resources())}
+    return [
+        card
+        for resource, board in boards.items()
+        if board.vendor == vendor
+        for card in alike(
+            node.offered(resource),
+            kind="FPGA",
+            vendor=vendor,
+            model=resource.partition("/")[2],
+            resources=[resource],
+            shell=board.shell,
+            functions=[board.function] if board.function else [],
+        )
+    ]

@@ -1,0 +1,118 @@
+"""From cards to the manifests of their providers and inventories."""
+
+from dataclasses import dataclass, field
+
+from kubeplace.api import names
+from kubeplace.api.discovery.links import link_traits
+from kubeplace.api.discovery.offers import Offer, place
+from kubeplace.api.models import (
+    accepts_trait,
+    capability_trait,
+    function_trait,
+    model_trait,
+    model_traits,
+    shell_trait,
+)
+from kubeplace.api.names import Json, derived, inventory_name
+from kubeplace.api.reports import Card, Unit, card_name, slice_name
+from kubeplace.api.schema import MAX_ENTRIES
+from kubeplace.placement.amounts import ONE, Amount, to_json
+from kubeplace.placement.errors import InputError
+from kubeplace.placement.names import DISABLED, FPGA, GPU_MEMORY, PGPU, SLICE, custom
+
+FINE = {"minUnit": "1m", "stepSize": "1m"}
+
+
+@dataclass(frozen=True, slots=True)
+class Trouble:
+    """The reason and message of a provider's condition. An `alarm` is worth an event."""
+
+    reason: str
+    message: str
+    alarm: bool = True
+
+
+@dataclass(slots=True)
+class Branches:
+    """All that is below a node's root."""
+
+    inventories: list[Json] = field(default_factory=list)
+    providers: list[Json] = field(default_factory=list)
+    troubles: dict[str, Trouble] = field(default_factory=dict)
+
+
+def provider(name: str, spec: Json, traits: set[str]) -> Json:
+    if len(traits) > MAX_ENTRIES:
+        raise InputError(f"{name} would have more than the limit of {MAX_ENTRIES} traits")
+    return _manifest("ResourceProvider", name, spec | ({"traits": sorted(traits)} if traits else {}))
+
+
+def inventory(owner: str, resource_class: str, total: Amount, rules: Json) -> Json:
+    spec = {"provider": owner, "resourceClass": resource_class, "total": to_json(total)}
+    return _manifest("Inventory", inventory_name(owner, resource_class), spec | rules)
+
+
+def _manifest(kind: str, name: str, spec: Json) -> Json:
+    return {"apiVersion": names.API_VERSION, "kind": kind, "metadata": {"name": name}, "spec": spec}
+
+
+def branches(node: str, offer: Offer) -> Branches:
+    found = Branches()
+    sockets = sorted({card.numa_node for card in offer.cards if card.numa_node is not None})
+    parents: dict[int | None, str] = {number: derived(f"{node}.numa-{number}") for number in sockets}
+    found.providers += [provider(name, {"parent": node}, set()) for name in parents.values()]
+    links = iter(link_traits([card for card in offer.cards if not card.partitioned]))
+
+    def add(name: str, parent: str, card: Card, unit: Unit, traits: set[str]) -> None:
+        serves, at = unit is not card or not card.partitioned, place(card, unit)
+        inventories = _inventories(name, card, unit) if serves else []
+        counted = any(part["spec"]["resourceClass"] == GPU_MEMORY for part in inventories)
+        device = {"kind": card.kind, "id": unit.id, "index": unit.index, "model": unit.model}
+        device["memoryMib"] = None if counted else unit.memory_mib
+        if problem := unit.problem or card.problem:
+            found.troubles[name] = Trouble("Unhealthy", problem, alarm=bool(unit.problem))
+        elif at in offer.withheld:
+            found.troubles[name] = Trouble("Disabled", offer.withheld[at], alarm=at in offer.failed)
+        traits |= {DISABLED} if name in found.troubles else set()
+        traits |= set(map(custom, unit.resources)) if serves else set()
+        traits |= {capability_trait(card.compute_capability)} if card.compute_capability else set()
+        spec = {
+            "parent": parent,
+            "device": {key: value for key, value in device.items() if value is not None},
+        }
+        found.inventories += inventories
+        found.providers.append(provider(name, spec, traits))
+
+    for card in offer.cards:
+        name = card_name(node, card)
+        traits = _own_traits(card) | (set() if card.partitioned else next(links))
+        add(name, parents.get(card.numa_node, node), card, card, traits)
+        for part in card.slices:
+            add(
+                slice_name(node, card, part),
+                name,
+                card,
+                part,
+                {SLICE, *([model_trait(part.model)] if part.model else [])},
+            )
+    return found
+
+
+def _own_traits(card: Card) -> set[str]:
+    if card.kind == "GPU":
+        return set(model_traits(card.model)) if card.model else set()
+    traits = {*map(function_trait, card.functions), *map(accepts_trait, card.accepts)}
+    return traits | ({shell_trait(card.shell)} if card.shell else set())
+
+
+def _inventories(name: str, card: Card, unit: Unit) -> list[Json]:
+    ratio = {"allocationRatio": str(unit.replicas)} if unit.replicas > 1 else {}
+    if card.kind == "FPGA":
+        return [inventory(name, FPGA, ONE, ratio)]
+    compute = inventory(name, PGPU, ONE, FINE | ratio)
+    # No time slice has a card's memory to itself.
+    if ratio or not unit.memory_mib:
+        return [compute]
+    reserved = {"reserved": min(unit.reserved_mib, unit.memory_mib)} if unit.reserved_mib else {}
+    # Memory first: a card that showed only its PGPU would give out shares without their memory.
+    return [inventory(name, GPU_MEMORY, unit.memory_mib * ONE, reserved), compute]
