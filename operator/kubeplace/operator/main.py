@@ -1,4 +1,4 @@
-"""The wiring of Kopf, the watch cache and the three work queues."""
+"""The wiring of Kopf, the watches and the work queues."""
 
 import asyncio
 import logging
@@ -7,15 +7,19 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import kopf
+from msgspec import Raw
 
 from kubeplace.api.names import SCHEDULER_NAME, Json
+from kubeplace.api.reports import ReportSpec
 from kubeplace.cluster.cache import Cache
 from kubeplace.cluster.client import Client, ClusterError
 from kubeplace.cluster.lease import Lease
 from kubeplace.cluster.monitor import Monitor, MonitorAddress
 from kubeplace.operator.allocations import AllocationSync
+from kubeplace.operator.dra import ClaimSync
 from kubeplace.operator.metrics import LedgerMetrics
 from kubeplace.operator.nodes import NodeSync
+from kubeplace.operator.sources import Sources
 from kubeplace.operator.status import StatusReport
 from kubeplace.operator.stored import FIELD_MANAGER, Record, Stored
 
@@ -44,14 +48,27 @@ class Operator:
         self._stored = Stored()
         self._cache = Cache(client, self._resource_changed)
         mirror = self._cache.mirror
-        self._nodes = NodeSync(client, mirror, self._stored, self._node_synced)
+        self._sources = Sources(client, self._source_changed, self._report_changed, self._claim_changed)
+        self._dra = ClaimSync(client, mirror, self._sources)
+        self._nodes = NodeSync(
+            client,
+            mirror,
+            self._stored,
+            self._sources,
+            self._trouble_changed,
+            require_agent=settings.require_agent,
+        )
         syncing = self._nodes.queue.busy_with
-        self._status = StatusReport(client, mirror, self._stored, self._nodes.problems, syncing)
+        self._status = StatusReport(client, mirror, self._stored, self._nodes.trouble_of, syncing)
         self._allocations = AllocationSync(
             client, self._cache, syncing, settings.scheduler_name, settings.stale_claim_seconds
         )
         mirror.watchers.append(self._consumer_changed)
-        mirror.ledger.watchers += [self._status.provider_changed, self._nodes.usage_changed]
+        mirror.ledger.watchers += [
+            self._status.provider_changed,
+            self._nodes.usage_changed,
+            self._provider_changed,
+        ]
 
     async def serve(self, stop: asyncio.Event) -> None:
         """A replica that loses its lease ends, as Kubernetes' own controllers do, and starts afresh."""
@@ -73,8 +90,10 @@ class Operator:
         self._starting = True
         self._cache.export_age(self._monitor.registry)
         async with asyncio.TaskGroup() as tasks:
-            background = [tasks.create_task(self._cache.run()), tasks.create_task(self._work())]
-            if await _unless(stop, self._cache.wait_synced()):
+            background = [
+                tasks.create_task(job) for job in (self._cache.run(), self._sources.run(), self._work())
+            ]
+            if await _unless(stop, self._wait_synced()):
                 self._starting = False
                 self._monitor.registry.register(LedgerMetrics(self._cache.mirror))
                 await self._run_kopf(stop)
@@ -82,17 +101,24 @@ class Operator:
                 task.cancel()
 
     def _trouble(self) -> str:
-        return self._cache.trouble or ("reading the ledger" if self._starting else "")
+        return (
+            self._cache.trouble or self._sources.trouble or ("reading the ledger" if self._starting else "")
+        )
+
+    async def _wait_synced(self) -> None:
+        await self._cache.wait_synced()
+        await self._sources.wait_synced()
 
     async def _work(self) -> None:
-        await self._cache.wait_synced()
+        await self._wait_synced()
+        parts = self._nodes, self._allocations, self._dra, self._status
         async with asyncio.TaskGroup() as tasks:
-            for part in (self._nodes, self._allocations, self._status):
+            for part in parts:
                 tasks.create_task(part.queue.run())
             tasks.create_task(self._settle())
             while True:
                 await asyncio.sleep(_SWEEP_SECONDS)
-                for part in (self._nodes, self._allocations, self._status):
+                for part in parts:
                     part.sweep()
 
     async def _settle(self) -> None:
@@ -103,6 +129,7 @@ class Operator:
 
     def _consumer_changed(self, key: str) -> None:
         self._allocations.queue.add(key)
+        self._dra.allocation_changed(key)
         if key in self._cache.mirror.claims:
             self._status.changed("allocations", key)
 
@@ -115,8 +142,22 @@ class Operator:
         for node in {version.node for version in (former, record) if version and version.node}:
             self._nodes.queue.add(node)
 
-    def _node_synced(self, name: str) -> None:
-        self._status.changed("resourceproviders", name)
+    def _provider_changed(self, name: str) -> None:
+        if (record := self._stored.records.get(("resourceproviders", name))) and record.node:
+            self._dra.node_changed(record.node)
+
+    def _source_changed(self, node: str) -> None:
+        self._nodes.queue.add(node)
+        self._dra.node_changed(node)
+
+    def _report_changed(self, node: str, report: ReportSpec | None) -> None:
+        self._allocations.report_changed(node, report)
+
+    def _claim_changed(self, key: str, raw: Raw | None) -> None:
+        self._dra.claim_changed(key, raw)
+
+    def _trouble_changed(self, name: str) -> None:
+        self._status.trouble_changed(name)
 
     async def _run_kopf(self, stop: asyncio.Event) -> None:
         registry = kopf.OperatorRegistry()

@@ -1,24 +1,33 @@
-"""Keeps each Node's providers and inventories equal to what the Node says."""
+"""Keeps each Node's providers and inventories equal to what its sources of discovery say."""
 
-import hashlib
 from collections.abc import Callable, Mapping
-from datetime import UTC, datetime
-from typing import Any
+from http import HTTPStatus
+from typing import Any, NamedTuple
 
-import msgspec
-
-from kubeplace.api import names
+from kubeplace.api.discovery.hami import REGISTER
+from kubeplace.api.discovery.providers import Trouble, provider
 from kubeplace.api.mirror import Mirror
-from kubeplace.api.names import Json, derived
+from kubeplace.api.names import Json
 from kubeplace.api.nodes import NodeReading, read_node
-from kubeplace.cluster.client import Client, path
+from kubeplace.cluster.client import Client, ClusterError, path
 from kubeplace.cluster.queue import WorkQueue
+from kubeplace.operator.events import warn
+from kubeplace.operator.sources import Sources
 from kubeplace.operator.stored import FIELD_MANAGER, Address, Record, Stored
-from kubeplace.placement.amounts import parse_amount
+from kubeplace.operator.writes import to_apply
+from kubeplace.placement.counting import COUNTED
 from kubeplace.placement.names import DISABLED
 
 _PLURALS = {"ResourceProvider": "resourceproviders", "Inventory": "inventories"}
 _WORKERS = 8
+_CONFLICT_SECONDS = 0.2
+
+
+class _Differences(NamedTuple):
+    troubles: dict[str, Trouble]
+    writes: list[Json]
+    # With their UIDs.
+    deletions: list[tuple[Address, str]]
 
 
 def _trim(node: Mapping[str, Any]) -> Json:
@@ -29,21 +38,32 @@ def _trim(node: Mapping[str, Any]) -> Json:
             "name": metadata["name"],
             "uid": metadata["uid"],
             "labels": dict(metadata.get("labels", {})),
+            "annotations": {REGISTER: metadata.get("annotations", {}).get(REGISTER)},
         },
         "status": {key: dict(status.get(key, {})) for key in ("capacity", "allocatable")},
     }
 
 
 class NodeSync:
-    """`synced` is told of each node whose sync has ended."""
+    """`troubled` is told of each provider whose trouble has come, changed or gone."""
 
-    def __init__(self, client: Client, mirror: Mirror, stored: Stored, synced: Callable[[str], None]) -> None:
-        self._client, self._mirror, self._stored, self._synced = client, mirror, stored, synced
+    def __init__(
+        self,
+        client: Client,
+        mirror: Mirror,
+        stored: Stored,
+        sources: Sources,
+        troubled: Callable[[str], None],
+        *,
+        require_agent: bool,
+    ) -> None:
+        self._client, self._mirror, self._stored, self._sources = client, mirror, stored, sources
+        self._troubled, self._require_agent = troubled, require_agent
         self._nodes: dict[str, Json] = {}
         # Nodes with cards or inventories that they no longer report, and that are kept for now.
         self._keeping: set[str] = set()
-        # Why a node's cards could not be read.
-        self.problems: dict[str, str] = {}
+        # By node and provider.
+        self._troubles: dict[str, dict[str, Trouble]] = {}
         self.queue = WorkQueue("node", self._sync, _WORKERS)
 
     def node_changed(self, name: str, node: Mapping[str, Any] | None) -> None:
@@ -53,9 +73,13 @@ class NodeSync:
         if former != self._nodes.get(name):
             self.queue.add(name)
 
-    def usage_changed(self, provider: str) -> None:
+    def trouble_of(self, name: str) -> Trouble | None:
+        record = self._stored.records.get(("resourceproviders", name))
+        return self._troubles.get(record.node, {}).get(name) if record and record.node else None
+
+    def usage_changed(self, name: str) -> None:
         """What is kept only because it is in use goes with its last consumer."""
-        record = self._stored.records.get(("resourceproviders", provider))
+        record = self._stored.records.get(("resourceproviders", name))
         if record and record.node and record.node in self._keeping:
             self.queue.add(record.node)
 
@@ -65,7 +89,7 @@ class NodeSync:
 
     async def _sync(self, name: str) -> None:
         node = self._nodes.get(name)
-        reading, writes, deletions = self._differences(name, node)
+        troubles, writes, deletions = self._differences(name, node)
         if writes or deletions:
             # Never write from a cache that may be behind: the Node may be gone, or back as another.
             live = await self._client.get(path("nodes", name))
@@ -73,17 +97,31 @@ class NodeSync:
                 self._nodes.pop(name, None)
                 self._nodes.update({name: _trim(live)} if live else {})
             node = live and _trim(live)
-            reading, writes, deletions = self._differences(name, node)
+            troubles, writes, deletions = self._differences(name, node)
         for (plural, key), uid in deletions:
             await self._client.delete(path(plural, key), uid)
         for manifest in writes:
-            await self._apply(manifest)
+            try:
+                await self._apply(manifest)
+            except ClusterError as error:
+                if error.status != HTTPStatus.CONFLICT:
+                    raise
+                self.queue.add_after(name, _CONFLICT_SECONDS)
+                return
 
-        if node and reading.problem and reading.problem != self.problems.get(name):
-            await self._warn(node, reading.problem)
-        self.problems.pop(name, None)
-        self.problems.update({name: reading.problem} if reading.problem else {})
-        self._synced(name)
+        await self._tell(name, node, troubles)
+
+    async def _tell(self, name: str, node: Json | None, troubles: dict[str, Trouble]) -> None:
+        former = self._troubles.get(name, {})
+        changed = sorted(key for key in {*former, *troubles} if former.get(key) != troubles.get(key))
+        for key in changed:
+            if node and (trouble := troubles.get(key)) and trouble.alarm:
+                subject = "" if key == name else f"{key}: "
+                await warn(self._client, node, trouble.reason, subject + trouble.message)
+        self._troubles.pop(name, None)
+        self._troubles.update({name: troubles} if troubles else {})
+        for key in changed:
+            self._troubled(key)
 
     async def _apply(self, manifest: Json) -> None:
         address = _address(manifest)
@@ -93,112 +131,66 @@ class NodeSync:
         if self._stored.records.get(address) is before:
             self._stored.put(address, Record.of(applied))
 
-    def _differences(
-        self, name: str, node: Json | None
-    ) -> tuple[NodeReading, list[Json], list[tuple[Address, str]]]:
-        records, owned = self._stored.records, self._stored.of_node(name)
-        reading = read_node(node) if node else NodeReading([])
+    def _read(self, name: str, node: Json | None) -> NodeReading:
+        if node is None:
+            return NodeReading([])
+        report, slices = self._sources.reports.get(name), self._sources.slices(name)
+        return read_node(node, report, slices, require_agent=self._require_agent)
+
+    def _differences(self, name: str, node: Json | None) -> _Differences:
+        records, reading = self._stored.records, self._read(name, node)
         wanted = {_address(manifest): manifest for manifest in reading.manifests}
         for plural, key in wanted:
             if (record := records.get((plural, key))) and record.node not in (None, name):
-                problem = f"the name {key} is taken by a provider of node {record.node}"
-                return NodeReading([], problem), [], []
-        # Labels that cannot be read are no evidence that the cards are gone.
-        unwanted = set() if reading.problem else owned - wanted.keys()
+                message = f"the name {key} is taken by a provider of node {record.node}"
+                return _Differences({name: Trouble("CardsUnreadable", message)}, [], [])
+        unwanted, troubles = self._stored.of_node(name) - wanted.keys(), dict(reading.troubles)
+        if reading.problem:
+            # A discovery that failed is no evidence that cards are gone, or have recovered.
+            unread = {key for _, key in unwanted}
+            troubles |= {key: old for key, old in self._troubles.get(name, {}).items() if key in unread}
+            unwanted = {address for address in unwanted if self._owner(address) in wanted}
         kept = self._to_keep(unwanted, node) if node else set()
         (self._keeping.add if kept else self._keeping.discard)(name)
-        retired = {
-            (plural, key): _disabled(key, records[plural, key])
-            for plural, key in kept
-            if plural != "inventories"
-        }
-        writes = []
-        for address, found in (retired | wanted).items():
-            manifest = _complete(found, node or {}, records.get(address))
-            if not _is_stored(manifest, records.get(address)):
-                writes.append(manifest)
-        return (
-            reading,
-            writes,
-            [(address, records[address].uid) for address in sorted(unwanted - kept, reverse=True)],
+        for address in sorted(kept):
+            owner, spec = self._owner(address), records[address].spec
+            if "device" in spec:
+                wanted[address] = _disabled(owner[1], spec)
+                troubles[owner[1]] = Trouble(
+                    "Vanished", "its node no longer reports it; it is kept while it is in use or edited"
+                )
+            elif owner in wanted and owner not in kept and spec.get("resourceClass") in COUNTED:
+                wanted[owner] = _disabled(owner[1], wanted[owner]["spec"])
+                troubles[owner[1]] = Trouble("Disabled", "it serves only through its slices", alarm=False)
+        writes = (
+            to_apply(manifest, node or {}, records.get(address)) for address, manifest in wanted.items()
         )
+        deletions = [(address, records[address].uid) for address in sorted(unwanted - kept, reverse=True)]
+        return _Differences(troubles, list(filter(None, writes)), deletions)
+
+    def _owner(self, address: Address) -> Address:
+        """An inventory's provider, or the provider itself."""
+        return "resourceproviders", self._stored.records[address].spec.get("provider", address[1])
 
     def _to_keep(self, unwanted: set[Address], node: Json) -> set[Address]:
         """Deleting a card in use would hide its pod, and an edited one would lose its settings."""
-        ledger, kept = self._mirror.ledger, set()
+        ledger, records, kept = self._mirror.ledger, self._stored.records, set()
         for address in unwanted:
-            record = self._stored.records[address]
-            provider = record.spec.get("provider", address[1])
-            in_use = ledger.used((provider, record.spec.get("resourceClass", "")))
+            record, card = records[address], self._owner(address)
+            in_use = ledger.used((card[1], record.spec.get("resourceClass", "")))
             same_node = record.node_uid == node["metadata"]["uid"]
-            if (in_use or record.edited) and same_node and provider != record.node:
-                card = "resourceproviders", provider
-                kept |= {card, *self._stored.inventories_of(provider)} if card in unwanted else {address}
+            if (in_use or record.edited) and same_node and card[1] != record.node:
+                kept |= self._stored.inventories_of(card[1]) if card in unwanted else {address}
+                while card in unwanted and card not in kept:
+                    kept.add(card)
+                    card = "resourceproviders", records[card].spec.get("parent", "")
         return kept & unwanted
-
-    async def _warn(self, node: Json, problem: str) -> None:
-        name, uid = node["metadata"]["name"], node["metadata"]["uid"]
-        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-        # Named after its content, so that a restart does not repeat it.
-        event_name = derived(f"{name}.{_digest([uid, problem])}")
-        event = {
-            "apiVersion": "v1",
-            "kind": "Event",
-            "metadata": {"name": event_name},
-            "involvedObject": {"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid},
-            "type": "Warning",
-            "reason": "CardsUnreadable",
-            "message": problem,
-            "source": {"component": FIELD_MANAGER},
-            "firstTimestamp": now,
-            "lastTimestamp": now,
-        }
-        await self._client.apply(path("events", event_name, "default"), event, FIELD_MANAGER)
 
 
 def _address(manifest: Json) -> Address:
     return _PLURALS[manifest["kind"]], manifest["metadata"]["name"]
 
 
-def _disabled(name: str, record: Record) -> Json:
-    spec: Json = {key: record.spec[key] for key in ("parent", "device") if key in record.spec}
-    spec["traits"] = sorted({*record.spec.get("traits", ()), DISABLED})
-    return {
-        "apiVersion": names.API_VERSION,
-        "kind": "ResourceProvider",
-        "metadata": {"name": name},
-        "spec": spec,
-    }
-
-
-def _digest(content: object) -> str:
-    return hashlib.sha256(msgspec.json.encode(content)).hexdigest()[:12]
-
-
-def _complete(manifest: Json, node: Json, record: Record | None) -> Json:
-    """With its owner, and a digest: a field that we no longer set shows in nothing else."""
-    spec, owner = manifest["spec"], node["metadata"]
-    reserved = record.spec.get("reserved", 0) if record else 0
-    if "total" in spec and parse_amount(reserved) > parse_amount(spec["total"]):
-        # The schema would refuse the lower total, and the old one would stay. This too leaves no capacity.
-        spec = spec | {"total": reserved}
-    metadata = {
-        "name": manifest["metadata"]["name"],
-        "labels": {names.NODE: derived(owner["name"], names.MAX_LABEL)},
-        "annotations": {names.SYNCED: _digest([spec, owner["uid"]])},
-        "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": owner["name"], "uid": owner["uid"]}],
-    }
-    return manifest | {"metadata": metadata, "spec": spec}
-
-
-def _is_stored(manifest: Json, record: Record | None) -> bool:
-    if record is None or record.synced != manifest["metadata"]["annotations"][names.SYNCED]:
-        return False
-    return _contains(record.spec, manifest["spec"])
-
-
-def _contains(actual: Any, wanted: Any) -> bool:
-    """An administrator's fields and list items may be there besides ours."""
-    if isinstance(wanted, dict):
-        return isinstance(actual, dict) and all(_contains(actual.get(key), wanted[key]) for key in wanted)
-    return set(wanted) <= set(actual or ()) if isinstance(wanted, list) else bool(actual == wanted)
+def _disabled(name: str, spec: Json) -> Json:
+    place: Json = {key: spec[key] for key in ("parent", "device") if key in spec}
+    return provider(name, place, {*spec.get("traits", ()), DISABLED})

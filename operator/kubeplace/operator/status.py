@@ -1,10 +1,11 @@
 """Writes usage and conditions into the status of our resources, coalesced, and only when they differ."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import NamedTuple
 
+from kubeplace.api.discovery.providers import Trouble
 from kubeplace.api.mirror import Mirror
 from kubeplace.api.names import Json
 from kubeplace.cluster.claims import allocation_path
@@ -13,7 +14,7 @@ from kubeplace.cluster.queue import WorkQueue
 from kubeplace.operator.stored import Record, Stored
 from kubeplace.placement.amounts import ONE, format_amount, parse_amount
 from kubeplace.placement.forest import Fault
-from kubeplace.placement.names import DISABLED
+from kubeplace.placement.names import CARD_CLASSES, DISABLED
 
 # A busy inventory is written at most this often.
 _COALESCE_SECONDS = 1.0
@@ -42,11 +43,11 @@ class StatusReport:
         client: Client,
         mirror: Mirror,
         stored: Stored,
-        node_problems: Mapping[str, str],
+        trouble_of: Callable[[str], Trouble | None],
         syncing: Callable[[str], bool],
     ) -> None:
         self._client, self._mirror, self._stored = client, mirror, stored
-        self._node_problems, self._syncing = node_problems, syncing
+        self._trouble_of, self._syncing = trouble_of, syncing
         self.queue = WorkQueue("status of", self._report, _WORKERS)
 
     def changed(self, plural: str, key: str) -> None:
@@ -55,6 +56,12 @@ class StatusReport:
     def provider_changed(self, name: str) -> None:
         for address in (("resourceproviders", name), *self._stored.inventories_of(name)):
             self.changed(*address)
+
+    def trouble_changed(self, name: str) -> None:
+        self.changed("resourceproviders", name)
+        record = self._stored.records.get(("resourceproviders", name))
+        for key in self._mirror.keys_on(record.node) if record and record.node else ():
+            self.changed("allocations", key)
 
     def sweep(self) -> None:
         for plural, key in self._stored.records:
@@ -89,10 +96,10 @@ class StatusReport:
     def _provider(self, name: str) -> list[_Condition]:
         forest = self._mirror.ledger.forest
         fault, provider = forest.fault(name), forest.providers.get(name)
+        if not fault and (trouble := self._trouble_of(name)):
+            fault = Fault(trouble.reason, trouble.message)
         if not fault and provider and DISABLED in provider.traits:
             fault = Fault("Disabled", f"it has the trait {DISABLED}, and takes no new claims")
-        if not fault and provider and (problem := self._node_problems.get(provider.node_name or "")):
-            fault = Fault("CardsUnreadable", f"{problem}; its cards stay as they were last known")
         return [_ready(fault, "InTree")]
 
     def _inventory(self, name: str, record: Record) -> tuple[Json, list[_Condition]]:
@@ -124,6 +131,8 @@ class StatusReport:
                 return [
                     _Condition("Degraded", True, "MissingInventory", f"{provider} has no {resource_class}")
                 ]
+            if resource_class in CARD_CLASSES and (trouble := self._trouble_of(provider)):
+                return [_Condition("Degraded", True, trouble.reason, f"{provider}: {trouble.message}")]
         return []
 
 

@@ -16,6 +16,7 @@ Address = tuple[str, str]
 class Record:
     uid: str
     generation: int
+    resource_version: str
     # Empty for an Allocation, whose spec is in the mirror.
     spec: Json
     status: Json
@@ -23,8 +24,8 @@ class Record:
     node: str | None
     synced: str | None
     node_uid: str | None
-    # Somebody else has set a field of its spec.
-    edited: bool
+    # The fields of its spec that somebody else has set.
+    edited: frozenset[str]
 
     @classmethod
     def of(cls, manifest: Json) -> "Record":
@@ -32,16 +33,19 @@ class Record:
         synced = metadata.get("annotations", {}).get(names.SYNCED)
         owners = metadata.get("ownerReferences", ()) if synced else ()
         node: Json = next((owner for owner in owners if owner["kind"] == "Node"), {})
-        managers = metadata.get("managedFields", ())
+        others = (m for m in metadata.get("managedFields", ()) if m.get("manager") != FIELD_MANAGER)
         return cls(
             metadata["uid"],
             metadata["generation"],
+            metadata["resourceVersion"],
             {} if "namespace" in metadata else manifest.get("spec", {}),
             manifest.get("status", {}),
             node.get("name"),
             synced,
             node.get("uid"),
-            any(m.get("manager") != FIELD_MANAGER and "f:spec" in m.get("fieldsV1", ()) for m in managers),
+            frozenset(
+                key.removeprefix("f:") for m in others for key in m.get("fieldsV1", {}).get("f:spec", ())
+            ),
         )
 
 
