@@ -1,0 +1,68 @@
+"""Discovered cards as a table, and what there is to say beside it."""
+
+from collections.abc import Iterator, Mapping
+
+from kubeplace.api import names
+from kubeplace.api.discovery.nfd import vendors_present
+from kubeplace.api.discovery.node_facts import NodeFacts
+from kubeplace.api.discovery.nvidia_labels import INVALID
+from kubeplace.api.manifests import Evidence
+from kubeplace.api.nodes import NodeReading
+from kubeplace.api.reports import units
+from kubeplace.cli.output import printable
+from kubeplace.placement.names import NVLINK, PCIE_SWITCH
+
+_HEADINGS = "PROVIDER", "MODEL", "MIB", "RESERVED", "NUMA", "RESOURCE", "NOTES"
+_LINKS = {NVLINK: "NVLink group", PCIE_SWITCH: "PCIe switch"}
+
+
+def table(readings: Mapping[str, NodeReading]) -> str:
+    rows = [
+        [printable("-" if cell is None else str(cell)) for cell in row]
+        for node, reading in readings.items()
+        for row in _rows(node, reading)
+    ]
+    lines = [_HEADINGS, *rows] if rows else []
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "".join("  ".join(map(str.ljust, line, widths)).rstrip() + "\n" for line in lines)
+
+
+def _rows(node: str, reading: NodeReading) -> Iterator[tuple[object, ...]]:
+    traits = {part["metadata"]["name"]: part["spec"].get("traits", ()) for part in reading.manifests}
+    for card in reading.cards:
+        for name, (_, unit) in units(node, [card]).items():
+            cut = unit is card and card.partitioned
+            notes = [f"{len(card.slices)} slices"] if cut else []
+            notes += [f"shared {unit.replicas} ways"] if unit.replicas > 1 else []
+            notes += [f"shell {card.shell}"] if card.shell else []
+            notes += [f"function {function}" for function in card.functions]
+            notes += [
+                f"{words} {trait.removeprefix(prefix)}"
+                for prefix, words in _LINKS.items()
+                for trait in traits[name]
+                if trait.startswith(prefix)
+            ]
+            notes += [f"disabled: {reading.troubles[name].message}"] if name in reading.troubles else []
+            resource = None if cut else next(iter(unit.resources), None)
+            yield (
+                name,
+                unit.model,
+                unit.memory_mib,
+                unit.reserved_mib,
+                card.numa_node,
+                resource,
+                ", ".join(notes),
+            )
+
+
+def remarks(node: str, evidence: Evidence, reading: NodeReading) -> Iterator[str]:
+    if node in reading.troubles:
+        yield reading.troubles[node].message
+    if not reading.cards:
+        yield "no cards"
+    if evidence.node:
+        facts = NodeFacts.of(evidence.node)
+        if (facts.text(names.GPU_PRODUCT_LABEL) or "").endswith(INVALID):
+            yield "its MIG layout does not suit the single strategy, so the plugin offers nothing"
+        for vendor in sorted(vendors_present(facts) - {card.vendor for card in reading.cards}):
+            yield f"it has {vendor} hardware, but nothing says how many cards"
