@@ -1,6 +1,7 @@
 """`kubeplace discover`: the providers of a machine, or of what vendors' tools and plugins say of one."""
 
 import platform
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -67,7 +68,7 @@ def discover(
         items = [part for reading in readings.values() for part in reading.manifests]
         print_json({"apiVersion": "v1", "kind": "List", "items": items})
     else:
-        print(table(readings), end="")
+        sys.stdout.buffer.write(table(readings).encode(sys.stdout.encoding, "backslashreplace"))
     if not readings:
         tell("There are no devices of a node.")
     for name, reading in readings.items():
