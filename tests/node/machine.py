@@ -77,7 +77,7 @@ class Machine:
         Path("/run/cni.d/pods.conflist").write_text(json.dumps(_NETWORK))
         Path("/run/containerd.toml").write_text(_CONTAINERD.format(cni=programs.parent / "lib" / "cni"))
         self._start("containerd", "--config=/run/containerd.toml")
-        until(Path(_SOCKET).exists)
+        until(self._boots)
         for image in IMAGES.iterdir():
             subprocess.run([*_CTR, "images", "import", "--local", image], check=True)
 
@@ -92,6 +92,10 @@ class Machine:
 
     def _start(self, *command):
         self.processes[command[0]] = Process(Component(command[0], list(command), ""), self._cluster.folder)
+
+    def _boots(self):
+        """The runtime's socket answers before its plugins do."""
+        return self._cluster.folder.log("containerd").read_text().count("successfully booted")
 
     def _stop(self, program):
         self.processes[program].terminate()
@@ -110,8 +114,9 @@ class Machine:
         for task in tasks:
             subprocess.run([*_CTR, "tasks", "kill", "--signal=KILL", task], capture_output=True)
         until(lambda: not subprocess.check_output([*_CTR, "tasks", "list", "-q"]))
+        before = self._boots()
         self.restart("containerd")
-        until(Path(_SOCKET).exists)
+        until(lambda: self._boots() > before)
         self.processes["kubelet"].revive()
 
     @contextmanager

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from kubeplace.cli import demo, ledger, sandbox, servers, traces, upkeep
+from kubeplace.cli import demo, discover, ledger, sandbox, servers, traces, upkeep
 from kubeplace.cli.output import BAD_INPUT, complain
 from kubeplace.placement.errors import InputError
 
@@ -16,12 +16,14 @@ app.command()(demo.demo)
 app.add_typer(sandbox.app, name="sandbox")
 app.command()(ledger.tree)
 app.command()(ledger.candidates)
+app.command()(discover.discover)
 app.command()(upkeep.audit)
 app.command()(upkeep.uninstall)
 app.command()(traces.simulate)
 app.command()(traces.replay)
 app.command()(servers.extender)
 app.command()(servers.operator)
+app.command()(servers.agent)
 
 
 def _print_version(wanted: bool) -> None:
@@ -37,6 +39,10 @@ def _options(
     ] = False,
 ) -> None:
     """Place Kubernetes pods on nodes, and on the GPUs and FPGAs inside them."""
+    if request_names := os.environ.get("KUBEPLACE_REQUEST_NAMES"):
+        from kubeplace.api.aliases import extend
+
+        extend(request_names)
 
 
 def main() -> None:

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from kubeplace.api import names
 from kubeplace.api.names import Json, derived
-from kubeplace.api.nodes import MAX_CARDS
+from kubeplace.api.reports import MAX_CARDS
 from kubeplace.placement.amounts import ONE
 from kubeplace.placement.errors import InputError, quote
 from kubeplace.placement.requests import MAX_GROUPS

@@ -11,11 +11,9 @@ from kubeplace.api.discovery.precedence import advertised, anonymous, choose, fa
 from kubeplace.api.discovery.providers import FINE, Trouble, branches, inventory, provider
 from kubeplace.api.names import Json
 from kubeplace.api.native import thousandths, to_classes
-from kubeplace.api.reports import MAX_CARDS, Card, ReportSpec
+from kubeplace.api.reports import Card, ReportSpec
 from kubeplace.placement.errors import InputError, quote
 from kubeplace.placement.names import MANAGED, UNDELIVERABLE
-
-__all__ = ["MAX_CARDS", "NodeReading", "read_cards", "read_node"]
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,8 +3,9 @@
 import ipaddress
 import logging
 import ssl
+import subprocess
+import sys
 import tempfile
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from aiohttp import web
@@ -64,22 +65,9 @@ class MutualTls:
 
 def self_signed() -> ssl.SSLContext:
     """Keeps a caller's token from being read on the way. It proves nothing about the server."""
-    from cryptography import x509
-    from cryptography.hazmat.primitives import hashes, serialization
-    from cryptography.hazmat.primitives.asymmetric import ec
-
-    key, name, now = (
-        ec.generate_private_key(ec.SECP256R1()),
-        x509.Name.from_rfc4514_string("CN=kubeplace"),
-        datetime.now(UTC),
-    )
-    builder = x509.CertificateBuilder(
-        name, name, key.public_key(), x509.random_serial_number(), now - timedelta(1), now + timedelta(3650)
-    )
-    pem = serialization.Encoding.PEM
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    with tempfile.NamedTemporaryFile(buffering=0) as file:
-        file.write(key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()))
-        file.write(builder.sign(key, hashes.SHA256()).public_bytes(pem))
+    with tempfile.NamedTemporaryFile() as file:
+        # In a process of its own: the library would cost each node's agent 9 MB for good.
+        subprocess.run([sys.executable, "-P", "-m", "kubeplace.cluster.certificate"], stdout=file, check=True)
         context.load_cert_chain(file.name)
     return context

@@ -15,6 +15,7 @@ from kubeplace.cluster.client import Client
 from kubeplace.cluster.watch import Watch
 from kubeplace.operator.main import Operator, Settings
 from kubeplace.placement.amounts import format_amount
+from kubeplace.placement.names import UNDELIVERABLE
 
 # A bind in flight looks like a fault, so a finding must be seen twice, this far apart.
 _PAUSE_SECONDS = 2.0
@@ -41,10 +42,12 @@ async def audit(client: Client, scheduler: str) -> list[Finding]:
 async def repair(client: Client, scheduler: str, findings: list[Finding]) -> list[Finding]:
     """Returns those that remain."""
     stop, left = asyncio.Event(), set(findings)
+    providers = (await Cache(client).snapshot()).ledger.forest.providers.values()
+    # A node that the real operator holds back must not be let go.
+    strict = any(UNDELIVERABLE in provider.traits for provider in providers)
+    settings = Settings(scheduler, stale_claim_seconds=_PAUSE_SECONDS, require_agent=strict)
     async with asyncio.TaskGroup() as tasks:
-        operator = tasks.create_task(
-            Operator(client, Settings(scheduler, stale_claim_seconds=_PAUSE_SECONDS)).serve(stop)
-        )
+        operator = tasks.create_task(Operator(client, settings).serve(stop))
         try:
             for _ in range(_REPAIR_ROUNDS):
                 await asyncio.sleep(_PAUSE_SECONDS)

@@ -10,8 +10,8 @@ from kubeplace.api.mirror import Mirror
 from kubeplace.api.names import Json
 from kubeplace.api.nodes import NodeReading, read_node
 from kubeplace.cluster.client import Client, ClusterError, path
+from kubeplace.cluster.events import warn
 from kubeplace.cluster.queue import WorkQueue
-from kubeplace.operator.events import warn
 from kubeplace.operator.sources import Sources
 from kubeplace.operator.stored import FIELD_MANAGER, Address, Record, Stored
 from kubeplace.operator.writes import to_apply
@@ -117,7 +117,14 @@ class NodeSync:
         for key in changed:
             if node and (trouble := troubles.get(key)) and trouble.alarm:
                 subject = "" if key == name else f"{key}: "
-                await warn(self._client, node, trouble.reason, subject + trouble.message)
+                about = {"kind": "Node", "name": name, "uid": node["metadata"]["uid"]}
+                await warn(
+                    self._client,
+                    about,
+                    trouble.reason,
+                    subject + trouble.message,
+                    {"component": FIELD_MANAGER},
+                )
         self._troubles.pop(name, None)
         self._troubles.update({name: troubles} if troubles else {})
         for key in changed:
