@@ -140,6 +140,11 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              serverGroup:
+                description: The ServerGroup, in this namespace, that the consumer is a member of.
+                maxLength: 253
+                minLength: 1
+                type: string
             required:
             - consumer
             type: object

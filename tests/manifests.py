@@ -70,6 +70,14 @@ def report(name, cards, **spec):
     }
 
 
+def resource(kind, name, /, **spec):
+    return {"apiVersion": API, "kind": kind, "metadata": {"name": name}, "spec": spec}
+
+
+def policy(name="default", **spec):
+    return resource("PlacementPolicy", name, **spec)
+
+
 def command(*arguments):
     return [sys.executable, "-P", "-m", "kubeplace.cli.main", *map(str, arguments)]
 

@@ -3,6 +3,9 @@
 mode: scheduler
 # Pods ask for this in spec.schedulerName.
 schedulerName: kubeplace
+# Each gets a scheduler and an extender of its own, named schedulerName-CELL, for the nodes labelled
+# kubeplace.io/cell=CELL.
+cells: []
 
 image:
   # Build it with `make image`, and push it to a registry of yours.

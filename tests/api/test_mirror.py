@@ -42,7 +42,7 @@ def test_a_claim_on_a_card_that_is_gone_conflicts():
 
 def test_a_hold_takes_room_but_defeats_no_claim_and_gives_way_to_its_own():
     mirror, _ = load([node("n", 1)])
-    mirror.hold("default/a", {("n.gpu-0", "PGPU"): 1000})
+    mirror.hold("default/a", Holding("n", {("n.gpu-0", "PGPU"): 1000}, {}))
     assert shares(mirror, 1) == [1000]
     assert claim(mirror, live("b", {}, ""), {("n.gpu-0", "PGPU"): 400}).conflict is None
     claim(mirror, live("a", {}, ""), {("n.gpu-0", "PGPU"): 600})

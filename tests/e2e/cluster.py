@@ -18,8 +18,10 @@ from kubernetes.config import load_kube_config
 from benchmarks import check
 from tests import manifests
 
-PLURALS = {"Inventory": "inventories"}
+PLURALS = {"Inventory": "inventories", "PlacementPolicy": "placementpolicies"}
+STEERING = ("placementpolicies", "flavors", "aggregates", "noderules")
 CLUSTER_SCOPED = (
+    *STEERING,
     "nodes",
     "namespaces",
     "resourceproviders",
@@ -31,6 +33,7 @@ GROUPS = dict.fromkeys(
     ("resourceproviders", "inventories", "allocations", "devicereports"), f"apis/{manifests.API}"
 )
 GROUPS |= dict.fromkeys(("resourceslices", "resourceclaims"), "apis/resource.k8s.io/v1")
+GROUPS |= dict.fromkeys((*STEERING, "servergroups"), f"apis/{manifests.API}")
 GROUPS |= {"jobs": "apis/batch/v1", "deployments": "apis/apps/v1"}
 
 
@@ -252,5 +255,5 @@ class Cluster:
                 self.call("DELETE", plural, item["metadata"]["name"])
             return not items
 
-        for plural in ("nodes", "devicereports", "resourceproviders", "inventories"):
+        for plural in (*STEERING, "nodes", "devicereports", "resourceproviders", "inventories"):
             until(lambda plural=plural: none_left(plural))

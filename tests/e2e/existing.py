@@ -21,7 +21,8 @@ from tests.e2e.cluster import Cluster, Existing
 
 # The others start sandboxes of their own, or talk to the extender's port.
 PORTABLE = [
-    f"tests/e2e/test_{name}.py" for name in ("accounting", "asking", "faults", "operator", "security")
+    f"tests/e2e/test_{name}.py"
+    for name in ("accounting", "asking", "faults", "operator", "policy", "security")
 ]
 
 

@@ -1,7 +1,6 @@
 import random
 from collections import Counter
 
-import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -9,13 +8,18 @@ from hypothesis import strategies as st
 from kubeplace.api.manifests import load
 from kubeplace.api.needs import needs_of
 from kubeplace.api.pods import read_pod
+from kubeplace.api.policies import build
+from kubeplace.api.policy_kinds import PolicySpec
 from kubeplace.placement.rejections import Rejection
-from kubeplace.policy.interfaces import Policy, Shape, Weigher
+from kubeplace.policy.fragmentation import Fragmentation
+from kubeplace.policy.hosts import Hosts
+from kubeplace.policy.interfaces import Shape
 from kubeplace.policy.placer import Placer
-from kubeplace.policy.presets import pack
+from kubeplace.policy.policies import Policy
 from tests.manifests import GPU, MEMORY, MILLI, MODELS, NVIDIA, SPECS, allocation, container, node, pod
 from tests.placement.brute_force import brute_force
 from tests.placement.worlds import World, random_inventory, random_request, random_world
+from tests.policy.fleet import Fleet
 
 
 def shape_of(manifest):
@@ -24,16 +28,13 @@ def shape_of(manifest):
 
 def place(manifests, wanted, seen=()):
     """The best candidate's uses, or the rejections."""
-    mirror, problems = load(manifests)
-    assert not problems
-    ledger, nodes = mirror.ledger, mirror.ledger.index.nodes()
-    placer = Placer(ledger, pack())
-    for manifest in (*seen, wanted):
-        placer.observe(shape_of(manifest))
-    decision = placer.decide(shape_of(wanted), ledger.index.rows(nodes))
+    fleet = Fleet(*manifests)
+    for manifest in seen:
+        fleet.decide(manifest)
+    decision = fleet.decide(wanted)
     if decision.best is None:
         return [rejection for rejection, _ in decision.rejections()]
-    return placer.choose(shape_of(wanted), nodes[decision.best]).uses
+    return fleet.case.placer.choose(fleet.case.shape, fleet.nodes[decision.best]).uses
 
 
 @settings(max_examples=150)
@@ -41,14 +42,16 @@ def place(manifests, wanted, seen=()):
 def test_kept_answers_stay_true_as_the_ledger_changes(seed):
     rng = random.Random(seed)
     world = random_world(rng)
-    ledger, policy = world.ledger(), pack()
-    placer, held = Placer(ledger, policy), {"tenant": dict(world.used)}
+    ledger, fragmentation = world.ledger(), Fragmentation()
+    policy = build(PolicySpec(preset=rng.choice(["pack", "spread", "balanced"])), fragmentation)
+    placer, held = Placer(Hosts(ledger), policy), {"tenant": dict(world.used)}
     shapes = [Shape(random_request(rng, world, in_tree=False)) for _ in range(3)]
     vacant = World(world.providers, world.inventories)
     for step in range(12):
         shape, rows = rng.choice(shapes), ledger.index.rows(world.nodes)
-        placer.observe(shape)
-        decision, fresh = placer.decide(shape, rows), Placer(ledger, policy).decide(shape, rows)
+        if fragmentation.observe(shape):
+            placer.forget_values()
+        decision, fresh = placer.decide(shape, rows), Placer(Hosts(ledger), policy).decide(shape, rows)
         expected = [brute_force(world, shape.request, name) for name in world.nodes]
         assert decision.passed.tolist() == [i for i, found in enumerate(expected) if found]
         assert decision.weights.tolist() == pytest.approx(fresh.weights.tolist())
@@ -80,7 +83,7 @@ def test_a_filter_is_asked_once_for_each_state_and_then_only_about_new_ones():
 
     ledger = load([node(f"n{i}", 8) for i in range(200)])[0].ledger
     rule, shape = Counting(), shape_of(pod(limits={MILLI: 300}))
-    placer, rows = Placer(ledger, Policy((rule,), ())), ledger.index.rows(ledger.index.nodes())
+    placer, rows = Placer(Hosts(ledger), Policy((rule,), ())), ledger.index.rows(ledger.index.nodes())
     assert (len(placer.decide(shape, rows).passed), rule.calls) == (200, 1)
     ledger.allocate("one", placer.choose(shape, "n7").uses)
     assert (len(placer.decide(shape, rows).passed), rule.calls) == (200, 2)
@@ -186,21 +189,6 @@ def test_a_pod_avoids_the_node_whose_cards_it_would_starve_of_cpu():
 @pytest.mark.parametrize("other", [node("a", 8), node("a", resources={"xilinx.com/fpga-u200-0": "1"})])
 def test_a_plain_pod_keeps_off_device_hosts_before_any_mix_is_known(other):
     assert place([other, node("z")], pod(limits={"cpu": 1})) == {("z", "VCPU"): 1000}
-
-
-@pytest.mark.parametrize(
-    ("rows", "multipliers", "floors", "expected"),
-    [
-        ([[8192, 4096, 2048], [2, 8, 4], [0, 4, 1]], [1, 1, -1], [0, 0, 0], [1.25, 0.5, 0.5]),
-        ([[8192, 4096, 2048]], [-1], [0], [-1, -0.5, -0.25]),
-        ([[5, 10, 7]], [1], [None], [0, 1, 0.4]),
-        ([[3, 3, 3]], [1], [None], [0, 0, 0]),
-    ],
-)
-def test_weights_are_normalised_as_in_nova(rows, multipliers, floors, expected):
-    weighers = [type("Fixed", (Weigher,), {"floor": floor})() for floor in floors]
-    policy = Policy((), tuple(zip(weighers, multipliers, strict=True)))
-    assert policy.weights(np.array(rows, float)).tolist() == pytest.approx(expected)
 
 
 def test_hosts_that_differ_by_a_little_memory_share_a_plan_and_keep_their_own_sizes():

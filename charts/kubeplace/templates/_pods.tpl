@@ -47,11 +47,6 @@ image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .
 - --monitor-port=9443
 {{- end }}
 
-{{- define "kubeplace.serverArgs" -}}
-- --scheduler-name={{ .Values.schedulerName }}
-{{ include "kubeplace.monitorArgs" . }}
-{{- end }}
-
 {{- define "kubeplace.env" -}}
 - name: POD_IP
   valueFrom:

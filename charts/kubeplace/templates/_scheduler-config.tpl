@@ -23,18 +23,22 @@ ignorable: false
 httpTimeout: 30s
 {{- end }}
 
+{{/* Takes (list $ CELL); the cell is empty for the scheduler of all nodes. */}}
 {{- define "kubeplace.schedulerConfig" -}}
+{{- $cell := last . }}
+{{- $suffix := $cell | printf "-%s" | trimSuffix "-" }}
+{{- with first . -}}
 apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration
 clientConnection: {qps: 500, burst: 1000}
 leaderElection:
   leaderElect: true
-  resourceName: {{ include "kubeplace.name" . }}-scheduler
+  resourceName: {{ include "kubeplace.name" . }}-scheduler{{ $suffix }}
   resourceNamespace: {{ .Release.Namespace | quote }}
 percentageOfNodesToScore: 100
 podMaxBackoffSeconds: 3
 profiles:
-- schedulerName: {{ .Values.schedulerName | quote }}
+- schedulerName: "{{ .Values.schedulerName }}{{ $suffix }}"
   plugins:
     postFilter:
       disabled: [{name: "*"}]
@@ -46,10 +50,19 @@ profiles:
   {{- include "kubeplace.fitArgs" . | nindent 2 }}
   - name: PodTopologySpread
     args: {defaultingType: List}
+  {{- with $cell }}
+  - name: NodeAffinity
+    args:
+      addedAffinity:
+        requiredDuringSchedulingIgnoredDuringExecution:
+          nodeSelectorTerms:
+          - matchExpressions: [{key: kubeplace.io/cell, operator: In, values: [{{ quote . }}]}]
+  {{- end }}
 extenders:
 - urlPrefix: http://127.0.0.1:8888
   weight: 1
   {{- include "kubeplace.verbs" . | nindent 2 }}
+{{- end }}
 {{- end }}
 
 {{/* For a scheduler that also serves pods which are none of our business. */}}

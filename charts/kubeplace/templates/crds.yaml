@@ -4,6 +4,7 @@
 {{- range $path, $_ := .Files.Glob "files/crds/*.yaml" }}
 {{- $crd := $.Files.Get $path | fromYaml }}
 {{- $_ := set $crd.metadata "annotations" $keep }}
+{{- $_ := set $crd.metadata "labels" (dict "app.kubernetes.io/name" "kubeplace") }}
 ---
 {{ toYaml $crd }}
 {{- end }}

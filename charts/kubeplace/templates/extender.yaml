@@ -1,6 +1,12 @@
 {{- $name := include "kubeplace.name" . }}
-{{- $this := list . "extender" }}
 {{- $own := eq .Values.mode "scheduler" }}
+{{- if and .Values.cells (not $own) }}{{ fail "cells need mode=scheduler" }}{{ end }}
+{{- range $cell := prepend .Values.cells "" }}
+{{- $suffix := $cell | printf "-%s" | trimSuffix "-" }}
+{{- $this := list $ (printf "extender%s" $suffix) }}
+{{- $config := include "kubeplace.schedulerConfig" (list $ $cell) }}
+{{- with $ }}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -15,16 +21,20 @@ spec:
       labels:
         {{- include "kubeplace.labels" $this | nindent 8 }}
       annotations:
-        {{- merge (dict "checksum/config" (include "kubeplace.schedulerConfig" . | sha256sum)) .Values.podAnnotations | toYaml | nindent 8 }}
+        {{- merge (dict "checksum/config" (sha256sum $config)) .Values.podAnnotations | toYaml | nindent 8 }}
     spec:
-      {{- include "kubeplace.podSpec" $this | nindent 6 }}
+      {{- include "kubeplace.podSpec" (list $ "extender") | nindent 6 }}
       {{- include "kubeplace.spread" $this | nindent 6 }}
       containers:
       - name: extender
         {{- include "kubeplace.server" . | nindent 8 }}
         args:
         - extender
-        {{- include "kubeplace.serverArgs" . | nindent 8 }}
+        - --scheduler-name={{ .Values.schedulerName }}{{ $suffix }}
+        {{- include "kubeplace.monitorArgs" . | nindent 8 }}
+        {{- with $cell }}
+        - --cell={{ . }}
+        {{- end }}
         {{- if not $own }}
         - --host=$(POD_IP)
         - --tls-dir=/etc/kubeplace
@@ -63,7 +73,7 @@ spec:
       volumes:
       - {name: tmp, emptyDir: {medium: Memory, sizeLimit: 1Mi}}
       {{- if $own }}
-      - {name: config, configMap: {name: {{ $name }}-scheduler}}
+      - {name: config, configMap: {name: {{ $name }}-scheduler{{ $suffix }}}}
       {{- else }}
       - name: tls
         secret:
@@ -74,10 +84,10 @@ spec:
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  {{- include "kubeplace.metadata" (list . "scheduler") | nindent 2 }}
+  {{- include "kubeplace.metadata" (list . (printf "scheduler%s" $suffix)) | nindent 2 }}
 data:
   config.yaml: |
-    {{- include "kubeplace.schedulerConfig" . | nindent 4 }}
+    {{- $config | nindent 4 }}
 {{- else }}
 apiVersion: v1
 kind: Service
@@ -103,4 +113,6 @@ spec:
   selector:
     matchLabels:
       {{- include "kubeplace.selector" $this | nindent 6 }}
+{{- end }}
+{{- end }}
 {{- end }}

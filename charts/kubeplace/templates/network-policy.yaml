@@ -1,5 +1,7 @@
 {{- if .Values.networkPolicy.enabled }}
-{{- range $component := list "extender" "operator" "agent" }}
+{{- $components := list "extender" "operator" "agent" }}
+{{- range .Values.cells }}{{ $components = printf "extender-%s" . | append $components }}{{ end }}
+{{- range $component := $components }}
 ---
 # Egress is left open: the API server's address is not known to a chart.
 apiVersion: networking.k8s.io/v1

@@ -23,7 +23,8 @@ spec:
         {{- include "kubeplace.server" . | nindent 8 }}
         args:
         - operator
-        {{- include "kubeplace.serverArgs" . | nindent 8 }}
+        - --scheduler-name={{ .Values.schedulerName }}
+        {{- include "kubeplace.monitorArgs" . | nindent 8 }}
         - --lease={{ .Release.Namespace }}/{{ include "kubeplace.name" . }}-operator
         {{- if .Values.operator.requireAgent }}
         - --require-agent

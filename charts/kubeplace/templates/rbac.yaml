@@ -27,12 +27,15 @@ rules:
 - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
 {{- if eq $component "extender" }}
 - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
-- {apiGroups: [kubeplace.io], resources: [resourceproviders, inventories], verbs: [list, watch]}
+- {apiGroups: [kubeplace.io], resources: [resourceproviders, inventories, placementpolicies, flavors, servergroups, aggregates], verbs: [list, watch]}
+- {apiGroups: [""], resources: [nodes, namespaces], verbs: [list, watch]}
+- {apiGroups: [metrics.k8s.io], resources: [nodes], verbs: [list]}
 {{- else }}
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [events], verbs: [create, patch]}
 - {apiGroups: [resource.k8s.io], resources: [resourceslices, resourceclaims], verbs: [get, list, watch]}
-- {apiGroups: [kubeplace.io], resources: [devicereports], verbs: [list, watch]}
+- {apiGroups: [kubeplace.io], resources: [devicereports, placementpolicies, flavors, noderules], verbs: [list, watch]}
+- {apiGroups: [kubeplace.io], resources: [placementpolicies/status, flavors/status, noderules/status], verbs: [patch]}
 - {apiGroups: [kubeplace.io], resources: [resourceproviders, inventories], verbs: [list, watch, create, patch, delete]}
 - {apiGroups: [kubeplace.io], resources: [resourceproviders/status, inventories/status, allocations/status], verbs: [patch]}
 {{- end }}
@@ -46,7 +49,11 @@ rules:
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
-  resourceNames: [{{ $name }}-{{ ternary "operator" "scheduler" (eq $component "operator") }}]
+  resourceNames:
+  - {{ $name }}-{{ ternary "operator" "scheduler" (eq $component "operator") }}
+  {{- range ternary (list) $.Values.cells (eq $component "operator") }}
+  - {{ $name }}-scheduler-{{ . }}
+  {{- end }}
   verbs: [get, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -76,7 +83,7 @@ metadata:
   {{- include "kubeplace.clusterMetadata" (list . "view") | nindent 2 }}
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
-- {apiGroups: [kubeplace.io], resources: [resourceproviders, inventories, allocations, devicereports], verbs: [get, list, watch]}
+- {apiGroups: [kubeplace.io], resources: [resourceproviders, inventories, allocations, devicereports, placementpolicies, flavors, servergroups, aggregates, noderules], verbs: [get, list, watch]}
 ---
 # Not part of the cluster's edit role: whoever writes an Allocation can take any card.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -85,5 +92,13 @@ metadata:
   {{- include "kubeplace.clusterMetadata" (list . "edit") | nindent 2 }}
 rules:
 - apiGroups: [kubeplace.io]
-  resources: [resourceproviders, inventories, allocations, devicereports]
+  resources: [resourceproviders, inventories, allocations, devicereports, placementpolicies, flavors, servergroups, aggregates, noderules]
   verbs: [get, list, watch, create, update, patch, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "kubeplace.clusterMetadata" (list . "server-groups") | nindent 2 }}
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+- {apiGroups: [kubeplace.io], resources: [servergroups], verbs: [create, update, patch, delete, deletecollection]}

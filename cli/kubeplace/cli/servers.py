@@ -34,6 +34,7 @@ def extender(
             "Faster; for a kube-scheduler that serves kubeplace alone.",
         ),
     ] = False,
+    cell: Annotated[str, typer.Option(help="Know only the nodes labelled kubeplace.io/cell=CELL.")] = "",
     scheduler_name: SchedulerName = SCHEDULER_NAME,
     monitor_host: MonitorHost = "127.0.0.1",
     monitor_port: MonitorPort = None,
@@ -46,7 +47,7 @@ def extender(
     from kubeplace.extender.server import Extender, Settings
 
     settings = Settings(
-        host, port, best_node_only, scheduler_name, tls_dir, MonitorAddress(monitor_host, monitor_port)
+        host, port, best_node_only, scheduler_name, tls_dir, MonitorAddress(monitor_host, monitor_port), cell
     )
     with_cluster(
         kubeconfig, context, lambda client: Extender(client, settings).serve(_start_serving(log_format))

@@ -30,7 +30,7 @@ Demand = Annotated[
         help="Shuffle the pods, and drop or draw some until they ask for this share of the fleet's GPUs.",
     ),
 ]
-Seed = Annotated[int, typer.Option(help="For --demand.")]
+Seed = Annotated[int, typer.Option(help="For --demand, and for a policy's draws.")]
 
 
 def simulate(
@@ -39,6 +39,7 @@ def simulate(
     placements: Placements = None,
     demand: Demand = None,
     seed: Seed = 0,
+    preset: Annotated[str, typer.Option(help="The policy's preset.")] = "pack",
     output: Output = Format.TEXT,
 ) -> None:
     """Run a trace through the placement core alone, in file order."""
@@ -46,7 +47,7 @@ def simulate(
 
     def work(trace: "Trace") -> "Outcome":
         with progress(transient=True) as report:
-            return run(trace, report)
+            return run(trace, report, {"spec": {"preset": preset, "seed": seed}})
 
     _run_trace(nodes, pods, placements, demand, seed, output, work)
 

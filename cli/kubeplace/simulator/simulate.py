@@ -2,24 +2,24 @@
 
 import time
 
+from kubeplace.api.catalogue import DEFAULT
 from kubeplace.api.holdings import Holding
 from kubeplace.api.manifests import load
-from kubeplace.api.names import derived
+from kubeplace.api.names import Json, derived
 from kubeplace.api.needs import needs_of
 from kubeplace.api.pods import read_pod
 from kubeplace.placement.plan import Candidate
-from kubeplace.policy.placer import Placer
-from kubeplace.policy.presets import pack
+from kubeplace.policy.hosts import Occupant, Stage
 from kubeplace.simulator.outcome import Outcome, Placement, Report
 from kubeplace.simulator.trace import Trace
 
 
-def simulate(trace: Trace, report: Report = lambda *_: None) -> Outcome:
+def simulate(trace: Trace, report: Report = lambda *_: None, policy: Json | None = None) -> Outcome:
     started = time.monotonic()
     mirror, problems = load(node.manifest() for node in trace.nodes)
     trace.problems.extend(problems)
     ledger = mirror.ledger
-    placer = Placer(ledger, pack())
+    mirror.catalogue.set_policy(DEFAULT, policy)
     nodes = [derived(node.name) for node in trace.nodes]
     rows = ledger.index.rows(nodes)
     placements = []
@@ -30,14 +30,16 @@ def simulate(trace: Trace, report: Report = lambda *_: None) -> Outcome:
             trace.problems.append(f"pod {pod.name}: {needs.error}")
             placements.append(Placement(pod))
             continue
-        placer.observe(needs.shape)
-        best = placer.decide(needs.shape, rows).best
+        case = mirror.catalogue.case("default", pod.name, needs)
+        mirror.catalogue.observe(case.shape)
+        best = case.placer.decide(case.shape, rows, case.pod).best
         if best is None:
             placements.append(Placement(pod))
             continue
-        candidate = placer.choose(needs.shape, nodes[best])
+        candidate = case.placer.choose(case.shape, nodes[best], case.pod)
         assert isinstance(candidate, Candidate)
         ledger.allocate(str(number), candidate.uses)
+        mirror.hosts.occupy(str(number), Occupant(nodes[best], Stage.RUNNING))
         cards = (
             ledger.forest.providers[card].device
             for card in Holding.of(needs.containers, nodes[best], candidate).cards

@@ -9,11 +9,22 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from kubeplace.api.names import GROUP, VERSION, Json
+from kubeplace.api.policy_kinds import Aggregate, Flavor, NodeRule, PlacementPolicy, ServerGroup
 from kubeplace.api.reports import DeviceReport
 from kubeplace.api.resources import Allocation, Inventory, ResourceProvider
 from kubeplace.api.schema import Resource
 
-KINDS: tuple[type[Resource], ...] = (ResourceProvider, Inventory, Allocation, DeviceReport)
+KINDS: tuple[type[Resource], ...] = (
+    ResourceProvider,
+    Inventory,
+    Allocation,
+    DeviceReport,
+    PlacementPolicy,
+    Flavor,
+    ServerGroup,
+    Aggregate,
+    NodeRule,
+)
 
 
 class _Structural(GenerateJsonSchema):
@@ -69,7 +80,7 @@ def definition(kind: type[Resource]) -> Json:
                     "name": VERSION,
                     "served": True,
                     "storage": True,
-                    "subresources": {"status": {}},
+                    "subresources": {"status": {}} if "status" in kind.model_fields else {},
                     "additionalPrinterColumns": columns,
                     "schema": {"openAPIV3Schema": schema},
                 }

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import yaml
@@ -11,11 +12,16 @@ from kubeplace.placement.errors import InputError, quote
 from kubeplace.placement.names import check_class, check_trait
 from kubeplace.placement.query import SUFFIX, parse_group_policy, split
 from kubeplace.placement.requests import Ask, Match
+from kubeplace.policy.conditions import condition
 
 MAX_LENGTH = 16384
 
 _KEY = re.compile(rf"(resources|trait)({SUFFIX}):(.+)")
-_KNOWN = "resources:CLASS, trait:TRAIT (each with an optional suffix), group_policy and same_subtree"
+_SCOPES = ("capabilities", "aggregate_instance_extra_specs")
+_KNOWN = (
+    "resources:CLASS, trait:TRAIT (each with an optional suffix), group_policy, same_subtree, "
+    "capabilities:KEY and aggregate_instance_extra_specs:KEY"
+)
 
 
 @dataclass
@@ -26,18 +32,30 @@ class ExtraSpecs:
     traits: defaultdict[str, Match] = field(default_factory=lambda: defaultdict(Match))
     group_policy: str = "none"
     same_subtree: tuple[frozenset[str], ...] = ()
+    preferred: set[str] = field(default_factory=set)
+    # For each of the scopes: its keys, with the conditions on them.
+    conditions: tuple[dict[str, str], dict[str, str]] = field(default_factory=lambda: ({}, {}))
 
 
-def parse_extra_specs(text: str) -> ExtraSpecs:
-    specs = ExtraSpecs()
+def parse_extra_specs(text: str, flavor: Mapping[str, str]) -> ExtraSpecs:
+    """The annotation's keys override the flavor's."""
     try:
-        for key, value in _pairs(text).items():
-            try:
-                _add(specs, key, value)
-            except InputError as error:
-                raise InputError(f"{quote(key)} is {quote(value)}: {error}") from None
+        read_extra_specs(flavor)
+    except InputError as error:
+        raise InputError(f"its Flavor: {error}") from None
+    try:
+        return read_extra_specs({**flavor, **_pairs(text)})
     except InputError as error:
         raise InputError(f"{EXTRA_SPECS}: {error}") from None
+
+
+def read_extra_specs(pairs: Mapping[str, str]) -> ExtraSpecs:
+    specs = ExtraSpecs()
+    for key, value in pairs.items():
+        try:
+            _add(specs, key, value.strip())
+        except InputError as error:
+            raise InputError(f"{quote(key)} is {quote(value)}: {error}") from None
     return specs
 
 
@@ -68,8 +86,11 @@ def _pairs(text: str) -> dict[str, str]:
 
 
 def _add(specs: ExtraSpecs, key: str, value: str) -> None:
-    match = _KEY.fullmatch(key)
-    if key == "group_policy":
+    match, (scope, _, name) = _KEY.fullmatch(key), key.partition(":")
+    if scope in _SCOPES and name:
+        condition(value)
+        specs.conditions[_SCOPES.index(scope)][name] = value
+    elif key == "group_policy":
         parse_group_policy(value, frozenset())
         specs.group_policy = value
     elif key == "same_subtree":
@@ -81,5 +102,7 @@ def _add(specs: ExtraSpecs, key: str, value: str) -> None:
     elif value in ("required", "forbidden"):
         trait = [check_trait(match[3])]
         specs.traits[match[2]] &= Match.of(trait) if value == "required" else Match.of(forbidden=trait)
+    elif value == "preferred":
+        specs.preferred.add(check_trait(match[3]))
     else:
-        raise InputError("a trait is either required or forbidden")
+        raise InputError("a trait is preferred, required or forbidden")

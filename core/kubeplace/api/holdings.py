@@ -34,6 +34,7 @@ class LivePod:
     node: str
     scheduler: str
     refused: bool
+    running: bool
     # What its Binding said; None if that was not ours.
     cards: str | None
     needs: Needs
@@ -49,6 +50,7 @@ class LivePod:
             intern(spec.node_name),
             intern(spec.scheduler_name),
             pod.refusal is not None,
+            pod.status.phase == "Running",
             # Whoever creates a pod cannot know its UID, and so cannot forge or copy this pair.
             meta.annotations.get(names.CARDS) if meta.annotations.get(names.ALLOCATION) == meta.uid else None,
             needs_of(pod),
@@ -112,7 +114,7 @@ class Holding:
 
 def allocation_manifest(pod: LivePod, holding: Holding, flags: Iterable[str] = ()) -> Json:
     consumer = {"kind": "Pod", "name": pod.name, "uid": pod.uid}
-    labels = {names.NODE: derived(holding.node or "", names.MAX_LABEL)}
+    labels, group = {names.NODE: derived(holding.node or "", names.MAX_LABEL)}, pod.needs.hints.group
     return {
         "apiVersion": names.API_VERSION,
         "kind": "Allocation",
@@ -124,7 +126,7 @@ def allocation_manifest(pod: LivePod, holding: Holding, flags: Iterable[str] = (
             "finalizers": [names.FINALIZER],
             "ownerReferences": [{"apiVersion": "v1", **consumer}],
         },
-        "spec": {"consumer": consumer, **holding.spec()},
+        "spec": {"consumer": consumer, **holding.spec()} | ({"serverGroup": group} if group else {}),
     }
 
 

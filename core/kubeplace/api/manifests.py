@@ -1,19 +1,22 @@
 """A mirror from manifests in hand: a file's, or a generated fleet's."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 import yaml
 
+from kubeplace.api.catalogue import Catalogue
 from kubeplace.api.discovery.pools import SliceSpec, read_slice
 from kubeplace.api.holdings import LivePod, claim_key
 from kubeplace.api.mirror import Mirror
 from kubeplace.api.names import Json
+from kubeplace.api.node_rules import check_rule, ruled
 from kubeplace.api.nodes import NodeReading, read_cards, read_node
 from kubeplace.api.pods import read_pod
+from kubeplace.api.policy_kinds import RuleSpec
 from kubeplace.api.reports import ReportSpec
 from kubeplace.api.schema import read_spec
 from kubeplace.placement.errors import InputError, quote
@@ -24,7 +27,15 @@ MAX_ALIASES = 1000
 
 MACHINE_KINDS = ("DeviceReport", "ResourceSlice", "Node")
 
-_KINDS = ("ResourceProvider", "Inventory", "Allocation", *MACHINE_KINDS, "Pod")
+_STEERING = {
+    "PlacementPolicy": Catalogue.set_policy,
+    "Flavor": Catalogue.set_flavor,
+    "ServerGroup": Catalogue.set_group,
+    "Aggregate": Catalogue.set_aggregate,
+    "Namespace": Catalogue.set_namespace,
+}
+_KINDS = (*_STEERING, "NodeRule", "ResourceProvider", "Inventory", "Allocation", *MACHINE_KINDS, "Pod")
+_NAMESPACED = ("Allocation", "Pod", "ServerGroup")
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -98,27 +109,29 @@ def load(objects: Iterable[Any]) -> tuple[Mirror, list[str]]:
             problems.append(f"object {number}: the kind {quote(kind)} is not one of {', '.join(_KINDS)}")
         else:
             key = metadata["name"]
-            key = (
-                claim_key(metadata.get("namespace", "default"), key) if kind in ("Allocation", "Pod") else key
-            )
+            key = claim_key(metadata.get("namespace", "default"), key) if kind in _NAMESPACED else key
             if by_kind[kind].setdefault(key, item) is not item:
                 problems.append(f"{kind} {key} is given twice")
 
     machines: defaultdict[str, Evidence] = defaultdict(Evidence)
+    rules: dict[str, RuleSpec] = {}
     for kind, manifests in by_kind.items():
         for key, manifest in manifests.items():
             try:
                 if kind in MACHINE_KINDS:
                     gather(machines, manifest)
+                elif kind == "NodeRule":
+                    check_rule(rule := read_spec(RuleSpec, manifest.get("spec"), strict=True))
+                    rules[key] = rule
                 else:
                     _put(mirror, kind, key, manifest)
                 if kind == "Node":
-                    _put_machine(mirror, key, machines.pop(key))
+                    _put_machine(mirror, key, machines.pop(key), rules)
             except InputError as error:
                 problems.append(f"{kind} {key}: {error}")
     for name, evidence in machines.items():
         try:
-            _put_machine(mirror, name, evidence)
+            _put_machine(mirror, name, evidence, rules)
         except InputError as error:
             problems.append(f"node {name}: {error}")
     inventories = by_kind["Inventory"]
@@ -126,7 +139,9 @@ def load(objects: Iterable[Any]) -> tuple[Mirror, list[str]]:
 
 
 def _put(mirror: Mirror, kind: str, key: str, manifest: Json) -> None:
-    if kind == "ResourceProvider":
+    if kind in _STEERING:
+        _STEERING[kind](mirror.catalogue, key, manifest)
+    elif kind == "ResourceProvider":
         mirror.set_provider(key, manifest)
     elif kind == "Inventory":
         mirror.set_inventory(key, manifest)
@@ -137,9 +152,12 @@ def _put(mirror: Mirror, kind: str, key: str, manifest: Json) -> None:
         mirror.set_pod(live.key if live.uid else key, live)
 
 
-def _put_machine(mirror: Mirror, name: str, evidence: Evidence) -> None:
+def _put_machine(mirror: Mirror, name: str, evidence: Evidence, rules: Mapping[str, RuleSpec]) -> None:
+    given = evidence.node and evidence.node["metadata"].get("labels")
+    labels = {str(key): str(value) for key, value in given.items()} if isinstance(given, dict) else {}
+    mirror.hosts.set_labels(name, labels)
     if not mirror.ledger.forest.root_of_node(name):
-        reading = evidence.read(name)
+        reading = ruled(evidence.read(name), labels, rules)
         for part in reading.manifests:
             _put(mirror, part["kind"], part["metadata"]["name"], part)
         if reading.problem:

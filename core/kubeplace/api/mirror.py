@@ -1,10 +1,12 @@
 """A ledger that is kept equal to a set of providers, inventories, Allocations and pods."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from sys import intern
 
+from kubeplace.api.catalogue import Catalogue
 from kubeplace.api.holdings import Holding, LivePod, claim_key, followed
 from kubeplace.api.names import ADOPTED, UNCONFIRMED, Json
 from kubeplace.api.resources import AllocationSpec, InventorySpec, ProviderSpec
@@ -12,8 +14,10 @@ from kubeplace.api.schema import read_spec
 from kubeplace.api.seats import seat
 from kubeplace.placement.forest import Fault
 from kubeplace.placement.ledger import Ledger
-from kubeplace.placement.providers import Cell, Inventory, Uses
+from kubeplace.placement.providers import Cell, Inventory
 from kubeplace.placement.rejections import Rejection
+from kubeplace.policy.hosts import Hosts, Occupant, Stage
+from kubeplace.policy.server_groups import group_conflict
 
 
 @dataclass(slots=True)
@@ -30,6 +34,7 @@ class Claim:
     adopted: bool
     # The operator wrote it for a pod that was bound already, and its cards may still be wrong.
     unconfirmed: bool
+    group: str
     conflict: Rejection | None = None
 
 
@@ -47,9 +52,13 @@ class Mirror:
         self.watchers: list[Callable[[str], None]] = []
         self._strict = strict
         self._ledger = Ledger()
+        self.hosts = Hosts(self._ledger)
+        self.catalogue = Catalogue(self.hosts, strict=strict)
+        # The keys of the claims that this process is making. Only those are checked against their groups.
+        self.claiming: Counter[str] = Counter()
         self._cell_of: dict[str, Cell] = {}
         self._rivals: defaultdict[Cell, dict[str, tuple[str, Inventory]]] = defaultdict(dict)
-        self._holds: dict[str, Uses] = {}
+        self._holds: dict[str, tuple[Holding, str]] = {}
         self._seats: dict[str, Holding] = {}
         self._node_of: dict[str, str] = {}
         self._on_node: defaultdict[str, set[str]] = defaultdict(set)
@@ -107,6 +116,9 @@ class Mirror:
             return Fault("Duplicate", f"Inventory {winner} already gives the {cell[1]} of {cell[0]}")
         return self._ledger.forest.fault(cell[0])
 
+    def set_node(self, name: str, manifest: Json | None) -> None:
+        self.hosts.set_labels(name, manifest and (manifest["metadata"].get("labels") or {}))
+
     def set_allocation(self, key: str, manifest: Json | None) -> None:
         former = self.claims.get(key)
         if manifest is None:
@@ -134,6 +146,7 @@ class Mirror:
             metadata.get("generation", 0),
             adopted,
             unconfirmed,
+            spec.server_group or "",
         )
         self._bereft.pop(key, None)
         self._count(key)
@@ -146,6 +159,14 @@ class Mirror:
 
     def verify(self, claim: Claim) -> None:
         claim.conflict = self.ledger.conflict(claim.holding.uses)
+        if claim.key in self.claiming and (occupant := self._occupant(claim.key)):
+            claim.conflict = claim.conflict or group_conflict(self.hosts, claim.key, occupant)
+
+    @contextmanager
+    def without(self, key: str) -> Iterator[None]:
+        """A pod's own hold or leftover claim never counts against it."""
+        with self.ledger.without(key), self.hosts.without(key):
+            yield
 
     def set_pod(self, key: str, pod: LivePod | None) -> None:
         former = self.pods.pop(key, None)
@@ -156,19 +177,36 @@ class Mirror:
         if pod is None:
             self._bereft.pop(key, None)
         if former and pod and (former.node, former.needs) == (pod.node, pod.needs):
+            self.hosts.occupy(key, self._occupant(key))
             return
         self._count(key)
         if former and not pod and former.needs.cards.request.groups:
             self._guess_again(former.node)
 
-    def hold(self, key: str, uses: Uses) -> None:
-        """Count room for a pod in this process alone, until its claim appears. Empty uses give it back."""
-        if uses:
-            self._holds[key] = uses
+    def hold(self, key: str, holding: Holding | None, group: str = "") -> None:
+        """Count room for a pod in this process alone, until its claim appears. None gives it back."""
+        if holding:
+            self._holds[key] = holding, group
         elif self._holds.pop(key, None) is None:
             return
         if key not in self.claims:
-            self._ledger.allocate(key, uses, tentative=True)
+            self._ledger.allocate(key, holding.uses if holding else {}, tentative=True)
+            self.hosts.occupy(key, self._occupant(key))
+
+    def _occupant(self, key: str) -> Occupant | None:
+        pod, claim = self.pods.get(key), self.claims.get(key)
+        name = (claim and claim.group) or (pod and pod.needs.hints.group)
+        group, holding = claim_key(key.partition("/")[0], name) if name else "", claim and claim.holding
+        if pod and pod.node:
+            node, stage = pod.node, Stage.RUNNING if pod.running else Stage.STARTING
+        elif claim:
+            node, stage = claim.holding.node or "", Stage.CLAIMED if claim.pod_uid else Stage.RUNNING
+        elif key in self._holds:
+            holding, group = self._holds[key]
+            node, stage = holding.node or "", Stage.HELD
+        else:
+            return None
+        return Occupant(node, stage, group, tuple(holding.cards) if group and holding else ())
 
     def seat_of(self, key: str) -> Holding | None:
         """What a bound pod without a claim is counted as holding."""
@@ -198,7 +236,8 @@ class Mirror:
             holding = followed(self._ledger, pod.needs, claim.holding) if pod and pod.node else claim.holding
             self._ledger.allocate(key, holding.uses)
         else:
-            self._ledger.allocate(key, self._holds.get(key, {}), tentative=True)
+            self._ledger.allocate(key, self._holds[key][0].uses if key in self._holds else {}, tentative=True)
+        self.hosts.occupy(key, self._occupant(key))
         if pod and pod.node and not (claim and claim.holding.node == pod.node):
             self._seats.setdefault(key, Holding(pod.node, {}, {}))
             self._unsettled.add(key)

@@ -30,6 +30,10 @@ GPU_TOPOLOGY = PREFIX + "gpu-topology"
 FPGA_SHELL = PREFIX + "fpga-shell"
 FPGA_FUNCTION = PREFIX + "fpga-function"
 EXTRA_SPECS = PREFIX + "extra-specs"
+FLAVOR = PREFIX + "flavor"
+POLICY = PREFIX + "policy"
+QUERY = PREFIX + "query"
+FLAVOR_SPECS = PREFIX + "flavor-specs"
 ALLOCATION = PREFIX + "allocation"
 CARDS = PREFIX + "cards"
 NUDGED = PREFIX + "nudged"
@@ -38,7 +42,11 @@ FENCED = PREFIX + "fenced"
 REQUIRED_PLUGINS = "required-plugins.noderesource.dev/pod"
 NRI_PLUGIN = "kubeplace"
 
+# A pod's labels.
+SERVER_GROUP = PREFIX + "server-group"
+
 # A node's labels.
+CELL = PREFIX + "cell"
 DEVICES = PREFIX + "devices"
 GPU_COUNT_LABEL = "nvidia.com/gpu.count"
 GPU_PRODUCT_LABEL = "nvidia.com/gpu.product"

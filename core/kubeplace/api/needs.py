@@ -19,10 +19,20 @@ from kubeplace.placement.errors import InputError, quote
 from kubeplace.placement.names import CARD_CLASSES, FPGA, GPU_MEMORY, PGPU
 from kubeplace.placement.query import parse_group_policy
 from kubeplace.placement.requests import Ask, Group, Match, Request
-from kubeplace.policy.interfaces import Shape
+from kubeplace.policy.interfaces import Hints, Query, Shape
+from kubeplace.policy.json_filter import parse_query
 
-_READ = (names.GPU_MODELS, names.GPU_TOPOLOGY, names.FPGA_SHELL, names.FPGA_FUNCTION, names.EXTRA_SPECS)
-_WRITTEN = (names.ALLOCATION, names.CARDS, names.NUDGED, names.FENCED)
+_READ = (
+    names.GPU_MODELS,
+    names.GPU_TOPOLOGY,
+    names.FPGA_SHELL,
+    names.FPGA_FUNCTION,
+    names.EXTRA_SPECS,
+    names.FLAVOR,
+    names.POLICY,
+    names.QUERY,
+)
+_WRITTEN = (names.ALLOCATION, names.CARDS, names.NUDGED, names.FENCED, names.FLAVOR_SPECS)
 # A larger description is worked out each time, which keeps the cache's memory bounded.
 _MAX_CACHED = 8192
 
@@ -46,10 +56,21 @@ class Needs:
     pinned: frozenset[str] = frozenset()
     # What its FPGAs must hold.
     function: str = ""
+    hints: Hints = field(default_factory=Hints)
+    policy: str = ""
+    flavor: str = ""
+    # As JSON. They are the Binding's for a bound pod, and `with_flavor` gives them to any other.
+    flavor_specs: str = ""
+    # Kept while it lacks them.
+    description: bytes = b""
     # The rest is what the pod holds whoever placed it: its cards on a managed node, and on a vendor node.
     native: Mapping[str, Amount] = field(default_factory=dict)
     cards: Wish = field(default_factory=Wish)
     vendor_cards: Wish = field(default_factory=Wish)
+
+    @property
+    def lacks_flavor(self) -> bool:
+        return bool(self.description)
 
 
 class _Description(msgspec.Struct, array_like=True):
@@ -63,6 +84,7 @@ class _Description(msgspec.Struct, array_like=True):
     resize_refused: bool
     annotations: dict[str, str]
     labels: dict[str, str]
+    flavor_specs: str
 
 
 _decode = msgspec.json.Decoder(_Description).decode
@@ -84,7 +106,18 @@ def needs_of(pod: Pod) -> Needs:
         or any(c.type == "PodResizePending" and c.reason == "Infeasible" for c in status.conditions),
         {k: v for k, v in pod.metadata.annotations.items() if _is_read(k)},
         {k: v for k, v in pod.metadata.labels.items() if k.startswith(names.PREFIX)},
+        pod.metadata.annotations.get(names.FLAVOR_SPECS, "") if spec.node_name else "",
     )
+    return _lookup(description)
+
+
+def with_flavor(needs: Needs, specs: Mapping[str, str]) -> Needs:
+    description = _decode(needs.description)
+    description.flavor_specs = msgspec.json.encode(specs).decode()
+    return _lookup(description)
+
+
+def _lookup(description: _Description) -> Needs:
     encoded = msgspec.json.encode(description)
     return _cached(encoded) if len(encoded) <= _MAX_CACHED else _needs(description)
 
@@ -103,7 +136,8 @@ def _cached(encoded: bytes) -> Needs:
 
 def _needs(pod: _Description) -> Needs:
     """Each step keeps what the steps before it found, so a bad annotation does not hide a pod's usage."""
-    needs = Needs()
+    policy, flavor = (pod.annotations.get(key, "").strip() for key in (names.POLICY, names.FLAVOR))
+    needs = Needs(hints=Hints(group=pod.labels.get(names.SERVER_GROUP, "")), policy=policy, flavor=flavor)
     try:
         native = pod_total(
             pod.containers, pod.init_containers, pod.pod_level, pod.overhead, pod.granted, pod.resize_refused
@@ -114,10 +148,12 @@ def _needs(pod: _Description) -> Needs:
         cards = pod_cards(with_annotated(pod.containers, pod.annotations), pod.init_containers)
         needs = replace(needs, cards=_wish(cards, CardRules()))
         _check_names(pod)
-        specs, rules = (
-            parse_extra_specs(pod.annotations.get(names.EXTRA_SPECS, "")),
-            card_rules(pod.annotations),
+        if flavor and not pod.flavor_specs:
+            return replace(needs, error="Its Flavor is not known", description=msgspec.json.encode(pod))
+        specs = parse_extra_specs(
+            pod.annotations.get(names.EXTRA_SPECS, ""), _flavor(pod.flavor_specs if flavor else "")
         )
+        rules, query = card_rules(pod.annotations), _query(pod.annotations.get(names.QUERY, ""))
         if rules.fpga and all(card.resource_class != FPGA for card in cards.cards):
             raise InputError(f"an FPGA's shell or function needs a container with {names.FPGA}: 1")
         needs = replace(needs, cards=_wish(cards, rules))
@@ -137,8 +173,31 @@ def _needs(pod: _Description) -> Needs:
     pinned = frozenset(name for asks in specs.asks.values() for name in asks)
     # A vendor's plugin picks among the node's cards as it likes.
     chosen = cards.needs_agent or bool(with_cards or rules.fpga or request.linked)
-    shape = Shape(request, chosen, frozenset([function_trait(rules.function)] if rules.function else []))
-    return replace(needs, shape=shape, containers=containers, pinned=pinned, function=rules.function)
+    preferred = specs.preferred | ({function_trait(rules.function)} if rules.function else set())
+    capabilities, of_aggregates = (tuple(conditions.items()) for conditions in specs.conditions)
+    return replace(
+        needs,
+        shape=Shape(request, chosen, frozenset(preferred)),
+        containers=containers,
+        pinned=pinned,
+        function=rules.function,
+        hints=Hints(capabilities, of_aggregates, query, needs.hints.group),
+        flavor_specs=pod.flavor_specs,
+    )
+
+
+def _flavor(text: str) -> dict[str, str]:
+    try:
+        return msgspec.json.decode(text or "{}", type=dict[str, str])
+    except msgspec.DecodeError as error:
+        raise InputError(f"{names.FLAVOR_SPECS}: {error}") from None
+
+
+def _query(text: str) -> Query:
+    try:
+        return parse_query(text.strip())
+    except InputError as error:
+        raise InputError(f"{names.QUERY}: {error}") from None
 
 
 def _suffix(position: int) -> str:
@@ -160,7 +219,8 @@ def _check_names(pod: _Description) -> None:
         if key.startswith(names.PREFIX) and key not in _READ:
             raise InputError(f"annotation {key}: {quote(value)} is unknown; there are {', '.join(_READ)}")
     for key, value in pod.labels.items():
-        raise InputError(f"label {key}: {quote(value)} is unknown; no {names.PREFIX} label applies to a pod")
+        if key != names.SERVER_GROUP:
+            raise InputError(f"label {key}: {quote(value)} is unknown; there is {names.SERVER_GROUP}")
 
 
 def _with_specs(cards: Request, native: Mapping[str, Amount], specs: ExtraSpecs, models: Match) -> Request:

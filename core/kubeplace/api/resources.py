@@ -42,6 +42,22 @@ class Device(Model):
     """Its memory, if no Inventory counts that: it is cut into slices, or shared in time."""
 
 
+Money = Annotated[float, Field(ge=0, le=1e9)]
+
+
+class Prices(Model):
+    """For an hour of the whole of it. A node's labels say which kind of supply it is."""
+
+    on_demand: Money
+    reserved: Money | None = None
+    """Default: the price on demand."""
+    spot: Money | None = None
+    """Default: the price on demand."""
+
+    def to_core(self) -> core.Price:
+        return tuple(self.on_demand if p is None else p for p in (self.on_demand, self.reserved, self.spot))
+
+
 class ProviderSpec(Model):
     model_config = ConfigDict(
         json_schema_extra=rules(
@@ -59,6 +75,8 @@ class ProviderSpec(Model):
     """The groups that it belongs to, such as a rack, or the hosts that reach a storage pool."""
     device: Device | None = None
     """Set if it is a GPU, a slice of one, or an FPGA."""
+    price: Prices | None = None
+    """Of a node or a card, for the Cost weigher."""
 
     @model_validator(mode="after")
     def _only_a_root_is_a_node(self) -> Self:
@@ -70,7 +88,13 @@ class ProviderSpec(Model):
         card = self.device
         device = core.Device(card.kind, card.index, card.model, card.id) if card else None
         return core.Provider(
-            name, self.parent, self.node_name, frozenset(self.traits), frozenset(self.aggregates), device
+            name,
+            self.parent,
+            self.node_name,
+            frozenset(self.traits),
+            frozenset(self.aggregates),
+            device,
+            self.price.to_core() if self.price else (),
         )
 
 
@@ -156,6 +180,8 @@ class AllocationSpec(Model):
         list[ContainerDevices], Field(max_length=MAX_ENTRIES, json_schema_extra=keyed("name"))
     ] = []
     """Which container gets which cards."""
+    server_group: Name | None = None
+    """The ServerGroup, in this namespace, that the consumer is a member of."""
 
     def uses(self) -> dict[core.Cell, int]:
         uses: dict[core.Cell, int] = {}
@@ -165,7 +191,7 @@ class AllocationSpec(Model):
         return uses
 
 
-_READY = '.status.conditions[?(@.type=="Ready")].status'
+READY = '.status.conditions[?(@.type=="Ready")].status'
 
 
 class ResourceProvider(Resource):
@@ -177,7 +203,7 @@ class ResourceProvider(Resource):
         ("Parent", ".spec.parent", False),
         ("Device", ".spec.device.kind", False),
         ("Model", ".spec.device.model", False),
-        ("Ready", _READY, False),
+        ("Ready", READY, False),
         ("Traits", ".spec.traits", True),
         ("Aggregates", ".spec.aggregates", True),
     )
@@ -196,7 +222,7 @@ class Inventory(Resource):
         ("Capacity", ".status.capacity", False),
         ("Used", ".status.used", False),
         ("Free", ".status.free", False),
-        ("Ready", _READY, False),
+        ("Ready", READY, False),
         ("Over", '.status.conditions[?(@.type=="OverCapacity")].status', True),
     )
 

@@ -1,14 +1,16 @@
-"""The four watches that keep a `Mirror` equal to the cluster."""
+"""The watches that keep a `Mirror` equal to the cluster."""
 
 import asyncio
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import TypeAlias
 
 import msgspec
 from msgspec import Raw
 from prometheus_client import CollectorRegistry, Gauge
 
+from kubeplace.api import names
 from kubeplace.api.holdings import LivePod
 from kubeplace.api.mirror import Claim, Mirror
 from kubeplace.api.names import Json
@@ -24,22 +26,52 @@ UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 decode_pod = msgspec.json.Decoder(Pod).decode
 
 
-class Cache:
-    """Without an `observer`, changes to status and metadata are skipped."""
+class _Head(msgspec.Struct):
+    metadata: Json
 
-    def __init__(self, client: Client, observer: Observer | None = None) -> None:
+
+def _set_metadata(store: Callable[[str, Json | None], None], key: str, raw: Raw | None) -> None:
+    store(key, None if raw is None else {"metadata": msgspec.json.decode(raw, type=_Head).metadata})
+
+
+class Cache:
+    """Without an `observer`, changes to status and metadata are skipped.
+
+    With `policies`, it has all that a decision needs. A `cell` has only its own nodes' providers.
+    """
+
+    def __init__(
+        self, client: Client, observer: Observer | None = None, *, policies: bool = False, cell: str = ""
+    ) -> None:
         self.mirror = mirror = Mirror()
         self._observer = observer
         # Claims that this process waits for, by key.
         self._awaited: dict[str, list[asyncio.Event]] = {}
         self._relisted: set[str] = set()
         self._allocations = self._watch(client, "allocations", self._set_allocation, self._verify_again)
+        selectors = (f"{names.CELL}={cell},{names.NODE}", f"!{names.NODE}") if cell else ("",)
         self._watches = [
-            self._watch(client, "resourceproviders", mirror.set_provider),
-            self._watch(client, "inventories", mirror.set_inventory),
+            self._watch(client, plural, store, selector=selector)
+            for plural, store in (
+                ("resourceproviders", mirror.set_provider),
+                ("inventories", mirror.set_inventory),
+            )
+            for selector in selectors
+        ]
+        self._watches += [
             self._allocations,
             Watch(client, "pods", self._set_pod, selectors=UNFINISHED, key=by_uid),
         ]
+        if policies:
+            catalogue = mirror.catalogue
+            self._watches += [
+                self._watch(client, "placementpolicies", catalogue.set_policy),
+                self._watch(client, "flavors", catalogue.set_flavor),
+                self._watch(client, "servergroups", catalogue.set_group),
+                self._watch(client, "aggregates", catalogue.set_aggregate),
+                Watch(client, "nodes", partial(_set_metadata, mirror.set_node)),
+                Watch(client, "namespaces", partial(_set_metadata, catalogue.set_namespace)),
+            ]
 
     def _watch(
         self,
@@ -47,6 +79,7 @@ class Cache:
         plural: str,
         store: Callable[[str, Json | None], None],
         listed: Callable[[], None] = lambda: None,
+        selector: str = "",
     ) -> Watch:
         def sink(key: str, raw: Raw | None) -> None:
             manifest = None if raw is None else msgspec.json.decode(raw, type=Json)
@@ -54,7 +87,10 @@ class Cache:
             if self._observer:
                 self._observer(plural, key, manifest)
 
-        return Watch(client, plural, sink, spec_only=self._observer is None, listed=listed)
+        selectors = {"labelSelector": selector} if selector else {}
+        return Watch(
+            client, plural, sink, selectors=selectors, spec_only=self._observer is None, listed=listed
+        )
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:

@@ -1,6 +1,7 @@
 """The claim protocol's writes. docs/architecture.md says why they are safe in this order."""
 
 import secrets
+from collections import Counter
 from collections.abc import Iterable
 from http import HTTPStatus
 
@@ -34,13 +35,19 @@ async def claim(
 ) -> Claim:
     """Store a claim and wait for its verdict, which is in `conflict`."""
     manifest = allocation_manifest(pod, holding, labels)
-    stored = await client.create(path("allocations", namespace=pod.namespace), manifest)
-    return await cache.seen(pod.key, stored["metadata"]["uid"])
+    cache.mirror.claiming[pod.key] += 1
+    try:
+        stored = await client.create(path("allocations", namespace=pod.namespace), manifest)
+        return await cache.seen(pod.key, stored["metadata"]["uid"])
+    finally:
+        cache.mirror.claiming -= Counter([pod.key])
 
 
 async def bind(client: Client, pod: LivePod, holding: Holding, *, managed: bool) -> None:
     """Fails if the pod has changed since it was read, which is what lets a fence stop a late Binding."""
     annotations = {names.ALLOCATION: pod.uid, names.CARDS: ",".join(holding.cards)}
+    if pod.needs.flavor:
+        annotations[names.FLAVOR_SPECS] = pod.needs.flavor_specs
     if managed and holding.cards:
         annotations[names.REQUIRED_PLUGINS] = f'["{names.NRI_PLUGIN}"]'
     metadata = {

@@ -25,6 +25,7 @@ _TIMEOUT = aiohttp.ClientTimeout(total=60)
 _BUSY_RETRIES = 5
 _GROUPS = {
     **dict.fromkeys(("resourceproviders", "inventories", "allocations", "devicereports"), API_VERSION),
+    **dict.fromkeys(("placementpolicies", "flavors", "servergroups", "aggregates", "noderules"), API_VERSION),
     **dict.fromkeys(("resourceslices", "resourceclaims"), "resource.k8s.io/v1"),
     **dict.fromkeys(("deployments", "statefulsets", "daemonsets", "replicasets"), "apps/v1"),
     **dict.fromkeys(("jobs", "cronjobs"), "batch/v1"),

@@ -44,7 +44,9 @@ async def dependants(client: Client, scheduler: str) -> list[Dependant]:
             spec = spec.get("template", {}).get("spec", spec)
             containers = (*spec["containers"], *spec.get("initContainers", ()))
             asked = {name for c in containers for name in c.get("resources", {}).get("limits", ())}
-            reasons = [f"schedulerName: {scheduler}"] if spec.get("schedulerName") == scheduler else []
+            named = spec.get("schedulerName", "")
+            # A cell's name follows a dash.
+            reasons = [f"schedulerName: {named}"] if f"{named}-".startswith(f"{scheduler}-") else []
             reasons += sorted(name for name in asked if name.startswith(names.PREFIX))
             if reasons:
                 if covered.isdisjoint(owner["uid"] for owner in metadata.get("ownerReferences", ())):

@@ -142,6 +142,7 @@ class Forest:
             tuple(sorted(self.inventories(provider.name).items())),
             provider.name if SHARES in provider.traits else "",
             tuple(child for child, _ in children),
+            provider.price if provider.parent else (),
         )
         return outline, [provider.name, *(name for _, names in children for name in names)]
 

@@ -34,6 +34,8 @@ class Ledger:
         self.forest = Forest()
         # Grows whenever a refused request might fit now.
         self.relief = 0
+        # Grows whenever a provider or an inventory changes.
+        self.epoch = 0
         # Told the name of each provider whose usage, inventory or place in the forest changed.
         self.watchers: list[Callable[[str], None]] = []
         self._consumers: dict[str, _Entry] = {}
@@ -165,6 +167,7 @@ class Ledger:
 
     def _restructure(self) -> None:
         edited, self._edited = self._edited, set()
+        self.epoch += 1
         roots = {
             root for name in edited for root in (self._root_of.get(name), self.forest.root_of(name)) if root
         }

@@ -24,6 +24,8 @@ DISABLED = "COMPUTE_STATUS_DISABLED"
 MANAGED = "CUSTOM_DEVICES_MANAGED"
 # On a managed node's root while its agent cannot hand cards to containers.
 UNDELIVERABLE = "CUSTOM_DEVICES_UNDELIVERABLE"
+# On the root of a node that is not paid for on demand.
+RESERVED_SUPPLY, SPOT_SUPPLY = SUPPLIES = "CUSTOM_SUPPLY_RESERVED", "CUSTOM_SUPPLY_SPOT"
 # A part of a card, such as a MIG instance.
 SLICE = "CUSTOM_GPU_SLICE"
 # Two of a host's cards are connected in that way if they share a trait that is this prefix and a number.

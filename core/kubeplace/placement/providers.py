@@ -9,6 +9,8 @@ from kubeplace.placement.amounts import MAX_UNITS, ONE, Amount
 # One inventory's address: (provider, resource class).
 Cell: TypeAlias = tuple[str, str]
 Uses: TypeAlias = Mapping[Cell, Amount]
+# An hour of on-demand, reserved and spot supply; empty if none is stated.
+Price: TypeAlias = tuple[float, ...]
 
 UNLIMITED: Amount = MAX_UNITS * ONE
 
@@ -48,3 +50,4 @@ class Provider:
     traits: frozenset[str] = frozenset()
     aggregates: frozenset[str] = frozenset()
     device: Device | None = None
+    price: Price = ()

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from kubeplace.placement.amounts import Amount
 from kubeplace.placement.names import DISABLED, DISK, MEMORY, VCPU
-from kubeplace.placement.providers import UNLIMITED, Cell, Inventory
+from kubeplace.placement.providers import UNLIMITED, Cell, Inventory, Price
 
 SIZED = frozenset({VCPU, MEMORY, DISK})
 
@@ -27,6 +27,8 @@ class Outline(NamedTuple):
     # Empty, except on a sharing provider: other trees can tell those apart, so they have no twins.
     shared_as: str
     children: tuple["Outline", ...]
+    # Only below the root, where it tells twins apart.
+    price: Price = ()
 
     def without_sizes(self) -> "Outline":
         inventories = tuple(
@@ -45,6 +47,7 @@ class Profile:
     inventories: dict[str, Inventory]
     cells: dict[str, int]
     lineage: frozenset[int]
+    price: Price = ()
 
 
 class Twins(NamedTuple):
@@ -75,7 +78,14 @@ class Layout:
         inventories = dict(outline.inventories)
         cells = {name: cell for cell, name in enumerate(inventories, start=len(self.capacities))}
         self.profiles.append(
-            Profile(frozenset(outline.traits), frozenset(outline.aggregates), inventories, cells, lineage)
+            Profile(
+                frozenset(outline.traits),
+                frozenset(outline.aggregates),
+                inventories,
+                cells,
+                lineage,
+                outline.price,
+            )
         )
         self.capacities += [inventory.capacity for inventory in inventories.values()]
         if outline.shared_as:

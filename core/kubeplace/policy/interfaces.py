@@ -1,23 +1,29 @@
 """What a policy is made of."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from kubeplace.placement.index import Indexes
 from kubeplace.placement.rejections import Rejection
 from kubeplace.placement.requests import Request
 from kubeplace.placement.trees import Layout, State
+from kubeplace.policy.hosts import Hosts
 
 Values: TypeAlias = NDArray[np.float64]
+Mask: TypeAlias = NDArray[np.bool_]
 # One row for each candidate, one column for each cell of a layout.
 Free: TypeAlias = NDArray[np.int64]
+# A JsonFilter query: an operator, and then values, `$variables` and further queries.
+Query: TypeAlias = tuple["str | float | Query", ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Shape:
-    """All about a pod that placement depends on. Pods of one shape get the same answers."""
+    """All about a pod that a tree's answer depends on. Pods of one shape get the same answers."""
 
     request: Request
     # It asks for a card in a way that a vendor's device plugin cannot deliver.
@@ -26,40 +32,69 @@ class Shape:
     preferred: frozenset[str] = frozenset()
 
 
+@dataclass(frozen=True, slots=True)
+class Hints:
+    """What a pod asks of a host beyond its tree. The pairs are keys, and conditions on their values."""
+
+    capabilities: tuple[tuple[str, str], ...] = ()
+    aggregate_specs: tuple[tuple[str, str], ...] = ()
+    query: Query = ()
+    group: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    """The pod that a decision is about. `answers` has, by plugin and node, a refusal or a value."""
+
+    namespace: str = "default"
+    name: str = ""
+    hints: Hints = field(default_factory=Hints)
+    answers: Mapping[str, Mapping[str, str | float]] = field(default_factory=dict)
+
+    @property
+    def group(self) -> str:
+        return self.hints.group and f"{self.namespace}/{self.hints.group}"
+
+
+@dataclass(frozen=True, slots=True)
+class Look:
+    """One pod, and the rows of the hosts that are still in the running."""
+
+    shape: Shape
+    pod: Subject
+    hosts: Hosts
+    rows: Indexes
+
+
 class Filter(Protocol):
     def reject(self, shape: Shape, state: State) -> Rejection | None:
         """Why this host must not be used. The answer is kept, so it may depend on nothing else."""
 
 
+class HostFilter(Protocol):
+    def refuse(self, look: Look) -> Iterable[tuple[Rejection, Mask]]:
+        """Each reason, and which of the rows it refuses. It is asked anew for each pod."""
+
+
 class Weigher:
-    """Values are scaled to 0..1 over the hosts that passed, and then multiplied, as in Nova."""
+    """Values are scaled to 0..1 over the hosts that passed, and then multiplied, as in Nova.
+
+    A host's value is the sum of what the two methods give, and most weighers have one of them.
+    """
 
     # With a floor, values are scaled from it rather than from the lowest of them.
     floor: float | None = None
+    # Nova states one multiplier as an amount to subtract.
+    sign = 1
 
     def weigh(self, shape: Shape, layout: Layout, before: Free, after: Free) -> Values:
         """A value for each candidate, from what is free before and after it. `layout` is a family."""
         raise NotImplementedError
 
+    def weigh_hosts(self, look: Look) -> Values | None:
+        """A value for each row, from anything about the host. None if it has nothing to say."""
+        return None
+
     def observe(self, shape: Shape) -> bool:
         """Learn of a new pod. True if that outdates the values given so far."""
         return False
-
-
-@dataclass(frozen=True, slots=True)
-class Policy:
-    """`weighers` pairs each with its multiplier. Among one host's candidates, the earlier weigher decides."""
-
-    filters: tuple[Filter, ...]
-    weighers: tuple[tuple[Weigher, float], ...]
-
-    def weights(self, values: Values) -> Values:
-        """Each host's weight, from one row of raw values for each weigher."""
-        total = np.zeros(values.shape[1])
-        for row, (weigher, multiplier) in zip(values, self.weighers, strict=True):
-            if len(row):
-                low, high = row.min(), row.max()
-                low = low if weigher.floor is None else min(low, weigher.floor)
-                if high > low:
-                    total += (row - low) * (multiplier / (high - low))
-        return total

@@ -1,35 +1,55 @@
-"""The decision: which hosts fit a shape, how they rank, and which cards to take."""
+"""The decision: which hosts fit a pod, how they rank, and which cards to take."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.index import Indexes
-from kubeplace.placement.ledger import Ledger
+from kubeplace.placement.names import CARD_CLASSES
 from kubeplace.placement.plan import Candidate
+from kubeplace.placement.providers import UNLIMITED, Cell
 from kubeplace.placement.rejections import NoProvider, Rejection
-from kubeplace.policy.interfaces import Policy, Shape, Values
+from kubeplace.placement.trees import Tree
+from kubeplace.policy.hosts import Hosts
+from kubeplace.policy.interfaces import Look, Mask, Shape, Subject, Values
+from kubeplace.policy.policies import Policy
+from kubeplace.policy.server_groups import CARD, Spread
 from kubeplace.policy.table import FITS, Table
 
 # Tables are dropped, least recently used first, to stay within both limits.
 _MAX_TABLES = 512
 _MAX_ANSWERS = 600_000
 _TRIM_EVERY = 16
+_ANYBODY = Subject()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Decision:
     """Positions refer to the list of nodes that was offered. It holds until the ledger next changes."""
 
     passed: Indexes
-    weights: Values
+    # The hosts that have the room, and that a filter refused.
+    vetoes: list[tuple[Rejection, Indexes]]
+    _look: Look
+    _policy: Policy
     _table: Table
     _slots: Indexes
 
-    @property
+    @cached_property
+    def scores(self) -> dict[str, Values]:
+        """By weigher, for the hosts that passed."""
+        values = self._table.values[:, self._slots[self.passed]]
+        return dict(self._policy.scores(self._look, values)) if len(self.passed) else {}
+
+    @cached_property
+    def weights(self) -> Values:
+        return sum(self.scores.values(), np.zeros(len(self.passed)))
+
+    @cached_property
     def best(self) -> int | None:
-        return int(self.passed[self.weights.argmax()]) if len(self.passed) else None
+        return int(self.passed[self._policy.winner(self._look, self.weights)]) if len(self.passed) else None
 
     def rejections(self) -> list[tuple[Rejection, Indexes]]:
         """For each kind of rejection, the nearest miss and the nodes that were refused in that way."""
@@ -43,34 +63,42 @@ class Decision:
                 rejection = self._table.outcomes[slots[self._table.nearness[slots].argmax()]]
                 assert isinstance(rejection, Rejection)
                 found.append((rejection, positions))
-        return found
+        return found + self.vetoes
 
 
 class Placer:
-    def __init__(self, ledger: Ledger, policy: Policy) -> None:
-        self._ledger, self._policy = ledger, policy
+    def __init__(self, hosts: Hosts, policy: Policy) -> None:
+        self._hosts, self._ledger, self.policy = hosts, hosts.ledger, policy
         self._tables: dict[Shape, Table] = {}
         self._lookups = 0
 
-    def observe(self, shape: Shape) -> None:
-        """Call once for each new pod, before deciding on it."""
-        outdated = [weigher.observe(shape) for weigher, _ in self._policy.weighers]
-        if any(outdated):
-            for table in self._tables.values():
-                table.forget_values()
+    def forget_values(self) -> None:
+        """Call when a weigher has learned something."""
+        for table in self._tables.values():
+            table.forget_values()
 
-    def decide(self, shape: Shape, rows: Indexes) -> Decision:
-        """Filter and weigh the nodes with these rows of the ledger's index."""
+    def decide(self, shape: Shape, rows: Indexes, pod: Subject = _ANYBODY) -> Decision:
+        """Filter the nodes with these rows of the ledger's index. They are weighed on demand."""
         table, slots = self._table(shape), self._ledger.index.slot_of_row[rows]
         table.refresh(slots)
-        passed = np.flatnonzero(table.verdicts[slots] == FITS)
-        return Decision(passed, self._policy.weights(table.values[:, slots[passed]]), table, slots)
+        passed, vetoes = np.flatnonzero(table.verdicts[slots] == FITS), []
+        look = Look(shape, pod, self._hosts, rows[passed])
+        for rule in (*(rule.refuse for rule in self.policy.host_filters), self._refuse_by_card):
+            left = None
+            for rejection, refused in rule(look) if len(passed) else ():
+                if (anew := refused if left is None else refused & left).any():
+                    vetoes.append((rejection, passed[anew]))
+                    left = ~refused if left is None else left & ~refused
+            if left is not None:
+                passed, look = passed[left], replace(look, rows=look.rows[left])
+        return Decision(passed, vetoes, look, self.policy, table, slots)
 
-    def choose(self, shape: Shape, node: str) -> Candidate | Rejection:
-        """The best candidate on one node."""
+    def choose(self, shape: Shape, node: str, pod: Subject = _ANYBODY) -> Candidate | Rejection:
+        """The best candidate on a node that has passed the filters."""
         tree = self._ledger.tree_of_node(node)
-        if tree is None:
-            return NoProvider()
+        if tree is None or self._by_card(pod):
+            found = self.alternates(shape, node, pod)
+            return found if isinstance(found, Rejection) else found[0]
         index, table = self._ledger.index, self._table(shape)
         slots = index.slot_of_row[index.rows([node])]
         table.refresh(slots)
@@ -79,16 +107,54 @@ class Placer:
             return outcome
         return table.plan(tree.state.layout).candidate(outcome, tree)
 
-    def alternates(self, shape: Shape, node: str) -> list[Candidate] | Rejection:
+    def alternates(self, shape: Shape, node: str, pod: Subject = _ANYBODY) -> list[Candidate] | Rejection:
         """One node's essentially different candidates, best first."""
         tree = self._ledger.tree_of_node(node)
         if tree is None:
             return NoProvider()
+        if spread := self._by_card(pod):
+            found = self._ranked(shape, self._barred(tree, spread))
+            if not isinstance(found, Rejection):
+                return found
+            if spread.group.hard:
+                return spread.rejection
+        return self._ranked(shape, tree)
+
+    def _ranked(self, shape: Shape, tree: Tree) -> list[Candidate] | Rejection:
         table = self._table(shape)
         ranked = table.ranked(tree.state)
         if isinstance(ranked, Rejection):
             return ranked
         return [table.plan(tree.state.layout).candidate(choice, tree) for choice in ranked]
+
+    def _by_card(self, pod: Subject) -> Spread | None:
+        group = self._hosts.groups.get(pod.group)
+        return Spread.of(self._hosts, pod) if group and group.domain == CARD else None
+
+    def _barred(self, tree: Tree, spread: Spread) -> Tree:
+        """The tree with no room on the cards that the group rules out."""
+
+        def used(cell: Cell) -> int:
+            return (
+                UNLIMITED
+                if cell[1] in CARD_CLASSES and not spread.admits(cell[0])
+                else self._ledger.used(cell)
+            )
+
+        return Tree.arrange(tree.state.layout, tree.names, used)
+
+    def _refuse_by_card(self, look: Look) -> list[tuple[Rejection, Mask]]:
+        """Only hosts with members need a search of their own."""
+        spread = self._by_card(look.pod)
+        classes = (ask.resource_class for group in look.shape.request.groups for ask in group.asks)
+        if not (spread and spread.group.hard and spread.counts) or CARD_CLASSES.isdisjoint(classes):
+            return []
+        refused = np.full(len(self._ledger.index.slot_of_row), spread.group.together)
+        nodes = list({member.node for member in spread.members})
+        for node, row in zip(nodes, self._ledger.index.rows(nodes), strict=True):
+            if tree := self._ledger.tree_of_node(node):
+                refused[row] = isinstance(self._ranked(look.shape, self._barred(tree, spread)), Rejection)
+        return [(spread.rejection, refused[look.rows])]
 
     def _table(self, shape: Shape) -> Table:
         table = self._tables.pop(shape, None)
@@ -97,7 +163,7 @@ class Placer:
                 raise InputError(
                     "in_tree is for listing candidates; to place on one host, offer only that host"
                 )
-            table = Table(self._ledger, self._policy, shape)
+            table = Table(self._ledger, self.policy, shape)
         self._lookups += 1
         if self._lookups % _TRIM_EVERY == 0:
             self._trim()

@@ -16,7 +16,8 @@ from kubeplace.placement.rejections import NoProvider, Rejection
 from kubeplace.placement.search import MAX_STEPS, Search, never_fits
 from kubeplace.placement.trees import SIZED, Layout, Lender, State
 from kubeplace.policy.connections import pair_worth, wants_several_gpus
-from kubeplace.policy.interfaces import Policy, Shape, Values
+from kubeplace.policy.interfaces import Shape, Values
+from kubeplace.policy.policies import Policy
 
 FITS = 0
 
@@ -52,7 +53,7 @@ class Table:
         self._serials = np.zeros(1, np.int64)
         self.verdicts = np.zeros(1, np.int32)
         self.nearness = np.zeros(1, np.int64)
-        self.values: Values = np.zeros((len(policy.weighers), 1))
+        self.values: Values = np.zeros((len(policy.by_tree), 1))
         self.outcomes: list[Choice | Rejection] = [()]
         self._reject(0, NoProvider())
 
@@ -156,16 +157,12 @@ class Table:
                         rows[after + cell] -= amount
             count += 1
         free = np.array(rows, np.int64).reshape(count, 2, own)
-        values = [
-            weigher.weigh(self._shape, layout, free[:, 0], free[:, 1]) for weigher, _ in self._policy.weighers
-        ]
+        values = [t.weigher.weigh(self._shape, layout, free[:, 0], free[:, 1]) for t in self._policy.by_tree]
         return np.array(values).reshape(len(values), count)
 
     def _keys(self, values: Values) -> list[list[float]]:
         """For each choice, a key that is greater for a better one."""
-        keys: list[list[float]] = (
-            values.T * [multiplier for _, multiplier in self._policy.weighers]
-        ).tolist()
+        keys: list[list[float]] = (values.T * [term.multiplier for term in self._policy.by_tree]).tolist()
         return keys
 
     def _accept(self, layout: Layout, hosts: Sequence[tuple[int, State, list[Choice]]]) -> None:

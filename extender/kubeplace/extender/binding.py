@@ -3,8 +3,11 @@
 import asyncio
 import logging
 import random
+from dataclasses import replace
 from http import HTTPStatus
+from itertools import count
 
+from kubeplace.api.catalogue import Case
 from kubeplace.api.holdings import Holding, LivePod, claim_key
 from kubeplace.cluster import claims
 from kubeplace.cluster.cache import Cache
@@ -12,16 +15,15 @@ from kubeplace.cluster.client import Client, ClusterError
 from kubeplace.extender.holds import Holds
 from kubeplace.extender.metrics import Metrics
 from kubeplace.extender.wire import BindRequest
+from kubeplace.placement.errors import InputError
 from kubeplace.placement.plan import Candidate
 from kubeplace.placement.rejections import Rejection
-from kubeplace.policy.placer import Placer
 
 log = logging.getLogger(__name__)
 
 # With the clean-up after it, this stays under the 30 seconds that kube-scheduler is configured to wait.
 BIND_SECONDS = 20.0
 _CLEAN_UP_SECONDS = 5.0
-_ATTEMPTS = 3
 _ALTERNATES = 3
 # Binds in flight. More would only queue inside the API server, and age the claims.
 _CONCURRENCY = 32
@@ -40,9 +42,8 @@ class _RetryError(BindError):
 
 
 class Binder:
-    def __init__(self, client: Client, cache: Cache, placer: Placer, holds: Holds, metrics: Metrics) -> None:
-        self._metrics = metrics
-        self._client, self._cache, self._placer, self._holds = client, cache, placer, holds
+    def __init__(self, client: Client, cache: Cache, holds: Holds, metrics: Metrics) -> None:
+        self._client, self._cache, self._holds, self._metrics = client, cache, holds, metrics
         self._turns = asyncio.Semaphore(_CONCURRENCY)
 
     async def bind(self, request: BindRequest) -> None:
@@ -59,7 +60,7 @@ class Binder:
 
     async def _try_alternates(self, request: BindRequest, key: str) -> None:
         pod = self._cache.mirror.pods.get(key)
-        for attempt in range(_ATTEMPTS):
+        for attempt in count():
             if pod is None or attempt:
                 pod = await claims.fetch_pod(
                     self._client, request.pod_namespace, request.pod_name, request.pod_uid
@@ -73,16 +74,22 @@ class Binder:
             if pod.node:
                 raise BindError(f"the pod is already bound to {pod.node}")
             try:
-                await self._attempt(pod, request.node, at_random=attempt > 0)
+                case = self._cache.mirror.catalogue.case(pod.namespace, pod.name, pod.needs)
+            except InputError as error:
+                raise BindError(str(error)) from None
+            try:
+                await self._attempt(replace(pod, needs=case.needs), case, request.node, at_random=attempt > 0)
                 return
             except _RetryError as error:
                 log.info("pod %s/%s, attempt %d: %s", pod.namespace, pod.name, attempt + 1, error)
-                if attempt == _ATTEMPTS - 1:
+                if attempt + 1 >= case.placer.policy.attempts:
                     raise
 
-    async def _attempt(self, pod: LivePod, node: str, *, at_random: bool) -> None:
-        holding = Holding.of(pod.needs.containers, node, self._choose(pod, node, at_random=at_random))
-        self._holds.take(pod.key, holding.uses, BIND_SECONDS)
+    async def _attempt(self, pod: LivePod, case: Case, node: str, *, at_random: bool) -> None:
+        holding = Holding.of(
+            pod.needs.containers, node, self._choose(pod.key, case, node, at_random=at_random)
+        )
+        self._holds.take(pod.key, holding, case.pod.group, BIND_SECONDS)
         try:
             claim = await claims.claim(self._client, self._cache, pod, holding)
         except ClusterError as error:
@@ -101,16 +108,18 @@ class Binder:
                 raise _RetryError(f"the pod changed while it was being bound: {error}") from None
             raise
 
-    def _choose(self, pod: LivePod, node: str, *, at_random: bool) -> Candidate:
+    def _choose(self, key: str, case: Case, node: str, *, at_random: bool) -> Candidate:
         """Rivals that choose alike collide again, so after a conflict the choice is among the best few."""
-        if pod.needs.shape is None:
-            raise BindError(pod.needs.error)
-        with self._cache.mirror.ledger.without(pod.key):
-            if at_random:
-                found = self._placer.alternates(pod.needs.shape, node)
+        mirror = self._cache.mirror
+        chosen: Candidate | Rejection
+        with mirror.without(key):
+            if vetoes := case.placer.decide(case.shape, mirror.ledger.index.rows([node]), case.pod).vetoes:
+                chosen = vetoes[0][0]
+            elif at_random:
+                found = case.placer.alternates(case.shape, node, case.pod)
                 chosen = found if isinstance(found, Rejection) else random.choice(found[:_ALTERNATES])
             else:
-                chosen = self._placer.choose(pod.needs.shape, node)
+                chosen = case.placer.choose(case.shape, node, case.pod)
         if isinstance(chosen, Rejection):
             raise BindError(f"the pod no longer fits {node}. {chosen}")
         return chosen

@@ -2,20 +2,26 @@
 
 from collections import OrderedDict
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
-from kubeplace.api.holdings import claim_key
+from kubeplace.api.catalogue import Case
+from kubeplace.api.holdings import Holding, claim_key
 from kubeplace.api.mirror import Mirror
 from kubeplace.api.needs import needs_of
 from kubeplace.api.pods import Pod
+from kubeplace.api.policies import plugins_of
 from kubeplace.extender.holds import Holds
 from kubeplace.extender.metrics import Metrics
+from kubeplace.extender.plugins import Answer, Plugins
 from kubeplace.extender.waiting import Waiting
 from kubeplace.extender.wire import FilterReply, HostScore, NodeList, Offer
+from kubeplace.placement.errors import InputError
 from kubeplace.placement.plan import Candidate
 from kubeplace.policy.interfaces import Shape
-from kubeplace.policy.placer import Placer
+from kubeplace.policy.variables import NUMBERS
 
 MAX_SCORE = 10
 _REMEMBERED_PODS = 50_000
@@ -27,76 +33,112 @@ class Decisions:
     def __init__(
         self,
         mirror: Mirror,
-        placer: Placer,
         holds: Holds,
         waiting: Waiting,
+        plugins: Plugins,
         metrics: Metrics,
         *,
         best_only: bool,
     ) -> None:
-        self._mirror, self._placer, self._holds, self._waiting = mirror, placer, holds, waiting
+        self._mirror, self._holds, self._waiting, self._plugins = mirror, holds, waiting, plugins
         self._metrics, self._best_only = metrics, best_only
         self._observed: OrderedDict[str, None] = OrderedDict()
+        # What the plugins said in the last filter, for the prioritize that follows it.
+        self._answers: dict[str, dict[str, Answer]] = {}
 
     def recall(self, scheduler: str) -> None:
         """After a start: learn the mix from the pods that exist, and take over those that wait."""
         for key, pod in self._mirror.pods.items():
-            shape = pod.needs.shape
-            if shape and pod.scheduler == scheduler and (pod.node or pod.refused):
-                self._observe(key, shape)
+            if pod.scheduler == scheduler and (pod.node or pod.refused):
+                if pod.needs.shape:
+                    self._observe(key, pod.needs.shape)
                 if not pod.node:
-                    self._waiting.add(key, shape)
+                    self._waiting.add(key, pod.needs)
 
-    def filter(self, offer: Offer) -> FilterReply:
+    async def filter(self, offer: Offer) -> FilterReply:
         nodes, needs, key = offer.names(), needs_of(offer.pod), _key(offer.pod)
         self._holds.drop(key)
         self._waiting.remove(key)
-        if needs.shape is None:
+        self._answers.clear()
+        try:
+            case = self._mirror.catalogue.case(offer.pod.metadata.namespace, offer.pod.metadata.name, needs)
+        except InputError as error:
             self._metrics.rejections.labels("Unreadable").inc()
-            return _reply(offer, nodes, [], {}, dict.fromkeys(nodes, needs.error))
-        self._observe(key, needs.shape)
+            self._waiting.add(key, needs)
+            return _reply(offer, nodes, [], {}, dict.fromkeys(nodes, str(error)))
+        self._observe(key, case.shape)
+        case = await self._with_answers(case, offer, nodes)
 
-        ledger = self._mirror.ledger
-        rows = ledger.index.rows(nodes)
+        rows = self._mirror.ledger.index.rows(nodes)
         curable: dict[str, str] = {}
         incurable: dict[str, str] = {}
-        with ledger.without(key):
-            decision = self._placer.decide(needs.shape, rows)
+        with self._mirror.without(key):
+            decision = case.placer.decide(case.shape, rows, case.pod)
+            fitting = len(decision.passed)
             for rejection, positions in decision.rejections():
                 refused = dict.fromkeys(map(nodes.__getitem__, positions.tolist()), str(rejection))
                 (curable if rejection.curable else incurable).update(refused)
-                if not len(decision.passed):
+                if not fitting:
                     self._metrics.rejections.labels(type(rejection).__name__).inc()
-            best = decision.best
             # kube-scheduler does not call prioritize when one node is left.
-            alone = len(decision.passed) == 1 or (self._best_only and not offer.pod.has_preferences)
-            chosen = self._placer.choose(needs.shape, nodes[best]) if alone and best is not None else None
-        if best is None:
-            self._waiting.add(key, needs.shape, rows, offer.pod.spec.priority)
-        else:
+            alone = fitting == 1 or (self._best_only and not offer.pod.has_preferences)
+            best = decision.best if alone else None
+            chosen = None if best is None else _choose(case, nodes[best])
+        if fitting:
             self._waiting.fits(key)
-        if best is not None and isinstance(chosen, Candidate):
-            self._holds.take(key, chosen.uses)
+        else:
+            self._waiting.add(
+                key, needs, rows, offer.pod.spec.priority, [veto for veto, _ in decision.vetoes]
+            )
+        if best is not None and chosen:
+            self._holds.take(key, chosen, case.pod.group)
             return _reply(offer, nodes, [best], curable, incurable)
         return _reply(offer, nodes, decision.passed.tolist(), curable, incurable)
 
-    def prioritize(self, offer: Offer) -> list[HostScore]:
+    async def prioritize(self, offer: Offer) -> list[HostScore]:
         """The best node alone gets the top score, so that the hold is on the node that will be chosen."""
-        nodes, shape, key = offer.names(), needs_of(offer.pod).shape, _key(offer.pod)
+        nodes, key, meta = offer.names(), _key(offer.pod), offer.pod.metadata
         scores = np.zeros(len(nodes), np.int64)
         self._holds.drop(key)
-        if shape:
-            ledger = self._mirror.ledger
-            with ledger.without(key):
-                decision = self._placer.decide(shape, ledger.index.rows(nodes))
-                best = decision.best
-                chosen = None if best is None else self._placer.choose(shape, nodes[best])
-            if isinstance(chosen, Candidate):
+        with suppress(InputError):
+            case = self._mirror.catalogue.case(meta.namespace, meta.name, needs_of(offer.pod))
+            case = await self._with_answers(case, offer, nodes)
+            with self._mirror.without(key):
+                decision = case.placer.decide(case.shape, self._mirror.ledger.index.rows(nodes), case.pod)
+                chosen = None if decision.best is None else _choose(case, nodes[decision.best])
+            if chosen:
                 above = decision.weights - decision.weights.min()
                 scores[decision.passed] = above * ((MAX_SCORE - 1) / (above.max() or 1))
-                scores[best] = MAX_SCORE
-                self._holds.take(key, chosen.uses)
+                scores[decision.best] = MAX_SCORE
+                self._holds.take(key, chosen, case.pod.group)
         return list(map(HostScore, nodes, scores.tolist()))
+
+    async def _with_answers(self, case: Case, offer: Offer, nodes: list[str]) -> Case:
+        """Plugins are asked about the hosts that pass all else."""
+        mirror, key = self._mirror, _key(offer.pod)
+        policies = mirror.catalogue.policies
+        if not (plugins := plugins_of(policies[case.policy])):
+            return case
+        if key not in self._answers:
+            self._plugins.keep_only(p for spec in policies.values() for _, p in plugins_of(spec).values())
+            rows = mirror.ledger.index.rows(nodes)
+            with mirror.without(key):
+                passed = case.placer.decide(case.shape, rows, case.pod).passed
+                columns = {
+                    name: column(mirror.hosts)[rows[passed]].tolist() for name, column in NUMBERS.items()
+                }
+            hosts = [
+                {
+                    "name": node,
+                    "labels": mirror.hosts.labels.get(node, {}),
+                    **dict(zip(columns, values, strict=True)),
+                }
+                for node, *values in zip(
+                    map(nodes.__getitem__, passed.tolist()), *columns.values(), strict=True
+                )
+            ]
+            self._answers = {key: await self._plugins.ask(plugins, offer.pod, hosts) if hosts else {}}
+        return replace(case, pod=replace(case.pod, answers=self._answers[key]))
 
     def _observe(self, key: str, shape: Shape) -> None:
         """A pod that is tried many times is still one pod of the mix."""
@@ -104,7 +146,12 @@ class Decisions:
             self._observed[key] = None
             if len(self._observed) > _REMEMBERED_PODS:
                 self._observed.popitem(last=False)
-            self._placer.observe(shape)
+            self._mirror.catalogue.observe(shape)
+
+
+def _choose(case: Case, node: str) -> Holding | None:
+    chosen = case.placer.choose(case.shape, node, case.pod)
+    return Holding(node, chosen.uses, {}) if isinstance(chosen, Candidate) else None
 
 
 def _key(pod: Pod) -> str:

@@ -5,8 +5,8 @@ Binds are asynchronous: the next pod's filter arrives before this pod's bind, an
 
 import asyncio
 
+from kubeplace.api.holdings import Holding
 from kubeplace.api.mirror import Mirror
-from kubeplace.placement.providers import Uses
 
 HOLD_SECONDS = 5.0
 
@@ -16,8 +16,8 @@ class Holds:
         self._mirror = mirror
         self._timers: dict[str, asyncio.TimerHandle] = {}
 
-    def take(self, key: str, uses: Uses, seconds: float = HOLD_SECONDS) -> None:
-        self._mirror.hold(key, uses)
+    def take(self, key: str, holding: Holding, group: str, seconds: float = HOLD_SECONDS) -> None:
+        self._mirror.hold(key, holding, group)
         self.extend(key, seconds)
 
     def extend(self, key: str, seconds: float) -> None:
@@ -28,4 +28,4 @@ class Holds:
     def drop(self, key: str) -> None:
         if timer := self._timers.pop(key, None):
             timer.cancel()
-            self._mirror.hold(key, {})
+            self._mirror.hold(key, None)

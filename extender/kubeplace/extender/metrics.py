@@ -29,5 +29,11 @@ class Metrics:
         )
         self.claims = counter("claims", "Claims stored, by their verdict.", "result", "granted", "conflict")
         self.rejections = counter("rejections", "Reasons given to pods that no node fits.", "reason")
+        self.plugin_failures = counter(
+            "plugin_failures", "Questions without a usable answer.", "role", "filter", "weigher"
+        )
+        self.reading_failures = Counter(
+            "kubeplace_reading_failures", "Failed polls of a policy's metrics.", registry=registry
+        )
         self.waiting = gauge("waiting_pods", "Pods that the ledger has refused.")
         self.fitting_wait = gauge("fitting_pod_wait_seconds", "The longest that an unbound pod has had room.")

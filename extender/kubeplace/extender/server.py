@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from http import HTTPStatus
 from pathlib import Path
 
+import aiohttp
 import msgspec
 from aiohttp import web
 
@@ -20,13 +21,14 @@ from kubeplace.cluster.listening import MutualTls, is_loopback, listen
 from kubeplace.cluster.monitor import Monitor, MonitorAddress
 from kubeplace.extender.binding import BIND_SECONDS, Binder, BindError, PodGoneError
 from kubeplace.extender.decisions import Decisions
+from kubeplace.extender.failures import Failures
 from kubeplace.extender.holds import Holds
 from kubeplace.extender.metrics import Metrics
+from kubeplace.extender.plugins import Plugins
+from kubeplace.extender.readings import Readings
 from kubeplace.extender.waiting import Waiting
 from kubeplace.extender.wire import BindRequest, Offer, decode
 from kubeplace.placement.errors import InputError, quote
-from kubeplace.policy.placer import Placer
-from kubeplace.policy.presets import pack
 
 log = logging.getLogger(__name__)
 
@@ -45,22 +47,25 @@ class Settings:
     scheduler_name: str = SCHEDULER_NAME
     tls_dir: Path | None = None
     monitor: MonitorAddress = field(default_factory=MonitorAddress)
+    cell: str = ""
 
 
 class Extender:
     def __init__(self, client: Client, settings: Settings) -> None:
         self._settings = settings
-        self._cache = Cache(client)
+        self._cache = Cache(client, policies=True, cell=settings.cell)
         mirror = self._cache.mirror
-        placer, holds = Placer(mirror.ledger, pack()), Holds(mirror)
         self._monitor = Monitor(client, settings.monitor, self._trouble)
         self._metrics = metrics = Metrics(self._monitor.registry)
         self._cache.export_age(self._monitor.registry)
-        self._waiting = Waiting(client, mirror, placer, metrics)
+        self._session = aiohttp.ClientSession()
+        holds, self._plugins = Holds(mirror), Plugins(self._session, metrics)
+        self._waiting = Waiting(client, mirror, metrics)
         self._decisions = Decisions(
-            mirror, placer, holds, self._waiting, metrics, best_only=settings.best_only
+            mirror, holds, self._waiting, self._plugins, metrics, best_only=settings.best_only
         )
-        self._binder = Binder(client, self._cache, placer, holds, metrics)
+        self._binder = Binder(client, self._cache, holds, metrics)
+        self._feeds = Readings(client, self._session, mirror, metrics), Failures(client, mirror.hosts)
         self._ready = False
 
     async def serve(self, stop: asyncio.Event) -> None:
@@ -71,13 +76,14 @@ class Extender:
         app.add_routes(self._monitor.routes())
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=BIND_SECONDS)
         await listen(runner, self._settings.host, self._settings.port, _tls(self._settings))
-        async with self._monitor.serving(), asyncio.TaskGroup() as tasks:
+        async with self._session, self._monitor.serving(), asyncio.TaskGroup() as tasks:
             background = [tasks.create_task(self._cache.run()), tasks.create_task(self._start())]
             try:
                 await stop.wait()
             finally:
                 # Binds in flight finish first, and they need the watch.
                 await runner.cleanup()
+                self._plugins.keep_only(())
             for task in background:
                 task.cancel()
 
@@ -91,7 +97,7 @@ class Extender:
         gc.freeze()
         self._ready = True
         log.info("ready on %s:%d", self._settings.host, self._settings.port)
-        await self._waiting.run()
+        await asyncio.gather(self._waiting.run(), *(feed.run() for feed in self._feeds))
 
     @web.middleware
     async def _measure(self, request: web.Request, handler: _Handler) -> web.StreamResponse:
@@ -123,13 +129,13 @@ class Extender:
     async def _filter(self, request: web.Request) -> web.Response:
         offer = decode(await request.read(), Offer)
         # With status 200, because kube-scheduler drops the body of any other.
-        return _json(self._decisions.filter(offer) if self._ready else {"Error": _STARTING})
+        return _json(await self._decisions.filter(offer) if self._ready else {"Error": _STARTING})
 
     async def _prioritize(self, request: web.Request) -> web.Response:
         offer = decode(await request.read(), Offer)
         if not self._ready:
             return _json({"Error": _STARTING}, HTTPStatus.SERVICE_UNAVAILABLE)
-        return _json(self._decisions.prioritize(offer))
+        return _json(await self._decisions.prioritize(offer))
 
     async def _bind(self, request: web.Request) -> web.Response:
         wanted = decode(await request.read(), BindRequest)

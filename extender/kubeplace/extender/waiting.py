@@ -3,40 +3,50 @@
 import asyncio
 import logging
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from kubeplace.api.holdings import LivePod
 from kubeplace.api.mirror import Mirror
+from kubeplace.api.needs import Needs
 from kubeplace.cluster import claims
 from kubeplace.cluster.client import Client, ClusterError
 from kubeplace.extender.metrics import Metrics
+from kubeplace.extender.plugins import REST_SECONDS
+from kubeplace.placement.errors import InputError
 from kubeplace.placement.index import Indexes
-from kubeplace.policy.interfaces import Shape
-from kubeplace.policy.placer import Placer
+from kubeplace.placement.rejections import Rejection
+from kubeplace.policy.answers import PluginRefuses
 
 log = logging.getLogger(__name__)
 
 _ROUND_SECONDS = 0.25
 # One freed card should not cost a write for each of a thousand waiting pods.
 _NUDGES_A_ROUND = 16
+_NEVER = -1, -1
 
 
 class _Waiter(NamedTuple):
-    shape: Shape
+    needs: Needs
     # The rows that kube-scheduler offered, as packed bits. They hold while the index has the same roster.
     offered: bytes
     roster: int
     since: float
     priority: int
+    # A host filter refused it, so more than the ledger can let it in.
+    vetoed: bool
+    # Only asking again shows that a plugin has changed its mind.
+    not_before: float
 
 
 class Waiting:
-    def __init__(self, client: Client, mirror: Mirror, placer: Placer, metrics: Metrics) -> None:
-        self._client, self._mirror, self._placer = client, mirror, placer
+    def __init__(self, client: Client, mirror: Mirror, metrics: Metrics) -> None:
+        self._client, self._mirror = client, mirror
         self._waiters: dict[str, _Waiter] = {}
-        self._checked = -1
+        # The ledger's relief and the catalogue's version at the last look; and the hosts' relief.
+        self._checked, self._checked_hosts = _NEVER, -1
         # Since when each unbound pod has had room.
         self._fitting_since: dict[str, float] = {}
         metrics.waiting.set_function(self._waiters.__len__)
@@ -49,14 +59,25 @@ class Waiting:
         now = asyncio.get_running_loop().time()
         return now - min(self._fitting_since.values(), default=now)
 
-    def add(self, key: str, shape: Shape, rows: Indexes | None = None, priority: int = 0) -> None:
+    def add(
+        self,
+        key: str,
+        needs: Needs,
+        rows: Indexes | None = None,
+        priority: int = 0,
+        vetoes: Sequence[Rejection] = (),
+    ) -> None:
         """Without rows, room on any node is worth a nudge."""
         self._fitting_since.pop(key, None)
         index = self._mirror.ledger.index
         offered = np.zeros(len(index.slot_of_row), np.bool_)
         offered[slice(None) if rows is None else rows] = True
         now = asyncio.get_running_loop().time()
-        self._waiters[key] = _Waiter(shape, np.packbits(offered).tobytes(), index.roster, now, priority)
+        later = now + REST_SECONDS if any(isinstance(veto, PluginRefuses) for veto in vetoes) else 0
+        bits = np.packbits(offered).tobytes()
+        self._waiters[key] = _Waiter(
+            needs, bits, index.roster, now, priority, bool(vetoes) or rows is None, later
+        )
 
     def remove(self, key: str) -> None:
         self._waiters.pop(key, None)
@@ -65,10 +86,16 @@ class Waiting:
         while True:
             await asyncio.sleep(_ROUND_SECONDS)
             self._forget_departed()
-            relief = self._mirror.ledger.relief
-            if relief != self._checked:
-                self._checked = relief
-                await self._nudge(await self._fitting())
+            mirror, now = self._mirror, asyncio.get_running_loop().time()
+            room = self._checked != (mirror.ledger.relief, mirror.catalogue.version)
+            hosts = self._checked_hosts != mirror.hosts.relief
+            self._checked = mirror.ledger.relief, mirror.catalogue.version
+            self._checked_hosts = mirror.hosts.relief
+            due = [key for key, waiter in self._waiters.items() if 0 < waiter.not_before < now]
+            self._waiters.update({key: self._waiters[key]._replace(not_before=0) for key in due})
+            if room or hosts or due:
+                keys = (k for k, w in self._waiters.items() if (room or w.vetoed) and not w.not_before)
+                await self._nudge(await self._fitting(list(keys)))
 
     def _forget_departed(self) -> None:
         """Our watch may trail kube-scheduler's, so a pod that we have not seen gets time to appear."""
@@ -83,16 +110,22 @@ class Waiting:
         for key in [key for key, since in self._fitting_since.items() if departed(key, since)]:
             del self._fitting_since[key]
 
-    async def _fitting(self) -> list[str]:
-        by_shape: defaultdict[Shape, list[str]] = defaultdict(list)
-        for key in self._waiters:
-            by_shape[self._waiters[key].shape].append(key)
+    async def _fitting(self, waiting: list[str]) -> list[str]:
+        # Pods of one shape share one `Needs`.
+        alike: defaultdict[tuple[str, int], list[str]] = defaultdict(list)
+        needs_of = {key: self._waiters[key].needs for key in waiting}
+        for key, needs in needs_of.items():
+            alike[key.partition("/")[0], id(needs)].append(key)
         fitting = []
-        for shape, keys in by_shape.items():
+        for (namespace, _), keys in alike.items():
+            try:
+                case = self._mirror.catalogue.case(namespace, "", needs_of[keys[0]])
+            except InputError:
+                continue
             index = self._mirror.ledger.index
             rows = np.flatnonzero(index.slot_of_row)
             fits = np.zeros(len(index.slot_of_row), np.bool_)
-            fits[rows[self._placer.decide(shape, rows).passed]] = True
+            fits[rows[case.placer.decide(case.shape, rows, case.pod).passed]] = True
             if room := int.from_bytes(np.packbits(fits).tobytes(), "little"):
                 fitting += [
                     (-waiter.priority, waiter.since, key)
@@ -107,7 +140,7 @@ class Waiting:
     async def _nudge(self, keys: list[str]) -> None:
         known = [pod for key in keys if (pod := self._mirror.pods.get(key))][:_NUDGES_A_ROUND]
         if len(known) < len(keys):
-            self._checked = -1
+            self._checked = _NEVER
         await asyncio.gather(*map(self._nudge_one, known))
 
     async def _nudge_one(self, pod: LivePod) -> None:
@@ -121,4 +154,4 @@ class Waiting:
             self.fits(pod.key)
             if waiter and not error.refused:
                 self._waiters.setdefault(pod.key, waiter)
-                self._checked = -1
+                self._checked = _NEVER

@@ -21,6 +21,7 @@ from kubeplace.operator.metrics import LedgerMetrics
 from kubeplace.operator.nodes import NodeSync
 from kubeplace.operator.sources import Sources
 from kubeplace.operator.status import StatusReport
+from kubeplace.operator.steering import Steering
 from kubeplace.operator.stored import FIELD_MANAGER, Record, Stored
 
 log = logging.getLogger(__name__)
@@ -50,11 +51,13 @@ class Operator:
         mirror = self._cache.mirror
         self._sources = Sources(client, self._source_changed, self._report_changed, self._claim_changed)
         self._dra = ClaimSync(client, mirror, self._sources)
+        self._steering = Steering(client, lambda: self._nodes.sweep())
         self._nodes = NodeSync(
             client,
             mirror,
             self._stored,
             self._sources,
+            self._steering.rules,
             self._trouble_changed,
             require_agent=settings.require_agent,
         )
@@ -91,7 +94,8 @@ class Operator:
         self._cache.export_age(self._monitor.registry)
         async with asyncio.TaskGroup() as tasks:
             background = [
-                tasks.create_task(job) for job in (self._cache.run(), self._sources.run(), self._work())
+                tasks.create_task(job)
+                for job in (self._cache.run(), self._sources.run(), self._steering.run(), self._work())
             ]
             if await _unless(stop, self._wait_synced()):
                 self._starting = False
@@ -102,12 +106,16 @@ class Operator:
 
     def _trouble(self) -> str:
         return (
-            self._cache.trouble or self._sources.trouble or ("reading the ledger" if self._starting else "")
+            self._cache.trouble
+            or self._sources.trouble
+            or self._steering.trouble
+            or ("reading the ledger" if self._starting else "")
         )
 
     async def _wait_synced(self) -> None:
         await self._cache.wait_synced()
         await self._sources.wait_synced()
+        await self._steering.wait_synced()
 
     async def _work(self) -> None:
         await self._wait_synced()

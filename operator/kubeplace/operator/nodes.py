@@ -8,7 +8,9 @@ from kubeplace.api.discovery.hami import REGISTER
 from kubeplace.api.discovery.providers import Trouble, provider
 from kubeplace.api.mirror import Mirror
 from kubeplace.api.names import Json
+from kubeplace.api.node_rules import ruled
 from kubeplace.api.nodes import NodeReading, read_node
+from kubeplace.api.policy_kinds import RuleSpec
 from kubeplace.cluster.client import Client, ClusterError, path
 from kubeplace.cluster.events import warn
 from kubeplace.cluster.queue import WorkQueue
@@ -53,12 +55,13 @@ class NodeSync:
         mirror: Mirror,
         stored: Stored,
         sources: Sources,
+        rules: Mapping[str, RuleSpec],
         troubled: Callable[[str], None],
         *,
         require_agent: bool,
     ) -> None:
         self._client, self._mirror, self._stored, self._sources = client, mirror, stored, sources
-        self._troubled, self._require_agent = troubled, require_agent
+        self._rules, self._troubled, self._require_agent = rules, troubled, require_agent
         self._nodes: dict[str, Json] = {}
         # Nodes with cards or inventories that they no longer report, and that are kept for now.
         self._keeping: set[str] = set()
@@ -142,7 +145,8 @@ class NodeSync:
         if node is None:
             return NodeReading([])
         report, slices = self._sources.reports.get(name), self._sources.slices(name)
-        return read_node(node, report, slices, require_agent=self._require_agent)
+        reading = read_node(node, report, slices, require_agent=self._require_agent)
+        return ruled(reading, node["metadata"]["labels"], self._rules)
 
     def _differences(self, name: str, node: Json | None) -> _Differences:
         records, reading = self._stored.records, self._read(name, node)

@@ -1,9 +1,7 @@
 """Writes usage and conditions into the status of our resources, coalesced, and only when they differ."""
 
 from collections.abc import Callable
-from datetime import UTC, datetime
 from http import HTTPStatus
-from typing import NamedTuple
 
 from kubeplace.api.discovery.providers import Trouble
 from kubeplace.api.mirror import Mirror
@@ -11,6 +9,7 @@ from kubeplace.api.names import Json
 from kubeplace.cluster.claims import allocation_path
 from kubeplace.cluster.client import Client, ClusterError, path
 from kubeplace.cluster.queue import WorkQueue
+from kubeplace.operator.conditions import Condition, ready, stamped
 from kubeplace.operator.stored import Record, Stored
 from kubeplace.placement.amounts import ONE, format_amount, parse_amount
 from kubeplace.placement.forest import Fault
@@ -20,21 +19,6 @@ from kubeplace.placement.names import CARD_CLASSES, DISABLED
 _COALESCE_SECONDS = 1.0
 # Few, so that reports never crowd out claims.
 _WORKERS = 2
-
-
-class _Condition(NamedTuple):
-    type: str
-    holds: bool
-    reason: str
-    message: str = ""
-
-
-def _ready(fault: Fault | None, reason: str) -> _Condition:
-    return (
-        _Condition("Ready", False, fault.reason, fault.message)
-        if fault
-        else _Condition("Ready", True, reason)
-    )
 
 
 class StatusReport:
@@ -81,7 +65,9 @@ class StatusReport:
             figures, conditions = self._inventory(key, record)
         else:
             conditions = self._provider(key) if plural == "resourceproviders" else self._allocation(key)
-        status = figures | ({"conditions": _stamped(conditions, record)} if conditions else {})
+        status = figures | (
+            {"conditions": stamped(conditions, record.status, record.generation)} if conditions else {}
+        )
         if status != record.status:
             target = (
                 allocation_path(key, "status") if plural == "allocations" else path(plural, key, "", "status")
@@ -93,60 +79,44 @@ class StatusReport:
                 if error.status != HTTPStatus.CONFLICT:
                     raise
 
-    def _provider(self, name: str) -> list[_Condition]:
+    def _provider(self, name: str) -> list[Condition]:
         forest = self._mirror.ledger.forest
         fault, provider = forest.fault(name), forest.providers.get(name)
         if not fault and (trouble := self._trouble_of(name)):
             fault = Fault(trouble.reason, trouble.message)
         if not fault and provider and DISABLED in provider.traits:
             fault = Fault("Disabled", f"it has the trait {DISABLED}, and takes no new claims")
-        return [_ready(fault, "InTree")]
+        return [ready(fault, "InTree")]
 
-    def _inventory(self, name: str, record: Record) -> tuple[Json, list[_Condition]]:
+    def _inventory(self, name: str, record: Record) -> tuple[Json, list[Condition]]:
         ledger, fault = self._mirror.ledger, self._mirror.inventory_fault(name)
         provider, resource_class = record.spec["provider"], record.spec["resourceClass"]
         inventory = ledger.forest.inventories(provider).get(resource_class)
-        conditions = [_ready(fault, "InLedger")]
+        conditions = [ready(fault, "InLedger")]
         if inventory is None or (fault and fault.reason == "Duplicate"):
             return {}, conditions
         capacity, used = inventory.capacity, ledger.used((provider, resource_class))
         if used > capacity:
             message = f"{format_amount(used)} is used of {format_amount(capacity)}; it takes no new claims"
-            conditions.append(_Condition("OverCapacity", True, "UsedAboveCapacity", message))
+            conditions.append(Condition("OverCapacity", True, "UsedAboveCapacity", message))
         if parse_amount(record.spec.get("allocationRatio", 1)) > ONE >= inventory.ratio:
             message = (
                 "the kubelet admits CPU and memory against allocatable, so an allocationRatio of 1 applies"
             )
-            conditions.append(_Condition("RatioIgnored", True, "KubeletAdmission", message))
+            conditions.append(Condition("RatioIgnored", True, "KubeletAdmission", message))
         amounts = {"capacity": capacity, "used": used, "free": max(capacity - used, 0)}
         return {key: format_amount(amount) for key, amount in amounts.items()}, conditions
 
-    def _allocation(self, key: str) -> list[_Condition]:
+    def _allocation(self, key: str) -> list[Condition]:
         """None while all is well, which saves a write for each pod."""
         forest, claim = self._mirror.ledger.forest, self._mirror.claims.get(key)
         for provider, resource_class in claim.holding.uses if claim else ():
             if fault := forest.fault(provider):
-                return [_Condition("Degraded", True, fault.reason, fault.message)]
+                return [Condition("Degraded", True, fault.reason, fault.message)]
             if resource_class not in forest.inventories(provider):
                 return [
-                    _Condition("Degraded", True, "MissingInventory", f"{provider} has no {resource_class}")
+                    Condition("Degraded", True, "MissingInventory", f"{provider} has no {resource_class}")
                 ]
             if resource_class in CARD_CLASSES and (trouble := self._trouble_of(provider)):
-                return [_Condition("Degraded", True, trouble.reason, f"{provider}: {trouble.message}")]
+                return [Condition("Degraded", True, trouble.reason, f"{provider}: {trouble.message}")]
         return []
-
-
-def _stamped(conditions: list[_Condition], record: Record) -> list[Json]:
-    since = {(c["type"], c["status"]): c["lastTransitionTime"] for c in record.status.get("conditions", ())}
-    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    return [
-        {
-            "type": condition.type,
-            "status": str(condition.holds),
-            "reason": condition.reason,
-            "message": condition.message,
-            "observedGeneration": record.generation,
-            "lastTransitionTime": since.get((condition.type, str(condition.holds)), now),
-        }
-        for condition in conditions
-    ]

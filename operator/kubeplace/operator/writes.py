@@ -26,13 +26,14 @@ def to_apply(manifest: Json, node: Json, record: Record | None) -> Json | None:
     if "total" in spec and parse_amount(reserved) > parse_amount(spec["total"]):
         # The schema would refuse the lower total, and the old one would stay. This too leaves no capacity.
         spec = spec | {"total": reserved}
-    synced = digest([spec, owner["uid"]])
+    cell = {key: value for key, value in owner["labels"].items() if key == names.CELL}
+    synced = digest([spec, owner["uid"], *cell.values()])
     spec = {key: value for key, value in spec.items() if key not in theirs}
     if record and record.synced == synced and _contains(record.spec, spec):
         return None
     metadata = {
         "name": manifest["metadata"]["name"],
-        "labels": {names.NODE: derived(owner["name"], names.MAX_LABEL)},
+        "labels": {names.NODE: derived(owner["name"], names.MAX_LABEL)} | cell,
         "annotations": {names.SYNCED: synced},
         "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": owner["name"], "uid": owner["uid"]}],
     }

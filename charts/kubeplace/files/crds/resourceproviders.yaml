@@ -115,6 +115,26 @@ spec:
                 - kind
                 type: object
                 description: Set if it is a GPU, a slice of one, or an FPGA.
+              price:
+                description: Of a node or a card, for the Cost weigher.
+                properties:
+                  onDemand:
+                    maximum: 1000000000.0
+                    minimum: 0
+                    type: number
+                  reserved:
+                    description: 'Default: the price on demand.'
+                    maximum: 1000000000.0
+                    minimum: 0
+                    type: number
+                  spot:
+                    description: 'Default: the price on demand.'
+                    maximum: 1000000000.0
+                    minimum: 0
+                    type: number
+                required:
+                - onDemand
+                type: object
             type: object
             x-kubernetes-validations:
             - message: only a root may have a nodeName

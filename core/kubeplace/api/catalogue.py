@@ -1,0 +1,124 @@
+"""The policies, flavors, groups and aggregates in force, and what they make of one pod."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from kubeplace.api import names
+from kubeplace.api.names import Json
+from kubeplace.api.needs import Needs, with_flavor
+from kubeplace.api.policies import build
+from kubeplace.api.policy_kinds import AggregateSpec, FlavorSpec, GroupSpec, PolicySpec
+from kubeplace.api.schema import read_spec
+from kubeplace.placement.errors import InputError, quote
+from kubeplace.policy.fragmentation import Fragmentation
+from kubeplace.policy.hosts import Hosts
+from kubeplace.policy.interfaces import Shape, Subject
+from kubeplace.policy.placer import Placer
+
+DEFAULT = "default"
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    """One pod, ready for a decision."""
+
+    needs: Needs
+    shape: Shape
+    pod: Subject
+    policy: str
+    placer: Placer
+
+
+class Catalogue:
+    """Each `set_` method is like the Mirror's."""
+
+    def __init__(self, hosts: Hosts, *, strict: bool = False) -> None:
+        self._hosts, self._strict = hosts, strict
+        self.policies: dict[str, PolicySpec] = {DEFAULT: PolicySpec()}
+        # Grows with each change.
+        self.version = 0
+        self._flavors: dict[str, dict[str, str]] = {}
+        self._policy_of: dict[str, str] = {}
+        self._placers: dict[str, Placer] = {}
+        # One for all policies, so that an edit forgets nothing of the workload's mix.
+        self._fragmentation = Fragmentation()
+
+    def set_policy(self, name: str, manifest: Json | None) -> None:
+        self.version += 1
+        if manifest is None:
+            self._placers.pop(name, None)
+            self.policies.pop(name, None)
+            self.policies.setdefault(DEFAULT, PolicySpec())
+            return
+        try:
+            self._adopt(name, manifest.get("spec"))
+        except InputError:
+            # After a restart, only the status knows what was in force.
+            if (
+                name not in self._placers
+                and (last := (manifest.get("status") or {}).get("lastGood")) is not None
+            ):
+                with suppress(InputError):
+                    self._adopt(name, last)
+            raise
+
+    def _adopt(self, name: str, stated: object) -> None:
+        spec = read_spec(PolicySpec, stated, strict=self._strict)
+        self._placers[name], self.policies[name] = self._placer(spec), spec
+
+    def _placer(self, spec: PolicySpec) -> Placer:
+        return Placer(self._hosts, build(spec, self._fragmentation, self._hosts.aggregates))
+
+    def set_flavor(self, name: str, manifest: Json | None) -> None:
+        self.version += 1
+        if manifest is None:
+            self._flavors.pop(name, None)
+        else:
+            self._flavors[name] = read_spec(FlavorSpec, manifest.get("spec"), strict=self._strict).extra_specs
+
+    def set_group(self, key: str, manifest: Json | None) -> None:
+        self.version += 1
+        spec = manifest and read_spec(GroupSpec, manifest.get("spec"), strict=self._strict)
+        self._hosts.set_group(key, spec.to_core() if spec else None)
+
+    def set_aggregate(self, name: str, manifest: Json | None) -> None:
+        self.version += 1
+        spec = manifest and read_spec(AggregateSpec, manifest.get("spec"), strict=self._strict)
+        self._hosts.set_aggregate(name, spec.to_core() if spec else None)
+        self._forget_values()
+
+    def set_namespace(self, name: str, manifest: Json | None) -> None:
+        annotations = (manifest and manifest["metadata"].get("annotations")) or {}
+        if self._policy_of.pop(name, None) != (policy := annotations.get(names.POLICY, "").strip() or None):
+            self.version += 1
+        if policy:
+            self._policy_of[name] = policy
+
+    def observe(self, shape: Shape) -> None:
+        """Call once for each new pod, before deciding on it."""
+        if self._fragmentation.observe(shape):
+            self._forget_values()
+
+    def _forget_values(self) -> None:
+        for placer in self._placers.values():
+            placer.forget_values()
+
+    def case(self, namespace: str, name: str, needs: Needs, policy: str = "") -> Case:
+        """Raises InputError if the pod cannot be read, or names something that is not there."""
+        if needs.lacks_flavor:
+            if needs.flavor not in self._flavors:
+                raise InputError(f"The pod's Flavor {quote(needs.flavor)} does not exist")
+            needs = with_flavor(needs, self._flavors[needs.flavor])
+        if needs.shape is None:
+            raise InputError(needs.error)
+        pod = Subject(namespace, name, needs.hints)
+        if pod.group and pod.group not in self._hosts.groups:
+            raise InputError(
+                f"The pod's ServerGroup {quote(needs.hints.group)} does not exist in its namespace"
+            )
+        policy = policy or needs.policy or self._policy_of.get(namespace, DEFAULT)
+        if policy not in self.policies:
+            raise InputError(f"The PlacementPolicy {quote(policy)} does not exist, or has never been valid")
+        if policy not in self._placers:
+            self._placers[policy] = self._placer(self.policies[policy])
+        return Case(needs, needs.shape, pod, policy, self._placers[policy])

@@ -1,0 +1,64 @@
+"""The weigher of what a pod would cost an hour. What has no price costs nothing."""
+
+from collections.abc import Iterable, Mapping, Set
+
+import numpy as np
+
+from kubeplace.placement.amounts import ONE
+from kubeplace.placement.names import CARD_CLASSES, FPGA, GPU_MEMORY, MEMORY, PGPU, SUPPLIES, VCPU
+from kubeplace.placement.providers import Price
+from kubeplace.placement.trees import Layout
+from kubeplace.policy.hosts import Aggregate, Hosts
+from kubeplace.policy.interfaces import Free, Look, Shape, Values, Weigher
+
+
+def _rate(own: Price, shared: Iterable[Price], root_traits: Set[str]) -> float:
+    """A provider's own price, or else the lowest of its aggregates', for its host's kind of supply."""
+    supply = next((i for i, trait in enumerate(SUPPLIES, start=1) if trait in root_traits), 0)
+    return own[supply] if own else min((price[supply] for price in shared if price), default=0)
+
+
+def node_price(hosts: Hosts, node: str) -> float:
+    forest = hosts.ledger.forest
+    root = forest.providers[forest.root_of_node(node) or ""]
+    return _rate(root.price, (aggregate.price for aggregate in hosts.aggregates_of(node)), root.traits)
+
+
+def card_prices(layout: Layout, aggregates: Mapping[str, Aggregate]) -> dict[int, float]:
+    """By the number of the card's provider."""
+    root, prices = layout.profiles[0], {}
+    for number, card in enumerate(layout.profiles):
+        if number and not CARD_CLASSES.isdisjoint(card.cells):
+            shared = (
+                aggregates[name].card_price
+                for name in card.aggregates | root.aggregates
+                if name in aggregates
+            )
+            prices[number] = _rate(card.price, shared, root.traits)
+    return prices
+
+
+class Cost(Weigher):
+    """Each card's price times the pod's share of it, and the node's times the largest share of the node."""
+
+    def __init__(self, aggregates: Mapping[str, Aggregate]) -> None:
+        self._aggregates = aggregates
+
+    def weigh(self, shape: Shape, layout: Layout, before: Free, after: Free) -> Values:
+        cost = np.zeros(len(before))
+        for number, price in card_prices(layout, self._aggregates).items():
+            if price:
+                cells = [cell for name, cell in layout.profiles[number].cells.items() if name in CARD_CLASSES]
+                sizes = [max(layout.capacities[cell], 1) for cell in cells]
+                cost += price * ((before[:, cells] - after[:, cells]) / sizes).max(axis=1)
+        return cost.round(9)
+
+    def weigh_hosts(self, look: Look) -> Values:
+        hosts, share = look.hosts, np.zeros(len(look.rows))
+        asks = [ask for group in look.shape.request.groups for ask in group.asks]
+        for name in (VCPU, MEMORY, PGPU, GPU_MEMORY, FPGA):
+            if wanted := sum(ask.amount for ask in asks if ask.resource_class == name) / ONE:
+                share = np.maximum(share, wanted / np.maximum(hosts.amounts(name)[1][look.rows], wanted))
+        prices = hosts.column("price", lambda node: node_price(hosts, node))
+        values: Values = (prices[look.rows] * share).round(9)
+        return values

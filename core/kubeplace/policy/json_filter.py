@@ -1,0 +1,154 @@
+"""Nova's JsonFilter, worked out for all hosts at once.
+
+Unlike Nova's, it refuses an unknown variable, and its `not` is a truth value. A comparison with a label or
+metric that a host lacks is false.
+"""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from kubeplace.placement.errors import InputError, quote
+from kubeplace.placement.rejections import Rejection
+from kubeplace.policy.conditions import ORDERS, as_number
+from kubeplace.policy.hosts import Column
+from kubeplace.policy.interfaces import Look, Mask, Query
+from kubeplace.policy.variables import HOST, LABELS, METRICS, NUMBERS, text_of
+
+MAX_LENGTH, MAX_DEPTH, MAX_TERMS = 16384, 32, 512
+_COMPARISONS = ("=", "<", ">", "<=", ">=", "in")
+_OPERATORS = (*_COMPARISONS, "not", "or", "and")
+
+_Term = str | float | Query
+
+
+def parse_query(text: str) -> Query:
+    if len(text) > MAX_LENGTH:
+        raise InputError(f"the query is longer than the limit of {MAX_LENGTH} characters")
+    try:
+        found = json.loads(text or "[]", parse_int=float)
+    except ValueError as error:
+        raise InputError(f"the query {quote(text)} is not JSON: {error}") from None
+    except RecursionError:
+        raise InputError(f"the query is nested deeper than the limit of {MAX_DEPTH}") from None
+    query = _checked(found, 1) if found != [] else ()
+    if not isinstance(query, tuple):
+        raise InputError(f'the query {quote(text)} is not a list such as [">=", "$free_ram_mb", 1024]')
+    if sum(1 for _ in _leaves(query)) > MAX_TERMS:
+        raise InputError(f"the query has more than the limit of {MAX_TERMS} terms")
+    return query
+
+
+def _checked(term: object, depth: int) -> _Term:
+    if isinstance(term, bool | float):
+        return float(term)
+    if isinstance(term, str):
+        name = term[1:]
+        if term[:1] == "$" and name not in (*NUMBERS, HOST) and not name.startswith((LABELS, METRICS)):
+            known = ", ".join((*NUMBERS, HOST))
+            raise InputError(
+                f"the variable {quote(term)} is unknown; there are {known}, labels.* and metrics.*"
+            )
+        return term
+    if depth > MAX_DEPTH:
+        raise InputError(f"the query is nested deeper than the limit of {MAX_DEPTH}")
+    if not (isinstance(term, list) and term and term[0] in _OPERATORS):
+        raise InputError(f"each list in a query starts with one of {' '.join(_OPERATORS)}")
+    operator, arguments = term[0], [_checked(argument, depth + 1) for argument in term[1:]]
+    if len(arguments) < 1 + (operator in _COMPARISONS):
+        raise InputError(f"{quote(operator)} has too few arguments")
+    if operator not in _COMPARISONS and any(isinstance(argument, str) for argument in arguments):
+        raise InputError(f"{quote(operator)} takes queries, not text or variables")
+    if operator in _COMPARISONS and any(map(_is_number, arguments)):
+        for argument in arguments:
+            if isinstance(argument, str) and argument[:1] != "$" and np.isnan(as_number(argument)):
+                raise InputError(f"{quote(operator)} compares a number with the text {quote(argument)}")
+    return operator, *arguments
+
+
+def _leaves(query: Query) -> Iterator[str | float]:
+    for term in query[1:]:
+        yield from _leaves(term) if isinstance(term, tuple) else (term,)
+
+
+def metrics_in(query: Query) -> set[str]:
+    names = (term for term in _leaves(query) if isinstance(term, str) and term.startswith(f"${METRICS}"))
+    return {name[len(METRICS) + 1 :] for name in names}
+
+
+def _is_number(term: _Term) -> bool:
+    return not isinstance(term, str) or (
+        term[:1] == "$" and (term[1:] in NUMBERS or term[1:].startswith(METRICS))
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class QueryFails(Rejection):
+    whose: str
+
+    def __str__(self) -> str:
+        return f"Host fails the {self.whose} JsonFilter query"
+
+
+@dataclass(frozen=True, slots=True)
+class UnknownMetric(Rejection):
+    name: str
+
+    def __str__(self) -> str:
+        return f"The query names the metric {quote(self.name)}, which the pod's policy does not have"
+
+
+@dataclass(frozen=True)
+class JsonFilter:
+    """Without a query of its own, it applies the pod's. `sources` gives each metric's readings."""
+
+    sources: Mapping[str, str]
+    query: Query = ()
+
+    def refuse(self, look: Look) -> Iterator[tuple[Rejection, Mask]]:
+        if not (query := self.query or look.pod.hints.query):
+            return
+        everywhere = np.ones(len(look.rows), np.bool_)
+        if unknown := metrics_in(query) - self.sources.keys():
+            yield UnknownMetric(min(unknown)), everywhere
+        else:
+            rejection = QueryFails("policy's" if self.query else "pod's", curable=True)
+            yield rejection, everywhere & ~self._truth(query, look)
+
+    def _truth(self, term: _Term, look: Look) -> Mask:
+        if not isinstance(term, tuple):
+            return np.array(bool(term))
+        operator, first, *rest = term
+        if operator not in _COMPARISONS:
+            parts = [self._truth(part, look) for part in (first, *rest)]
+            joined: Mask = reduce(np.logical_and if operator == "and" else np.logical_or, parts)
+            return ~joined if operator == "not" else joined
+        order = ORDERS[str(operator) if operator not in ("=", "in") else "=="]
+        numeric = any(map(_is_number, (first, *rest)))
+        value, present = self._value(first, look, numeric=numeric)
+        others = (self._value(other, look, numeric=numeric) for other in rest)
+        results = [order(value, other) & present & there for other, there in others]
+        return np.asarray(reduce(np.logical_or if operator == "in" else np.logical_and, results))
+
+    def _value(self, term: _Term, look: Look, *, numeric: bool) -> tuple[Column, Mask]:
+        """Also says where there is one. A missing number is NaN, which fails every comparison by itself."""
+        hosts, always = look.hosts, np.array(True)
+        if isinstance(term, tuple):
+            return self._truth(term, look), always
+        if not (isinstance(term, str) and term[:1] == "$"):
+            return np.array(as_number(term) if numeric else term), always
+        name = term[1:]
+        if name in NUMBERS:
+            return NUMBERS[name](hosts)[look.rows], always
+        if name.startswith(METRICS):
+            return hosts.readings(self.sources[name.removeprefix(METRICS)])[look.rows], always
+        if numeric:
+            return hosts.column(("number", name), lambda n: as_number(text_of(hosts, name, n)))[
+                look.rows
+            ], always
+        texts = hosts.column(("text", name), lambda n: text_of(hosts, name, n) or "", np.dtypes.StringDType())
+        present = hosts.column(("has", name), lambda n: text_of(hosts, name, n) is not None, np.bool_)
+        return texts[look.rows], present[look.rows]

@@ -1,0 +1,74 @@
+"""A policy, and the weight that it gives each host."""
+
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from kubeplace.policy.interfaces import Filter, HostFilter, Look, Values, Weigher
+
+# What a step in the topology's order is worth: more than ordinary weighers, and less than a failure.
+_LEVEL_STEP = 100.0
+
+
+class Term(NamedTuple):
+    name: str
+    weigher: Weigher
+    multiplier: float
+
+
+@dataclass(frozen=True)
+class Policy:
+    """`levels` decide in turn, by the signs of their multipliers, and `weighers` break their ties."""
+
+    filters: tuple[Filter, ...] = ()
+    weighers: tuple[Term, ...] = ()
+    host_filters: tuple[HostFilter, ...] = ()
+    levels: tuple[Term, ...] = ()
+    subset_size: int = 1
+    seed: int | None = None
+    attempts: int = 3
+
+    @cached_property
+    def by_tree(self) -> list[Term]:
+        """Those that tell one host's candidates apart, in the order in which they decide among them."""
+        ranked = (*self.levels, *sorted(self.weighers, key=lambda term: -abs(term.multiplier)))
+        return [term for term in ranked if type(term.weigher).weigh is not Weigher.weigh]
+
+    def scores(self, look: Look, of_trees: Values) -> Iterator[tuple[str, Values]]:
+        """What each weigher adds to each host's weight, given a row of values for each term `by_tree`."""
+        stored = dict(zip(map(id, self.by_tree), of_trees, strict=True))
+
+        def raw(term: Term) -> Values | None:
+            of_tree, of_host = stored.get(id(term)), term.weigher.weigh_hosts(look)
+            return of_host if of_tree is None else of_tree if of_host is None else of_tree + of_host
+
+        for term in self.weighers:
+            if (values := raw(term)) is not None:
+                low, high = values.min(), values.max()
+                low = low if term.weigher.floor is None else min(low, term.weigher.floor)
+                if high > low:
+                    own = look.hosts.overridden("weigher", term.name, term.multiplier)
+                    multiplier = term.multiplier if own is None else own[look.rows]
+                    yield term.name, (values - low) * (multiplier * term.weigher.sign / (high - low))
+        keys = [
+            values.round(9) * term.multiplier for term in self.levels if (values := raw(term)) is not None
+        ]
+        if keys:
+            order = np.lexsort(keys[::-1])
+            ranks = np.zeros(len(order))
+            ranks[order[1:]] = np.diff(np.array(keys)[:, order]).any(axis=0).cumsum()
+            yield "Topology", ranks * _LEVEL_STEP
+
+    def winner(self, look: Look, weights: Values) -> int:
+        """With a seed, the draw depends on nothing but it, the pod's name and the hosts."""
+        if self.subset_size == 1:
+            return int(weights.argmax())
+        draw = random.Random(
+            None if self.seed is None else f"{self.seed} {look.pod.namespace}/{look.pod.name}"
+        )
+        ties = look.hosts.order()[look.rows]
+        return int(draw.choice(np.lexsort((ties, -weights))[: self.subset_size].tolist()))
