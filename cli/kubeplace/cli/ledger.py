@@ -8,8 +8,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from kubeplace.cli.options import Context, Format, Kubeconfig, Output, with_cluster
-from kubeplace.cli.output import BAD_INPUT, NO, complain_of, console, print_json, printable, tell
+from kubeplace.cli.options import (
+    AllNamespaces,
+    Context,
+    Form,
+    Format,
+    Kubeconfig,
+    Output,
+    Report,
+    with_cluster,
+)
+from kubeplace.cli.output import BAD_INPUT, NO, complain_of, console, print_data, printable, tell
 from kubeplace.placement.amounts import to_json
 from kubeplace.placement.errors import InputError, quote
 
@@ -29,24 +38,32 @@ Files = Annotated[
 
 def tree(
     roots: Annotated[list[str] | None, typer.Argument(metavar="[NODE]...", help="Default: all.")] = None,
+    selector: Annotated[str, typer.Option("--selector", "-l", help="Only the nodes with these labels.")] = "",
+    namespace: Annotated[str | None, typer.Option("--namespace", "-n", help="Name only its pods.")] = None,
+    all_namespaces: AllNamespaces = False,
     files: Files = None,
-    output: Output = Format.TEXT,
+    output: Report = Form.TEXT,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
     """Show hosts and their cards, how full they are, and who holds them."""
+    from kubeplace.advisor.selectors import parse_selector, selects
     from kubeplace.cli.tree import describe, draw
 
-    mirror, problems = _read(files, kubeconfig, context)
+    wanted = parse_selector(selector)
+    mirror, problems = _read(files, kubeconfig, context, with_labels=bool(selector))
     forest = mirror.ledger.forest
     names = [forest.root_of_node(name) or name for name in roots or ()]
     if unknown := [name for name in names if name not in forest.providers]:
         raise InputError(f"no node or provider is named {quote(unknown[0])}")
-    described = describe(mirror, names or [found.root for found in mirror.ledger.trees()])
-    if output is Format.JSON:
-        print_json({"providers": described, "problems": problems})
+    names = names or [found.root for found in mirror.ledger.trees()]
+    labelled = ((name, mirror.hosts.labels.get(forest.providers[name].node_name or "", {})) for name in names)
+    shown = [name for name, labels in labelled if selects(wanted, labels)]
+    described = describe(mirror, shown, None if all_namespaces else namespace)
+    if print_data({"providers": described, "problems": problems}, output):
+        pass
     elif described:
-        console().print(draw(described))
+        console().print(draw(described, wide=output is Form.WIDE))
     else:
         tell("There are no providers.")
     complain_of(problems)
@@ -111,16 +128,22 @@ def _line(request: dict[str, Any]) -> str:
 
 
 def _read(
-    files: list[Path] | None, kubeconfig: Path | None, context: str | None
+    files: list[Path] | None, kubeconfig: Path | None, context: str | None, *, with_labels: bool = False
 ) -> tuple["Mirror", list[str]]:
-    from kubeplace.api.manifests import faults, load, parse_manifests
+    from kubeplace.api.manifests import faults, load
+
+    if files:
+        return load(read_objects(files))
+    from kubeplace.cluster.cache import Cache
+
+    mirror = with_cluster(kubeconfig, context, lambda client: Cache(client, policies=with_labels).snapshot())
+    return mirror, list(faults(mirror))
+
+
+def read_objects(files: list[Path]) -> list[Any]:
+    from kubeplace.api.manifests import parse_manifests
     from kubeplace.simulator.tables import read_text
 
-    if not files:
-        from kubeplace.cluster.cache import Cache
-
-        mirror = with_cluster(kubeconfig, context, lambda client: Cache(client).snapshot())
-        return mirror, list(faults(mirror))
     objects = []
     for file in files:
         text = read_text(Path("/dev/stdin") if str(file) == "-" else file)
@@ -130,4 +153,4 @@ def _read(
             raise InputError(f"{file}: {error}") from None
     if not objects:
         raise InputError(f"no manifests in {', '.join(map(str, files))}")
-    return load(objects)
+    return objects

@@ -7,14 +7,20 @@ from typing import Annotated
 
 import typer
 
-from kubeplace.cli import demo, discover, ledger, sandbox, servers, traces, upkeep
+from kubeplace.cli import demo, discover, ledger, questions, sandbox, servers, traces, upkeep
 from kubeplace.cli.output import BAD_INPUT, complain
 from kubeplace.placement.errors import InputError
+
+_LEADING = ("--kubeconfig", "--context", "--namespace", "-n")
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(demo.demo)
 app.add_typer(sandbox.app, name="sandbox")
 app.command()(ledger.tree)
+app.command()(questions.usage)
+app.command()(questions.explain)
+app.command()(questions.fit)
+app.command()(questions.report)
 app.command()(ledger.candidates)
 app.command()(discover.discover)
 app.command()(upkeep.audit)
@@ -45,9 +51,34 @@ def _options(
         extend(request_names)
 
 
+def _command_first(arguments: list[str]) -> list[str]:
+    """As with kubectl, the flags that choose the cluster and the namespace may come before the command."""
+    at = 0
+    while at < len(arguments) and arguments[at].partition("=")[0] in _LEADING:
+        at += 1 if "=" in arguments[at] else 2
+    return [*arguments[at : at + 1], *arguments[:at], *arguments[at + 1 :]]
+
+
+def complete() -> None:
+    """`kubectl_complete-place`, which kubectl's own completion calls with the words so far."""
+    *words, partial = sys.argv[1:] or [""]
+    commands = typer.main.get_command(app).commands  # type: ignore[attr-defined]
+    command = next((commands[word] for word in words if word in commands), None)
+    offered = (
+        [flag for option in command.params for flag in option.opts if flag[:1] == "-"]
+        if command
+        else commands
+    )
+    # kubectl takes the last line as a directive; 0 lets the shell offer files.
+    print(*(word for word in offered if word.startswith(partial)), ":0", sep="\n")
+
+
 def main() -> None:
     try:
-        app(prog_name="kubectl place" if sys.argv[0].endswith("kubectl-place") else "kubeplace")
+        app(
+            _command_first(sys.argv[1:]),
+            prog_name="kubectl place" if sys.argv[0].endswith("kubectl-place") else "kubeplace",
+        )
     except BrokenPipeError:
         os._exit(1)
     except (InputError, OSError) as error:

@@ -18,6 +18,17 @@ class Format(StrEnum):
     JSON = "json"
 
 
+class Form(StrEnum):
+    TEXT = "text"
+    WIDE = "wide"
+    JSON = "json"
+    YAML = "yaml"
+
+
+Report = Annotated[Form, typer.Option("--output", "-o", help="The form of the report.")]
+Namespace = Annotated[str | None, typer.Option("--namespace", "-n")]
+AllNamespaces = Annotated[bool, typer.Option("--all-namespaces", "-A", help="The default, without -n.")]
+Selector = Annotated[str, typer.Option("--selector", "-l", help="Only what has these labels.")]
 Output = Annotated[Format, typer.Option("--output", "-o", help="The form of the report.")]
 Kubeconfig = Annotated[
     Path | None, typer.Option(help="Default: $KUBECONFIG, the pod's service account, or ~/.kube/config.")

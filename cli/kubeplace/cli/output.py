@@ -1,12 +1,17 @@
 """The terminal. Names and messages are printed as text: never as markup, and with no control characters."""
 
+import csv
 import json
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
+
+from kubeplace.advisor.wording import printable as printable
+from kubeplace.api.names import Json
+from kubeplace.cli.options import Form
 
 NO, BAD_INPUT = 1, 2
 _MAX_PROBLEMS = 50
@@ -14,10 +19,6 @@ _MAX_PROBLEMS = 50
 
 def console(*, stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
-
-
-def printable(text: str) -> str:
-    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def tell(message: str) -> None:
@@ -37,6 +38,32 @@ def complain_of(problems: Sequence[str]) -> None:
 
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
+
+
+def print_data(value: object, form: Form) -> bool:
+    """False, with nothing printed, if the form is one for people."""
+    if form is Form.YAML:
+        import yaml
+
+        print(yaml.safe_dump(json.loads(json.dumps(value)), sort_keys=False), end="")
+    elif form is Form.JSON:
+        print_json(value)
+    return form in (Form.YAML, Form.JSON)
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    for line in lines:
+        print(printable(line))
+
+
+def print_csv(rows: Sequence[Json]) -> None:
+    """A spreadsheet would run a text that starts like a formula."""
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    for cells in (*rows[:1], *(row.values() for row in rows)):
+        texts = (printable(cell) if isinstance(cell, str) else cell for cell in cells)
+        writer.writerow(
+            f"'{t}" if isinstance(t, str) and t.lstrip().startswith(tuple("=+-@")) else t for t in texts
+        )
 
 
 @contextmanager

@@ -16,11 +16,13 @@ from kubeplace.placement.names import CARD_CLASSES, DISABLED
 _HOLDERS_SHOWN = 4
 
 
-def describe(mirror: Mirror, roots: Sequence[str]) -> list[Json]:
+def describe(mirror: Mirror, roots: Sequence[str], namespace: str | None = None) -> list[Json]:
     ledger, forest = mirror.ledger, mirror.ledger.forest
     holders: defaultdict[str, dict[str, Json]] = defaultdict(lambda: defaultdict(dict))
     for consumer, holding in mirror.holdings():
-        for (name, resource_class), amount in holding.uses.items():
+        for (name, resource_class), amount in (
+            holding.uses.items() if namespace in (None, consumer.partition("/")[0]) else ()
+        ):
             holders[name][consumer][resource_class] = format_amount(amount)
 
     def of(name: str, depth: int) -> Json:
@@ -56,11 +58,11 @@ def bar(used: int, capacity: int, width: int = 10) -> Text:
     )
 
 
-def draw(providers: Sequence[Json]) -> Text:
-    return Text("\n").join(line for provider in providers for line in _lines(provider, "", ""))
+def draw(providers: Sequence[Json], *, wide: bool = False) -> Text:
+    return Text("\n").join(line for provider in providers for line in _lines(provider, "", "", wide=wide))
 
 
-def _lines(provider: Json, branch: str, indent: str) -> Iterator[Text]:
+def _lines(provider: Json, branch: str, indent: str, *, wide: bool) -> Iterator[Text]:
     line = Text.assemble((branch, "dim"), (printable(provider["name"]), "" if branch else "bold"))
     if model := (provider["device"] or {}).get("model"):
         line.append(f"  {printable(model)}", "cyan")
@@ -71,10 +73,16 @@ def _lines(provider: Json, branch: str, indent: str) -> Iterator[Text]:
         line += Text.assemble(f"  {resource_class} ", bar(parse_amount(used), parse_amount(capacity)))
         line.append(f" {used}/{capacity}")
     holders = list(provider["consumers"])
-    if holders and not CARD_CLASSES.isdisjoint(provider["inventories"]):
+    if wide:
+        line.append(
+            f"  {printable(' '.join([*provider['traits'], *provider['aggregates'], *holders]))}", "dim"
+        )
+    elif holders and not CARD_CLASSES.isdisjoint(provider["inventories"]):
         more = f" and {len(holders) - _HOLDERS_SHOWN} more" if len(holders) > _HOLDERS_SHOWN else ""
         line.append(f"  {printable(', '.join(holders[:_HOLDERS_SHOWN]))}{more}", "dim")
     yield line
     for child in provider["children"]:
         last = child is provider["children"][-1]
-        yield from _lines(child, indent + ("└─ " if last else "├─ "), indent + ("   " if last else "│  "))
+        yield from _lines(
+            child, indent + ("└─ " if last else "├─ "), indent + ("   " if last else "│  "), wide=wide
+        )

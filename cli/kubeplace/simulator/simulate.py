@@ -9,7 +9,6 @@ from kubeplace.api.names import Json, derived
 from kubeplace.api.needs import needs_of
 from kubeplace.api.pods import read_pod
 from kubeplace.placement.plan import Candidate
-from kubeplace.policy.hosts import Occupant, Stage
 from kubeplace.simulator.outcome import Outcome, Placement, Report
 from kubeplace.simulator.trace import Trace
 
@@ -38,11 +37,8 @@ def simulate(trace: Trace, report: Report = lambda *_: None, policy: Json | None
             continue
         candidate = case.placer.choose(case.shape, nodes[best], case.pod)
         assert isinstance(candidate, Candidate)
-        ledger.allocate(str(number), candidate.uses)
-        mirror.hosts.occupy(str(number), Occupant(nodes[best], Stage.RUNNING))
-        cards = (
-            ledger.forest.providers[card].device
-            for card in Holding.of(needs.containers, nodes[best], candidate).cards
-        )
+        holding = Holding(nodes[best], candidate.uses, {})
+        mirror.suppose(str(number), holding)
+        cards = (ledger.forest.providers[card].device for card in holding.cards)
         placements.append(Placement(pod, trace.nodes[best].name, tuple(sorted(c.index for c in cards if c))))
     return Outcome(trace, placements, time.monotonic() - started)

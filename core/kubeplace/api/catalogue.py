@@ -41,7 +41,7 @@ class Catalogue:
         self._policy_of: dict[str, str] = {}
         self._placers: dict[str, Placer] = {}
         # One for all policies, so that an edit forgets nothing of the workload's mix.
-        self._fragmentation = Fragmentation()
+        self.fragmentation = Fragmentation()
 
     def set_policy(self, name: str, manifest: Json | None) -> None:
         self.version += 1
@@ -67,7 +67,7 @@ class Catalogue:
         self._placers[name], self.policies[name] = self._placer(spec), spec
 
     def _placer(self, spec: PolicySpec) -> Placer:
-        return Placer(self._hosts, build(spec, self._fragmentation, self._hosts.aggregates))
+        return Placer(self._hosts, build(spec, self.fragmentation, self._hosts.aggregates))
 
     def set_flavor(self, name: str, manifest: Json | None) -> None:
         self.version += 1
@@ -96,7 +96,7 @@ class Catalogue:
 
     def observe(self, shape: Shape) -> None:
         """Call once for each new pod, before deciding on it."""
-        if self._fragmentation.observe(shape):
+        if self.fragmentation.observe(shape):
             self._forget_values()
 
     def _forget_values(self) -> None:

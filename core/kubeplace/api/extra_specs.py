@@ -44,7 +44,7 @@ def parse_extra_specs(text: str, flavor: Mapping[str, str]) -> ExtraSpecs:
     except InputError as error:
         raise InputError(f"its Flavor: {error}") from None
     try:
-        return read_extra_specs({**flavor, **_pairs(text)})
+        return read_extra_specs({**flavor, **spec_pairs(text)})
     except InputError as error:
         raise InputError(f"{EXTRA_SPECS}: {error}") from None
 
@@ -59,7 +59,7 @@ def read_extra_specs(pairs: Mapping[str, str]) -> ExtraSpecs:
     return specs
 
 
-def _pairs(text: str) -> dict[str, str]:
+def spec_pairs(text: str) -> dict[str, str]:
     """Read as events and as text: nothing nests or expands, and YAML turns no `010` into 8."""
     if len(text) > MAX_LENGTH:
         raise InputError(f"longer than the limit of {MAX_LENGTH} characters")

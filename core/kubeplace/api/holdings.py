@@ -112,7 +112,7 @@ class Holding:
         )
 
 
-def allocation_manifest(pod: LivePod, holding: Holding, flags: Iterable[str] = ()) -> Json:
+def allocation_manifest(pod: LivePod, holding: Holding, flags: Iterable[str] = (), verdict: str = "") -> Json:
     consumer = {"kind": "Pod", "name": pod.name, "uid": pod.uid}
     labels, group = {names.NODE: derived(holding.node or "", names.MAX_LABEL)}, pod.needs.hints.group
     return {
@@ -122,7 +122,9 @@ def allocation_manifest(pod: LivePod, holding: Holding, flags: Iterable[str] = (
             "name": pod.uid,
             "namespace": pod.namespace,
             "labels": labels | dict.fromkeys(flags, "true"),
-            "annotations": {names.CARDS: holding.describe_cards()} if holding.cards else {},
+            "annotations": {
+                k: v for k, v in ((names.CARDS, holding.describe_cards()), (names.VERDICT, verdict)) if v
+            },
             "finalizers": [names.FINALIZER],
             "ownerReferences": [{"apiVersion": "v1", **consumer}],
         },

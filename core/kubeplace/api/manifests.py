@@ -95,9 +95,9 @@ def _check_size(text: str) -> None:
             raise InputError(f"more than the limit of {MAX_DEPTH} levels or {MAX_ALIASES} aliases")
 
 
-def load(objects: Iterable[Any]) -> tuple[Mirror, list[str]]:
+def load(objects: Iterable[Any], *, strict: bool = True) -> tuple[Mirror, list[str]]:
     """Also returns what was wrong, an object at a time. A Node yields its providers unless they are given."""
-    mirror, problems = Mirror(strict=True), []
+    mirror, problems = Mirror(strict=strict), []
     by_kind: dict[str, dict[str, Json]] = {kind: {} for kind in _KINDS}
     for number, item in enumerate(objects, start=1):
         kind, metadata = (item.get("kind"), item.get("metadata")) if isinstance(item, dict) else (None, None)
@@ -121,7 +121,7 @@ def load(objects: Iterable[Any]) -> tuple[Mirror, list[str]]:
                 if kind in MACHINE_KINDS:
                     gather(machines, manifest)
                 elif kind == "NodeRule":
-                    check_rule(rule := read_spec(RuleSpec, manifest.get("spec"), strict=True))
+                    check_rule(rule := read_spec(RuleSpec, manifest.get("spec"), strict=strict))
                     rules[key] = rule
                 else:
                     _put(mirror, kind, key, manifest)

@@ -164,8 +164,8 @@ class Mirror:
 
     @contextmanager
     def without(self, key: str) -> Iterator[None]:
-        """A pod's own hold or leftover claim never counts against it."""
-        with self.ledger.without(key), self.hosts.without(key):
+        """As if that pod held nothing. Its own hold or leftover claim never counts against it."""
+        with self.ledger.without(key), self._ledger.without(_seat_key(key)), self.hosts.without(key):
             yield
 
     def set_pod(self, key: str, pod: LivePod | None) -> None:
@@ -192,6 +192,13 @@ class Mirror:
         if key not in self.claims:
             self._ledger.allocate(key, holding.uses if holding else {}, tentative=True)
             self.hosts.occupy(key, self._occupant(key))
+
+    def suppose(self, key: str, holding: Holding, group: str = "") -> None:
+        """For a what-if: count a pod as running with this holding."""
+        self._ledger.allocate(key, holding.uses)
+        self.hosts.occupy(
+            key, Occupant(holding.node or "", Stage.RUNNING, group, tuple(holding.cards) if group else ())
+        )
 
     def _occupant(self, key: str) -> Occupant | None:
         pod, claim = self.pods.get(key), self.claims.get(key)

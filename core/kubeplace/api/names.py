@@ -57,6 +57,7 @@ GPU_REPLICAS_LABEL = "nvidia.com/gpu.replicas"
 NODE = PREFIX + "node"
 ADOPTED = PREFIX + "adopted"
 UNCONFIRMED = PREFIX + "unconfirmed"
+VERDICT = PREFIX + "verdict"
 SYNCED = PREFIX + "synced"
 FINALIZER = PREFIX + "in-use"
 

@@ -31,10 +31,15 @@ async def fetch_pod(client: Client, namespace: str, name: str, uid: str) -> Live
 
 
 async def claim(
-    client: Client, cache: Cache, pod: LivePod, holding: Holding, labels: Iterable[str] = ()
+    client: Client,
+    cache: Cache,
+    pod: LivePod,
+    holding: Holding,
+    labels: Iterable[str] = (),
+    verdict: str = "",
 ) -> Claim:
     """Store a claim and wait for its verdict, which is in `conflict`."""
-    manifest = allocation_manifest(pod, holding, labels)
+    manifest = allocation_manifest(pod, holding, labels, verdict)
     cache.mirror.claiming[pod.key] += 1
     try:
         stored = await client.create(path("allocations", namespace=pod.namespace), manifest)

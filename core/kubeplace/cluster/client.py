@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
@@ -90,6 +90,17 @@ class Client:
     async def reload(self) -> None:
         self.configuration = await _configuration(*self._source)
         self._tls = RESTClientObject(self.configuration).ssl_context
+
+    def namespace(self) -> str:
+        """The context's, as kubectl takes it."""
+        kubeconfig, wanted = self._source
+        with suppress(Exception):  # a pod's service account has no contexts
+            contexts, current = config.list_kube_config_contexts(
+                str(kubeconfig or os.environ.get("KUBECONFIG") or "") or None
+            )  # type: ignore[no-untyped-call]
+            chosen = next((context for context in contexts if context["name"] == wanted), current)
+            return str(chosen["context"].get("namespace") or "default")
+        return "default"
 
     async def authorization(self) -> str | None:
         return await self.configuration.get_api_key_with_prefix("BearerToken")

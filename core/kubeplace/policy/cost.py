@@ -1,15 +1,18 @@
 """The weigher of what a pod would cost an hour. What has no price costs nothing."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Set
 
 import numpy as np
 
 from kubeplace.placement.amounts import ONE
 from kubeplace.placement.names import CARD_CLASSES, FPGA, GPU_MEMORY, MEMORY, PGPU, SUPPLIES, VCPU
-from kubeplace.placement.providers import Price
+from kubeplace.placement.providers import Price, Uses
 from kubeplace.placement.trees import Layout
 from kubeplace.policy.hosts import Aggregate, Hosts
 from kubeplace.policy.interfaces import Free, Look, Shape, Values, Weigher
+
+_SHARED = VCPU, MEMORY, PGPU, GPU_MEMORY, FPGA
 
 
 def _rate(own: Price, shared: Iterable[Price], root_traits: Set[str]) -> float:
@@ -38,6 +41,35 @@ def card_prices(layout: Layout, aggregates: Mapping[str, Aggregate]) -> dict[int
     return prices
 
 
+def fleet_cost(hosts: Hosts) -> float:
+    trees = ((node, hosts.ledger.tree_of_node(node)) for node in hosts.ledger.index.nodes())
+    return sum(
+        node_price(hosts, node) + sum(card_prices(tree.state.layout, hosts.aggregates).values())
+        for node, tree in trees
+        if tree
+    )
+
+
+def holding_cost(hosts: Hosts, node: str | None, uses: Uses) -> float:
+    """What `Cost` weighs, for a pod that has been placed."""
+    if not node or (tree := hosts.ledger.tree_of_node(node)) is None:
+        return 0
+    layout, held, sizes, cost = tree.state.layout, Counter[str](), Counter[str](), 0.0
+    prices = card_prices(layout, hosts.aggregates)
+    for number, (name, profile) in enumerate(zip(tree.names, layout.profiles, strict=True)):
+        amounts = {c: (uses.get((name, c), 0), layout.capacities[cell]) for c, cell in profile.cells.items()}
+        for resource_class, (amount, size) in amounts.items():
+            held[resource_class] += amount
+            sizes[resource_class] += size
+        if prices.get(number):
+            cost += prices[number] * max(
+                amount / max(size, 1) for c, (amount, size) in amounts.items() if c in CARD_CLASSES
+            )
+    return cost + node_price(hosts, node) * max(
+        held[name] / max(sizes[name], held[name], 1) for name in _SHARED
+    )
+
+
 class Cost(Weigher):
     """Each card's price times the pod's share of it, and the node's times the largest share of the node."""
 
@@ -56,7 +88,7 @@ class Cost(Weigher):
     def weigh_hosts(self, look: Look) -> Values:
         hosts, share = look.hosts, np.zeros(len(look.rows))
         asks = [ask for group in look.shape.request.groups for ask in group.asks]
-        for name in (VCPU, MEMORY, PGPU, GPU_MEMORY, FPGA):
+        for name in _SHARED:
             if wanted := sum(ask.amount for ask in asks if ask.resource_class == name) / ONE:
                 share = np.maximum(share, wanted / np.maximum(hosts.amounts(name)[1][look.rows], wanted))
         prices = hosts.column("price", lambda node: node_price(hosts, node))

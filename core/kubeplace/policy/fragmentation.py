@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from kubeplace.placement.names import GPU_MEMORY, MEMORY, VCPU
-from kubeplace.placement.trees import Layout, Profile
+from kubeplace.placement.trees import Layout, Profile, State
 from kubeplace.policy.cards import cards_of
 from kubeplace.policy.interfaces import Free, Shape, Values, Weigher
 from kubeplace.policy.mix import CardDemand, Demand, Mix
@@ -36,15 +36,22 @@ class Fragmentation(Weigher):
         return changed
 
     def weigh(self, shape: Shape, layout: Layout, before: Free, after: Free) -> Values:
-        if not self._mix.shares or not cards_of(layout).profiles:
+        if (model := self._model(layout)) is None:
             return np.zeros(len(before))
-        model = self._models.get(layout)
-        if model is None:
-            model = self._models[layout] = _Stranding(layout, self._mix.shares)
         both = np.concatenate((before, after))
         stranded = np.concatenate([model.stranded(both[i : i + _BATCH]) for i in range(0, len(both), _BATCH)])
         # Rounded, so that rounding noise does not decide what should be a tie.
         return (stranded[len(before) :] - stranded[: len(before)]).round(6)
+
+    def stranded(self, state: State) -> float:
+        """On one host as it is, in thousandths."""
+        model = self._model(state.layout.family)
+        return max(float(model.stranded(np.array([state.free], np.int64))[0]), 0) if model else 0
+
+    def _model(self, layout: Layout) -> "_Stranding | None":
+        if layout not in self._models and self._mix.shares and cards_of(layout).profiles:
+            self._models[layout] = _Stranding(layout, self._mix.shares)
+        return self._models.get(layout)
 
 
 class _Stranding:

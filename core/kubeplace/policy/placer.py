@@ -1,7 +1,9 @@
 """The decision: which hosts fit a pod, how they rank, and which cards to take."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
@@ -23,6 +25,8 @@ _MAX_TABLES = 512
 _MAX_ANSWERS = 600_000
 _TRIM_EVERY = 16
 _ANYBODY = Subject()
+
+_Weighed = tuple[Candidate, dict[str, float]]
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,12 @@ class Decision:
                 assert isinstance(rejection, Rejection)
                 found.append((rejection, positions))
         return found + self.vetoes
+
+    def nearest(self, count: int) -> list[tuple[Rejection, int]]:
+        """The nodes that lack room by the least, each with its own numbers."""
+        outcomes = (self._table.outcomes[slot] for slot in self._slots.tolist())
+        misses = [(why, at) for at, why in enumerate(outcomes) if isinstance(why, Rejection) and why.nearness]
+        return sorted(misses, key=lambda miss: -miss[0].nearness / getattr(miss[0], "wanted", 1))[:count]
 
 
 class Placer:
@@ -109,6 +119,15 @@ class Placer:
 
     def alternates(self, shape: Shape, node: str, pod: Subject = _ANYBODY) -> list[Candidate] | Rejection:
         """One node's essentially different candidates, best first."""
+        found = self._weighed(shape, node, pod)
+        return found if isinstance(found, Rejection) else [candidate for candidate, _ in found]
+
+    def weighed(self, shape: Shape, node: str, pod: Subject, most: int) -> list[_Weighed]:
+        """The best few of those, each with the values that ranked it."""
+        found = self._weighed(shape, node, pod)
+        return [] if isinstance(found, Rejection) else list(islice(found, most))
+
+    def _weighed(self, shape: Shape, node: str, pod: Subject) -> Iterator[_Weighed] | Rejection:
         tree = self._ledger.tree_of_node(node)
         if tree is None:
             return NoProvider()
@@ -120,12 +139,15 @@ class Placer:
                 return spread.rejection
         return self._ranked(shape, tree)
 
-    def _ranked(self, shape: Shape, tree: Tree) -> list[Candidate] | Rejection:
+    def _ranked(self, shape: Shape, tree: Tree) -> Iterator[_Weighed] | Rejection:
         table = self._table(shape)
         ranked = table.ranked(tree.state)
         if isinstance(ranked, Rejection):
             return ranked
-        return [table.plan(tree.state.layout).candidate(choice, tree) for choice in ranked]
+        plan, names = table.plan(tree.state.layout), [term.name for term in self.policy.by_tree]
+        return (
+            (plan.candidate(choice, tree), dict(zip(names, values, strict=True))) for choice, values in ranked
+        )
 
     def _by_card(self, pod: Subject) -> Spread | None:
         group = self._hosts.groups.get(pod.group)

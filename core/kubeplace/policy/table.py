@@ -84,15 +84,15 @@ class Table:
         """Rejections stay: they do not depend on the weighers."""
         self._serials[self.verdicts == FITS] = 0
 
-    def ranked(self, state: State) -> list[Choice] | Rejection:
-        """One host's choices, best first."""
+    def ranked(self, state: State) -> list[tuple[Choice, list[float]]] | Rejection:
+        """One host's choices, best first, with each weigher's value times its multiplier."""
         self._follow_lenders()
         self._steps_left = _DECISION_STEPS
         found = self._search(state)
         if isinstance(found, Rejection):
             return found
         keys = self._keys(self._weigh(state.layout.family, ((state, choice) for choice in found)))
-        return [found[i] for i in sorted(range(len(found)), key=keys.__getitem__, reverse=True)]
+        return sorted(zip(found, keys, strict=True), key=lambda pair: pair[1], reverse=True)
 
     @property
     def size(self) -> int:

@@ -7,8 +7,11 @@ from dataclasses import replace
 from http import HTTPStatus
 from itertools import count
 
+import msgspec
+
 from kubeplace.api.catalogue import Case
 from kubeplace.api.holdings import Holding, LivePod, claim_key
+from kubeplace.api.verdicts import card_scores
 from kubeplace.cluster import claims
 from kubeplace.cluster.cache import Cache
 from kubeplace.cluster.client import Client, ClusterError
@@ -89,9 +92,13 @@ class Binder:
         holding = Holding.of(
             pod.needs.containers, node, self._choose(pod.key, case, node, at_random=at_random)
         )
+        if (verdict := self._holds.verdicts.get(pod.key)) and holding.cards:
+            with self._cache.mirror.without(pod.key):
+                verdict.cards = card_scores(case, node)
         self._holds.take(pod.key, holding, case.pod.group, BIND_SECONDS)
         try:
-            claim = await claims.claim(self._client, self._cache, pod, holding)
+            record = msgspec.json.encode(verdict).decode() if verdict else ""
+            claim = await claims.claim(self._client, self._cache, pod, holding, verdict=record)
         except ClusterError as error:
             if error.status == HTTPStatus.CONFLICT:
                 raise _RetryError("the pod has a claim from an earlier attempt") from None

@@ -13,6 +13,7 @@ from kubeplace.api.mirror import Mirror
 from kubeplace.api.needs import needs_of
 from kubeplace.api.pods import Pod
 from kubeplace.api.policies import plugins_of
+from kubeplace.api.verdicts import verdict_of
 from kubeplace.extender.holds import Holds
 from kubeplace.extender.metrics import Metrics
 from kubeplace.extender.plugins import Answer, Plugins
@@ -92,6 +93,7 @@ class Decisions:
             )
         if best is not None and chosen:
             self._holds.take(key, chosen, case.pod.group)
+            self._holds.verdicts[key] = verdict_of(case, decision, nodes)
             return _reply(offer, nodes, [best], curable, incurable)
         return _reply(offer, nodes, decision.passed.tolist(), curable, incurable)
 
@@ -111,6 +113,7 @@ class Decisions:
                 scores[decision.passed] = above * ((MAX_SCORE - 1) / (above.max() or 1))
                 scores[decision.best] = MAX_SCORE
                 self._holds.take(key, chosen, case.pod.group)
+                self._holds.verdicts[key] = verdict_of(case, decision, nodes)
         return list(map(HostScore, nodes, scores.tolist()))
 
     async def _with_answers(self, case: Case, offer: Offer, nodes: list[str]) -> Case:

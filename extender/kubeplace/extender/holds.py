@@ -7,6 +7,7 @@ import asyncio
 
 from kubeplace.api.holdings import Holding
 from kubeplace.api.mirror import Mirror
+from kubeplace.api.verdicts import Verdict
 
 HOLD_SECONDS = 5.0
 
@@ -15,6 +16,8 @@ class Holds:
     def __init__(self, mirror: Mirror) -> None:
         self._mirror = mirror
         self._timers: dict[str, asyncio.TimerHandle] = {}
+        # Why each was taken, until the claim records it.
+        self.verdicts: dict[str, Verdict] = {}
 
     def take(self, key: str, holding: Holding, group: str, seconds: float = HOLD_SECONDS) -> None:
         self._mirror.hold(key, holding, group)
@@ -28,4 +31,5 @@ class Holds:
     def drop(self, key: str) -> None:
         if timer := self._timers.pop(key, None):
             timer.cancel()
+            self.verdicts.pop(key, None)
             self._mirror.hold(key, None)

@@ -1,0 +1,93 @@
+"""Why a pod waits, or why it is where it is."""
+
+import re
+from collections.abc import Iterator
+
+import msgspec
+
+from kubeplace.advisor import edits
+from kubeplace.advisor.advice import advise, checked
+from kubeplace.advisor.world import Trial, World, name_of
+from kubeplace.api import names
+from kubeplace.api.names import Json
+from kubeplace.api.pods import read_pod
+from kubeplace.api.verdicts import Verdict
+from kubeplace.placement.index import Indexes
+
+_MISSES = 3
+# Of the reasons in kube-scheduler's message, those that a snapshot cannot give.
+_BEYOND = re.compile(
+    r"[:,] (\d+) ((?:node\(s\) [^,.]*(?:[vV]olume|topology spread|zone)|cannot allocate|Plugin |Metric "
+    r"|Host has no fresh|Insufficient (?:hugepages|[a-z0-9.-]+/)).*?)"
+    r"(?=, \d+ |\. (?:preemption|no new claims)|\.?$)"
+)
+
+
+def scheduler_says(pod: Json) -> str:
+    refusal = read_pod(pod).refusal
+    return refusal.message if refusal else ""
+
+
+def bound(pod: Json, allocation: Json | None) -> Json:
+    annotations = allocation["metadata"].get("annotations", {}) if allocation else {}
+    try:
+        verdict = msgspec.to_builtins(msgspec.json.decode(annotations[names.VERDICT], type=Verdict))
+    except (KeyError, msgspec.DecodeError):
+        verdict = None
+    found = {"pod": name_of(pod), "state": "Bound", "node": pod["spec"]["nodeName"]}
+    return found | {
+        "cards": annotations.get(names.CARDS, ""),
+        "scheduler": pod["spec"].get("schedulerName"),
+        "verdict": verdict,
+    }
+
+
+def pending(world: World, pod: Json) -> Json:
+    trial, said = world.trial(pod), scheduler_says(pod)
+    fitting = [world.names[position] for position in trial.passed]
+    steps = list(funnel(world, trial))
+    beyond = [
+        {"rule": "Live", "reason": text, "removed": int(count)} for count, text in _BEYOND.findall(said)
+    ]
+    return {
+        "pod": name_of(pod),
+        "state": "Gated" if pod["spec"].get("schedulingGates") else "Pending",
+        "scheduler": pod["spec"].get("schedulerName", "default-scheduler"),
+        "schedulerSays": said,
+        "nodes": len(world.names),
+        "funnel": steps,
+        "beyondTheSnapshot": beyond,
+        "unchecked": world.unchecked(pod, trial),
+        "fitsOn": len(fitting),
+        "nearestMisses": [] if fitting else _misses(world, trial),
+        "advice": _past_live_filters(world, pod, trial, beyond) if fitting else advise(world, pod, trial),
+    }
+
+
+def funnel(world: World, trial: Trial) -> Iterator[Json]:
+    steps: list[tuple[str, str, Indexes]] = [(rule.name, rule.text, at) for rule, at in trial.removed]
+    # What no departure could cure goes first, so the last step is the one that is worth waiting on.
+    for why, at in sorted(trial.rejections(), key=lambda step: (step[0].curable, -len(step[1]))):
+        steps.append((type(why).__name__, str(why), at))
+    left = len(world.names)
+    for rule, reason, positions in steps:
+        left -= len(positions)
+        examples = [world.names[position] for position in positions[:_MISSES]]
+        yield {"rule": rule, "reason": reason, "removed": len(positions), "left": left, "examples": examples}
+
+
+def _misses(world: World, trial: Trial) -> list[Json]:
+    nearest = trial.decision.nearest(_MISSES) if trial.decision else []
+    return [{"node": world.names[trial.offered[position]], "reason": str(why)} for why, position in nearest]
+
+
+def _past_live_filters(world: World, pod: Json, trial: Trial, beyond: list[Json]) -> list[Json]:
+    """The snapshot lets it in, so a plugin or a metric keeps it out: a policy without those would do."""
+    if not (beyond and {"plugins", "live metrics"} & set(world.unchecked(pod, trial))):
+        return []
+    free = (
+        (text, changed)
+        for text, changed in edits.policies(pod, world)
+        if not {"plugins", "live metrics"} & set(world.unchecked(changed, world.trial(changed)))
+    )
+    return list(checked(world, free))[:1]

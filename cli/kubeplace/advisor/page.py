@@ -1,0 +1,109 @@
+"""The report: one HTML page without scripts, in which every name is escaped."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from html import escape
+from importlib.resources import files
+from string import Template
+
+from kubeplace.advisor.explain import funnel
+from kubeplace.advisor.usage import holders, stranded
+from kubeplace.advisor.wording import HEADINGS, printable, summary
+from kubeplace.advisor.world import World, name_of
+from kubeplace.api.names import Json
+from kubeplace.placement.names import CARD_CLASSES, DISABLED
+
+_ROWS = 100
+
+
+def _text(value: object) -> str:
+    return escape(f"{value:,}" if isinstance(value, int | float) else printable(str(value)))
+
+
+def _table(title: str, rows: Sequence[Json], total: int | None = None) -> str:
+    if not rows:
+        return ""
+    kinds = ["n" if isinstance(value, int | float) else "t" for value in rows[0].values()]
+
+    def line(tag: str, cells: Iterable[object]) -> str:
+        return "".join(
+            f'<{tag} class="{kind}">{_text(cell)}</{tag}>' for kind, cell in zip(kinds, cells, strict=True)
+        )
+
+    head = line("th", (HEADINGS.get(key, key) for key in rows[0]))
+    body = "".join(f"<tr>{line('td', row.values())}</tr>" for row in rows[:_ROWS])
+    more = f"<p>and {hidden:,} more</p>" if (hidden := (total or len(rows)) - _ROWS) > 0 else ""
+    return f"<section><h2>{title}</h2><table><tr>{head}</tr>{body}</table>{more}</section>"
+
+
+def _map(world: World) -> str:
+    ledger, lost = world.mirror.ledger, stranded(world)
+    tenants, models = defaultdict[str, set[str]](set), defaultdict[str, list[str]](list)
+    for pod, holding in holders(world):
+        for card in holding.cards:
+            tenants[card].add(name_of(pod))
+    for node in sorted(lost):
+        cells, model = [], ""
+        below = sorted(
+            ledger.forest.descendants([ledger.forest.root_of_node(node) or ""]), key=lambda n: (len(n), n)
+        )
+        for provider in map(ledger.forest.providers.__getitem__, below):
+            inventories = ledger.forest.inventories(provider.name)
+            shares = [
+                ledger.used((provider.name, c)) / max(i.capacity, 1)
+                for c, i in inventories.items()
+                if c in CARD_CLASSES
+            ]
+            if shares:
+                share, model = max(shares), model or (provider.device and provider.device.model) or ""
+                look = (
+                    "off"
+                    if DISABLED in provider.traits
+                    else "over"
+                    if share > 1
+                    else "part"
+                    if share < 1
+                    else "full"
+                )
+                tip = f"{provider.name}: {share:.0%} {', '.join(sorted(tenants[provider.name]))}"
+                cells.append(f'<i class="{look}" style="--u:{min(share, 1):.0%}" title="{_text(tip)}"></i>')
+        if cells:
+            tip, mark = f"{node}: {lost[node]:.2f} GPUs stranded", " stranded" * (lost[node] >= 0.5)
+            models[model].append(
+                f'<div class="node{mark}"><b title="{_text(tip)}">{_text(node)}</b>{"".join(cells)}</div>'
+            )
+    return "".join(
+        f'<h3>{_text(model or "Unknown model")}</h3><div class="map">{"".join(nodes)}</div>'
+        for model, nodes in sorted(models.items())
+    )
+
+
+def page(world: World, used: Json, counts: Callable[[Json], bool], source: str) -> str:
+    waiting = [pod for pod in world.waiting() if counts(pod)]
+    reasons = []
+    for pod in waiting[:_ROWS]:
+        trial = world.trial(pod)
+        last = [step["reason"] for step in funnel(world, trial)][-1:] or ["There are no nodes"]
+        reasons.append({"pod": name_of(pod), "why": "It would fit now" if len(trial.passed) else last[0]})
+    gpus = next((row for row in used["class"] if row["class"] == "PGPU"), {"capacity": 0, "used": 0})
+    tiles = {
+        f"of {gpus['capacity']:,} GPUs allocated": f"{gpus['used'] / (gpus['capacity'] or 1):.1%}",
+        "GPUs stranded": f"{used['strandedGpus']:,.1f}",
+        "pods waiting": len(waiting),
+        "an hour, in use": f"{used['costPerHour']['used']:,.2f}"
+        if used["costPerHour"]["fleet"]
+        else "no prices",
+    }
+    parts = {
+        "source": _text(source),
+        "tiles": "".join(
+            f"<div><big>{_text(value)}</big>{_text(label)}</div>" for label, value in tiles.items()
+        ),
+        "summary": _text(" ".join(summary(used))),
+        "map": _map(world) or "<p>No cards were found.</p>",
+        "waiting": _table("Waiting pods", reasons, len(waiting)),
+        "tables": "".join(
+            _table(f"By {kind}", used[kind]) for kind in ("model", "class", "namespace", "user")
+        ),
+    }
+    return Template(files(__package__).joinpath("page.html").read_text()).substitute(parts)

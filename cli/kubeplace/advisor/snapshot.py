@@ -1,0 +1,48 @@
+"""A cluster's objects, listed with the caller's own rights."""
+
+import asyncio
+from http import HTTPStatus
+
+import msgspec
+from msgspec import Raw
+
+from kubeplace.api.crds import KINDS
+from kubeplace.api.names import Json
+from kubeplace.cluster.cache import UNFINISHED
+from kubeplace.cluster.client import Client, ClusterError
+from kubeplace.cluster.watch import Watch
+
+_ESSENTIAL = {"Node": "nodes", "Pod": "pods"}
+_OURS = {kind.__name__: kind.plural for kind in KINDS}
+# Only a namespace's choice of policy, or cards that nothing else knows of, are lost without these.
+_OPTIONAL = {"Namespace": "namespaces", "ResourceSlice": "resourceslices"}
+
+
+async def snapshot(client: Client) -> list[Json]:
+    """Where kubeplace is not installed, its kinds are simply missing."""
+
+    async def listed(kind: str, plural: str) -> list[Json]:
+        items: list[Json] = []
+
+        def sink(_: str, raw: Raw | None) -> None:
+            item = msgspec.json.decode(raw or b"", type=Json)
+            item["metadata"].pop("managedFields", None)
+            items.append(item | {"kind": kind})
+
+        try:
+            await Watch(client, plural, sink, selectors=UNFINISHED if kind == "Pod" else None).relist()
+        except ClusterError as error:
+            absent = error.status == HTTPStatus.NOT_FOUND and kind not in _ESSENTIAL
+            # RBAC refuses before it looks whether the kind exists.
+            hidden = error.status == HTTPStatus.FORBIDDEN and (
+                kind in _OPTIONAL or (kind in _OURS and not installed)
+            )
+            if not (absent or hidden):
+                raise
+        return items
+
+    installed = any(
+        group["name"] == "kubeplace.io" for group in (await client.call("GET", "/apis"))["groups"]
+    )
+    kinds = _ESSENTIAL | _OURS | _OPTIONAL
+    return [item for items in await asyncio.gather(*map(listed, kinds, kinds.values())) for item in items]

@@ -1,0 +1,146 @@
+"""Who holds how much, what it costs, and what is left that nobody can use."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from copy import deepcopy
+
+from kubeplace.advisor.fit import unbound
+from kubeplace.advisor.stock_rules import labels_of
+from kubeplace.advisor.world import World, is_movable, key_of
+from kubeplace.api import names
+from kubeplace.api.holdings import Holding
+from kubeplace.api.names import Json
+from kubeplace.placement.amounts import ONE
+from kubeplace.placement.names import DISABLED, FPGA, MEMORY, PGPU, VCPU
+from kubeplace.policy.cost import fleet_cost, holding_cost
+
+_COLUMNS = {"gpus": PGPU, "fpgas": FPGA, "cpus": VCPU, "memoryMib": MEMORY}
+_TIME_SLICED = ("nvidia.com/gpu.replicas", "cloud.google.com/gke-max-shared-clients-per-gpu")
+
+
+def holders(world: World) -> Iterator[tuple[Json, Holding]]:
+    """Each pod with what it holds. A consumer outside Kubernetes stands as a pod without a spec."""
+    for key, claim in world.mirror.claims.items():
+        outside = {"metadata": {"namespace": key.partition("/")[0], "name": claim.consumer}, "spec": {}}
+        yield world.pods.get(key, outside), claim.holding
+    for key, pod in world.pods.items():
+        if key not in world.mirror.claims and (seat := world.mirror.seat_of(key)):
+            yield pod, seat
+
+
+def user_of(pod: Json, key: str) -> str:
+    """Kubernetes does not record who made a pod."""
+    metadata = pod["metadata"]
+    if key:
+        return str(((metadata.get("annotations") or {}) | labels_of(pod)).get(key, "(none)"))
+    account = pod["spec"].get("serviceAccountName", "default") if pod["spec"] else "(external)"
+    return f"{metadata.get('namespace', 'default')}/{account}"
+
+
+def usage(world: World, counts: Callable[[Json], bool], user_key: str = "") -> Json:
+    """What is used or waits is of the pods that `counts` admits; all else is the whole cluster's."""
+    ledger, hosts = world.mirror.ledger, world.mirror.hosts
+    providers = ledger.forest.providers
+    by_class: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    by_model: defaultdict[str, Counter[str]] = defaultdict(Counter)
+
+    def add(cell: tuple[str, str], what: str, amount: int) -> None:
+        by_class[cell[1]][what] += amount
+        if cell[1] in (PGPU, FPGA):
+            device = providers[cell[0]].device if cell[0] in providers else None
+            by_model[(device and device.model) or f"(unknown {cell[1]})"][what] += amount
+
+    for name, provider in providers.items():
+        for resource_class, inventory in ledger.forest.inventories(name).items():
+            add((name, resource_class), "capacity", inventory.capacity)
+            if DISABLED not in provider.traits:
+                add(
+                    (name, resource_class),
+                    "free",
+                    max(inventory.capacity - ledger.used((name, resource_class)), 0),
+                )
+    groups: dict[str, defaultdict[str, defaultdict[str, float]]] = {
+        kind: defaultdict(lambda: defaultdict(float)) for kind in ("namespace", "user")
+    }
+    cost = 0.0
+    for pod, holding in holders(world):
+        if counts(pod):
+            price, amounts = holding_cost(hosts, holding.node, holding.uses), Counter[str]()
+            cost += price
+            for cell, amount in holding.uses.items():
+                add(cell, "used", amount)
+                amounts[cell[1]] += amount
+            row = {
+                "pods": 1,
+                **{k: amounts[name] / ONE for k, name in _COLUMNS.items()},
+                "costPerHour": price,
+            }
+            for kind, name in (
+                ("namespace", pod["metadata"].get("namespace", "default")),
+                ("user", user_of(pod, user_key)),
+            ):
+                for column, value in row.items():
+                    groups[kind][name][column] += value
+
+    def table(key: str, totals: dict[str, Counter[str]]) -> list[Json]:
+        columns = "capacity", "used", "free"
+        return [
+            {key: name, **{c: _number(row[c] / ONE) for c in columns}} for name, row in sorted(totals.items())
+        ]
+
+    def ranked(kind: str) -> list[Json]:
+        rows = sorted(groups[kind].items(), key=lambda item: (-item[1]["gpus"], item[0]))
+        return [
+            {kind: name, **{column: _number(value) for column, value in row.items()}} for name, row in rows
+        ]
+
+    waiting = [pod for pod in world.waiting() if counts(pod)]
+    return {
+        "installed": world.installed,
+        "class": table("class", by_class),
+        "model": table("model", by_model),
+        "namespace": ranked("namespace"),
+        "user": ranked("user"),
+        "strandedGpus": _number(sum(stranded(world).values())),
+        "costPerHour": {"used": _number(cost), "fleet": _number(fleet_cost(hosts))},
+        "waiting": {"pods": len(waiting)} | ({} if world.installed or not waiting else would_fit(world)),
+    }
+
+
+def stranded(world: World) -> dict[str, float]:
+    """By node: the free GPU that a pod like the cluster's own could not use."""
+    trees = ((node, world.mirror.ledger.tree_of_node(node)) for node in world.names)
+    return {
+        node: world.mirror.catalogue.fragmentation.stranded(tree.state) / ONE for node, tree in trees if tree
+    }
+
+
+def _number(value: float) -> int | float:
+    return int(rounded) if (rounded := round(value, 3)) == int(rounded) else rounded
+
+
+def would_fit(world: World) -> Json:
+    """How many more pods would run: as the others stand, and had kubeplace placed those with cards too."""
+    shares = any(pod.needs.shape and pod.needs.shape.managed_only for pod in world.mirror.pods.values())
+    objects = [_managed(item) if shares and item["kind"] == "Node" else item for item in world.objects]
+    as_it_stands = World(objects)
+    now = sum(bool(as_it_stands.place(pod)) for pod in world.waiting())
+    with_cards = [
+        pod
+        for key, pod in world.pods.items()
+        if world.mirror.pods[key].node and world.mirror.pods[key].needs.cards.containers and is_movable(pod)
+    ]
+    moved = set(map(key_of, with_cards))
+    afresh = World([unbound(i) if i["kind"] == "Pod" and key_of(i) in moved else i for i in objects])
+    in_order = sorted(with_cards, key=lambda pod: str(pod["metadata"].get("creationTimestamp")))
+    again = sum(bool(afresh.place(unbound(pod))) for pod in (*in_order, *world.waiting())) - len(with_cards)
+    return {"fitNow": now, "fitIfPlacedByKubeplace": max(again, 0)}
+
+
+def _managed(node: Json) -> Json:
+    """A time-sliced node stays as it is: each of its pods would become a whole card."""
+    if any(labels_of(node).get(key, "1") not in ("0", "1") for key in _TIME_SLICED):
+        return node
+    copy = deepcopy(node)
+    copy["metadata"]["labels"] = labels_of(node) | {names.DEVICES: "managed"}
+    return copy

@@ -1,0 +1,143 @@
+"""The answers as lines of text."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from kubeplace.api.names import Json
+
+HEADINGS = {
+    "memoryMib": "memory (MiB)",
+    "costPerHour": "cost an hour",
+    "gpus": "GPUs",
+    "fpgas": "FPGAs",
+    "cpus": "CPUs",
+}
+_SHOWN = 10
+
+
+def printable(text: str) -> str:
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def columns(rows: Sequence[Json], indent: str = "") -> Iterator[str]:
+    keys = list(dict.fromkeys(key for row in rows for key in row))
+    cells = [[HEADINGS.get(key, key).upper() for key in keys]]
+    cells += [[printable(str(row.get(key, ""))) for key in keys] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for line in cells if rows else ():
+        yield indent + "   ".join(map(str.ljust, line, widths)).rstrip()
+
+
+def summary(used: Json) -> Iterator[str]:
+    cost, waiting = used["costPerHour"], used["waiting"]
+    yield f"{used['strandedGpus']:,} free GPUs are stranded: pods like the ones here cannot use them."
+    if cost["fleet"]:
+        yield f"What is held costs {cost['used']:,.2f} an hour, of the fleet's {cost['fleet']:,.2f}."
+    if not used["installed"]:
+        yield "kubeplace is not installed here: this is from Nodes and Pods, and each pod's card is a guess."
+    if "fitNow" in waiting:
+        yield (
+            f"Of {waiting['pods']:,} waiting pods, {waiting['fitNow']:,} would fit under kubeplace now, and "
+            f"{waiting['fitIfPlacedByKubeplace']:,} had it placed the pods that hold cards."
+        )
+    elif waiting["pods"]:
+        yield f"Waiting pods: {waiting['pods']:,}."
+
+
+def bound(found: Json) -> Iterator[str]:
+    yield f"{found['pod']} is on {found['node']}" + (f", with {found['cards']}." if found["cards"] else ".")
+    if not (verdict := found["verdict"]):
+        yield f"No decision of kubeplace's is on record for it; its scheduler is {found['scheduler']}."
+        return
+    yield from (
+        "",
+        f"It fitted {verdict['passed']:,} of the {verdict['offered']:,} nodes on offer.",
+        f"The best, under the policy {verdict['policy']}:",
+    )
+    rows = [
+        {
+            "": "*" * (host["name"] == found["node"]),
+            "node": host["name"],
+            "weight": round(sum(host["scores"].values()), 6),
+        }
+        | host["scores"]
+        for host in verdict["hosts"]
+    ]
+    yield from columns(rows, "  ")
+    if rows and rows[0]["node"] != found["node"]:
+        yield "A draw, or the pod's own preferences, decided against the first."
+    if len(verdict["cards"]) > 1:
+        yield from ("", "The best cards on that node; the first weigher that differs decides:")
+        yield from columns(
+            [
+                {"": "*" * (c["name"] == found["cards"]), "cards": c["name"]} | c["scores"]
+                for c in verdict["cards"]
+            ],
+            "  ",
+        )
+
+
+def pending(found: Json, *, wide: bool) -> Iterator[str]:
+    if found["state"] == "Gated":
+        yield f"{found['pod']} has scheduling gates, so no scheduler looks at it yet."
+    else:
+        yield f"{found['pod']} is Pending."
+        if not found["schedulerSays"]:
+            yield f"No scheduler has decided on it yet. Is one named {found['scheduler']} running?"
+    yield from ("", f"Of {found['nodes']:,} nodes:", *_funnel(found["funnel"], wide=wide))
+    for step in found["beyondTheSnapshot"]:
+        yield f"  At its last try, kube-scheduler also counted {step['removed']}: {step['reason']}"
+    if found["fitsOn"]:
+        yield f"  {found['fitsOn']:,} are left that it fits."
+    if found["schedulerSays"] and (wide or found["fitsOn"]):
+        yield from ("", f"kube-scheduler's last word: {found['schedulerSays']}")
+    if found["nearestMisses"]:
+        yield from (
+            "",
+            "Nearest misses:",
+            *(f"  {miss['node']}: {miss['reason']}" for miss in found["nearestMisses"]),
+        )
+    if found["advice"] or not found["fitsOn"]:
+        yield from ("", *_advice(found["advice"]))
+    yield from _caveat(found)
+
+
+def _funnel(steps: Sequence[Json], *, wide: bool) -> Iterator[str]:
+    rows = [{key: step[key] for key in ("removed", "left", "reason")} for step in steps]
+    if wide:
+        rows = [row | {"such as": ", ".join(step["examples"])} for row, step in zip(rows, steps, strict=True)]
+    return columns(rows, "  ")
+
+
+def _advice(advice: Sequence[Json]) -> Iterator[str]:
+    yield "It would fit if you did one of these:" if advice else "No single change would make it fit."
+    yield from (f"  {one['text']}" + ("" if "action" in one else f"  (on {one['node']})") for one in advice)
+
+
+def _caveat(found: Json) -> Iterator[str]:
+    if found["unchecked"]:
+        yield f"Not checked here: {', '.join(found['unchecked'])}."
+
+
+def fit(found: Json, *, wide: bool) -> Iterator[str]:
+    if found["displaced"]:
+        lost = found["displacedWithoutRoom"]
+        yield f"{found['displaced']:,} pods lose their node, and {len(lost):,} find no other" + (
+            f": {', '.join(lost[:_SHOWN])}." if lost else "."
+        )
+    for one in found["workloads"]:
+        room = (
+            f" There is room for {'at least ' * one['roomForMore']}{one['roomFor']:,}."
+            if one.get("roomFor", 0) > one["fit"]
+            else ""
+        )
+        yield f"{one['kind']} {one['name']}: {one['fit']:,} of {one['wanted']:,} fit.{room}"
+        places = Counter((place["node"], place["cards"]) for place in one["placements"])
+        rows = [{"pods": count, "node": node, "cards": cards} for (node, cards), count in places.items()]
+        yield from columns(rows if wide else rows[:_SHOWN], "  ")
+        if not wide and len(rows) > _SHOWN:
+            yield f"  and {len(rows) - _SHOWN:,} more; -o wide lists all"
+        if one["funnel"]:
+            yield from ("The next does not fit:", *_funnel(one["funnel"], wide=wide))
+        yield from _advice(one["advice"]) if one["advice"] else ()
+        yield from _caveat(one)
