@@ -28,6 +28,17 @@ def seat(ledger: Ledger, pod: LivePod) -> Holding:
     return Holding.of(wish.containers, pod.node, candidate)
 
 
+def suffices(ledger: Ledger, pod: LivePod, holding: Holding) -> bool:
+    """Whether these cards, were they free, are all that the pod asks for. A seat may be less."""
+    wish, cards, tree = pod.needs.cards, holding.cards, ledger.tree_of_node(pod.node)
+    if any(len(holding.containers.get(name, ())) != len(own) for name, own in wish.containers.items()):
+        return False
+    if tree is None or not wish.request.groups:
+        return tree is not None
+    own = Tree.arrange(tree.state.layout, tree.names, lambda cell: 0 if cell[0] in cards else UNLIMITED)
+    return _first(ledger, _in_any_health(wish.request), own) is not None
+
+
 def _first(ledger: Ledger, request: Request, tree: Tree) -> Candidate | None:
     layout = tree.state.layout
     lenders = [lender for lender in useful_lenders(ledger, request) if lender.lends_to(layout)]

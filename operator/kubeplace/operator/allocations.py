@@ -8,7 +8,7 @@ from kubeplace.api import names
 from kubeplace.api.holdings import Holding, LivePod, followed
 from kubeplace.api.mirror import Claim
 from kubeplace.api.reports import ReportSpec
-from kubeplace.api.seats import seat
+from kubeplace.api.seats import seat, suffices
 from kubeplace.cluster import claims
 from kubeplace.cluster.cache import Cache
 from kubeplace.cluster.client import Client, ClusterError
@@ -116,12 +116,30 @@ class AllocationSync:
             real := corrected(ledger, holding, self._given.get(pod.node, {}).get(pod.key, {}))
         ):
             await self._rewrite(claim, real, confirm=True)
-        elif claim.unconfirmed and _cards_conflict(ledger, holding):
+        elif claim.unconfirmed and not _will_do(ledger, pod, holding, adopted=claim.adopted):
             self.queue.add_after(claim.key, _GUESS_AGAIN_SECONDS)
-            await self._rewrite(claim, _guess_again(ledger, pod, holding) if claim.adopted else holding)
+            await self._rewrite(claim, self._guess_again(pod, holding) if claim.adopted else holding)
         else:
             # The mirror has this version of the claim and all before it, and later ones give way to it.
             await self._rewrite(claim, holding, confirm=managed and holding == claim.holding)
+
+    def _guess_again(self, pod: LivePod, holding: Holding) -> Holding:
+        """Often the pod took over the cards of one whose claim has not gone yet."""
+        ledger = self._mirror.ledger
+        with ledger.without(pod.key):
+            other = followed(ledger, pod.needs, seat(ledger, pod))
+            ledger.allocate(pod.key, other.uses)
+            if other.cards and _will_do(ledger, pod, other, adopted=True):
+                return other
+        if not ledger.is_managed(pod.node):
+            return holding
+        # Here the pod has not started. Of those that wait for one card, all but the first let go of it,
+        # or each would wait for the others.
+        earlier = (self._mirror.claims.get(key) for key in self._mirror.keys_on(pod.node) if key < pod.key)
+        awaited = {card for c in earlier if c and c.adopted and c.unconfirmed for card in c.holding.cards}
+        if awaited.isdisjoint(holding.cards) and suffices(ledger, pod, holding):
+            return holding
+        return followed(ledger, pod.needs, Holding(pod.node, {}, {}))
 
     async def _rewrite(self, claim: Claim, holding: Holding, *, confirm: bool = False) -> None:
         """This records what has happened already, so there is nothing to verify."""
@@ -129,28 +147,28 @@ class AllocationSync:
             return
         address = claims.allocation_path(claim.key)
         stored = (await self._client.get(address) or {}).get("metadata", {})
+        # Confirming leaves the generation as it was, and the agent may have handed those cards over.
+        version = stored.get("uid"), stored.get("generation"), names.UNCONFIRMED in stored.get("labels", ())
         # A newer version is on its way through the watch, and brings this key back.
-        if (stored.get("uid"), stored.get("generation")) == (claim.uid, claim.generation):
+        if version == (claim.uid, claim.generation, claim.unconfirmed):
             metadata = {
                 "resourceVersion": stored["resourceVersion"],
                 "annotations": {names.CARDS: holding.describe_cards() or None},
                 "labels": {names.UNCONFIRMED: None} if confirm else {},
             }
-            await self._client.patch(address, {"metadata": metadata, "spec": holding.spec()})
+            spec = {"containers": None} | holding.spec()
+            await self._client.patch(address, {"metadata": metadata, "spec": spec})
 
 
 def _labels(pod: LivePod, holding: Holding) -> list[str]:
-    return [names.ADOPTED] * (pod.cards is None) + [names.UNCONFIRMED] * bool(holding.cards)
+    adopted = pod.cards is None
+    guessed = holding.cards or (adopted and pod.needs.cards.containers)
+    return [names.ADOPTED] * adopted + [names.UNCONFIRMED] * bool(guessed)
 
 
-def _guess_again(ledger: Ledger, pod: LivePod, holding: Holding) -> Holding:
-    """Often the pod took over the cards of one whose claim has not gone yet."""
-    with ledger.without(pod.key):
-        other = followed(ledger, pod.needs, seat(ledger, pod))
-        ledger.allocate(pod.key, other.uses)
-        return holding if _cards_conflict(ledger, other) or not other.cards else other
-
-
-def _cards_conflict(ledger: Ledger, holding: Holding) -> bool:
+def _will_do(ledger: Ledger, pod: LivePod, holding: Holding, *, adopted: bool) -> bool:
+    """On a managed node a guess is what the containers get, so it must also be all that they ask for."""
     cards = holding.cards
-    return bool(ledger.conflict({cell: amount for cell, amount in holding.uses.items() if cell[0] in cards}))
+    if ledger.conflict({cell: amount for cell, amount in holding.uses.items() if cell[0] in cards}):
+        return False
+    return not (adopted and ledger.is_managed(pod.node)) or suffices(ledger, pod, holding)
