@@ -191,3 +191,13 @@ def test_a_pool_that_is_half_written_deletes_no_card(cluster):
     assert len(cluster.list("resourceproviders")) == 4
     cluster.patch("resourceslices", "n", resource_slice("n", devices[1], count=2, generation=2))
     until(lambda: len(cluster.list("resourceproviders")) == 3)
+
+
+def test_former_slices_go_while_another_card_cannot_be_read(cluster, report):
+    report(gpu(0, partitioned=True, slices=[{"index": 0, "id": "MIG-0"}]))
+    cluster.add_nodes(node("n"))
+    until(lambda: cluster.get("inventories", "n.gpu-0.slice-0.pgpu"))
+    report(gpu(0), discoveryProblem="the Xilinx FPGA has no XRT driver")
+    until(lambda: cluster.get("inventories", "n.gpu-0.pgpu"))
+    until(lambda: not cluster.get("resourceproviders", "n.gpu-0.slice-0"), 10)
+    assert not cluster.get("inventories", "n.gpu-0.slice-0.pgpu")

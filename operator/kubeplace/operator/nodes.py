@@ -160,7 +160,7 @@ class NodeSync:
             # A discovery that failed is no evidence that cards are gone, or have recovered.
             unread = {key for _, key in unwanted}
             troubles |= {key: old for key, old in self._troubles.get(name, {}).items() if key in unread}
-            unwanted = {address for address in unwanted if self._owner(address) in wanted}
+            unwanted = {address for address in unwanted if self._was_read(address, wanted)}
         kept = self._to_keep(unwanted, node) if node else set()
         (self._keeping.add if kept else self._keeping.discard)(name)
         for address in sorted(kept):
@@ -178,6 +178,13 @@ class NodeSync:
         )
         deletions = [(address, records[address].uid) for address in sorted(unwanted - kept, reverse=True)]
         return _Differences(troubles, list(filter(None, writes)), deletions)
+
+    def _was_read(self, address: Address, wanted: Mapping[Address, Json]) -> bool:
+        """A card that was read was read with all its slices. Labels, which give no id, only guess those."""
+        owner = self._owner(address)
+        record = self._stored.records.get(owner)
+        parent = wanted.get(("resourceproviders", record.spec.get("parent", ""))) if record else None
+        return owner in wanted or bool(parent and "id" in parent["spec"].get("device", ()))
 
     def _owner(self, address: Address) -> Address:
         """An inventory's provider, or the provider itself."""
