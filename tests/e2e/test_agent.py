@@ -169,6 +169,23 @@ def test_a_container_gets_its_allocations_card_whatever_its_annotations_say(clus
         asyncio.run(gate.check(wire.Creation(wire.Sandbox(annotations=annotations))))
 
 
+def test_a_pod_that_is_edited_after_its_binding_keeps_its_cards(cluster, host):
+    host.gpus([0])
+    cluster.add_nodes(node("n", 1, memory=16000))
+    cluster.create(pod("p", annotations={"gpu-fraction": "0.5"}))
+    cluster.bound("p")
+    cluster.patch("pods", "p", {"metadata": {"annotations": {"gpu-fraction": None}}})
+    assert answers(cluster, host, "p")[0]["KUBEPLACE_CARDS"] == "GPU-0"
+
+
+def test_a_container_beside_one_with_cards_gets_none_from_nvidias_runtime(cluster, host):
+    host.gpus([0])
+    cluster.add_nodes(node("n", 1))
+    cluster.create(pod("p", containers=[container(), container({GPU: 1}, "worker")]))
+    cluster.bound("p")
+    assert answers(cluster, host, "p") == [{"KUBEPLACE_CARDS": "", "NVIDIA_VISIBLE_DEVICES": "void"}]
+
+
 def test_an_fpga_is_handed_over_only_once_it_holds_the_function(cluster, host):
     host.fpga(0)
     cluster.add_nodes(node("n"))

@@ -9,8 +9,8 @@ from kubeplace.agent import cdi
 from kubeplace.agent import nri_messages as wire
 from kubeplace.agent.fpga import Programmer
 from kubeplace.agent.hardware import NO_SPEC, Hardware, Present
-from kubeplace.agent.limits import environment
-from kubeplace.agent.nri import CARDS_VARIABLE, RefusedError, waits_for_agent
+from kubeplace.agent.limits import NO_CARDS, environment
+from kubeplace.agent.nri import RefusedError, waits_for_agent
 from kubeplace.agent.view import NodeView
 from kubeplace.api import names
 from kubeplace.api.holdings import Holding, LivePod, claim_key
@@ -57,12 +57,15 @@ class Delivery:
         pod = await self._pod(sandbox, deadline)
         if pod is None and expected:
             raise RefusedError("the agent cannot read the pod from the API server")
-        if pod is None or not asks_for_cards(pod.needs, container):
+        # What a pod asks by annotation can be edited after its Binding.
+        holding = await self._holding(pod, deadline) if pod and expected and pod.cards else None
+        holds = holding is not None and container in holding.containers
+        if pod is None or not (holds or asks_for_cards(pod.needs, container)):
             # Other pods do not depend on us, and the node may need them to reach the API server.
-            return wire.Adjustment(env=[wire.Pair(CARDS_VARIABLE, "")]) if expected else None
+            return cdi.adjustment(self._host, (), NO_CARDS) if expected else None
         if obstacle := self._obstacle():
             raise RefusedError(obstacle)
-        holding = await self._holding(pod, deadline)
+        holding = holding or await self._holding(pod, deadline)
         given = {name: self._present(name, pod) for name in holding.containers.get(container, ())}
         if not given:
             raise RefusedError(

@@ -11,17 +11,16 @@ from kubeplace.placement.amounts import ONE, Amount
 from kubeplace.placement.names import GPU_MEMORY, PGPU
 from kubeplace.placement.providers import Inventory
 
+# NVIDIA's runtime would otherwise add the cards that the image asks for, which is often all.
+NO_CARDS = {CARDS_VARIABLE: "", "NVIDIA_VISIBLE_DEVICES": "void"}
+
 
 def environment(
     holding: Holding, needs: Needs, container: str, given: Mapping[str, tuple[Card, Unit]]
 ) -> dict[str, str]:
     """Lists are in the order of the cards' PCI addresses."""
     names = sorted(given, key=lambda name: (given[name][0].pci_address or "", given[name][1].index))
-    # Without this, NVIDIA's runtime would add the cards that the image asks for, which is often all.
-    env = {
-        CARDS_VARIABLE: ",".join(given[name][1].id or "" for name in names),
-        "NVIDIA_VISIBLE_DEVICES": "void",
-    }
+    env = NO_CARDS | {CARDS_VARIABLE: ",".join(given[name][1].id or "" for name in names)}
     gpus = [name for name in names if given[name][0].kind == "GPU"]
     if not gpus:
         return env
