@@ -57,3 +57,26 @@ def test_other_vendors_cards_need_no_spec_but_a_device_node(tmp_path):
     Host(tmp_path).device("nvidia0", 1, 3)
     (device,) = cdi.adjustment(tmp_path, edits, {}).linux.devices
     assert (device.path, device.type, device.major, device.minor) == ("/dev/nvidia0", "c", 1, 3)
+
+
+def test_a_card_is_found_where_a_drivers_container_keeps_its_nodes(tmp_path):
+    nodes = [{"path": f"/dev/nvidia{n}", "hostPath": f"/run/nvidia/driver/dev/nvidia{n}"} for n in range(2)]
+    devices = [{"name": n, "containerEdits": {"deviceNodes": [node]}} for n, node in enumerate(nodes)]
+    Host(tmp_path).write("run/cdi/nvidia.json", json.dumps({"devices": devices}))
+    cards = card(0), card(1)
+    given = [paths(cdi.edits_for(cdi.read_specs(tmp_path), c, c, cards)) for c in cards]
+    assert given == [["/dev/nvidia0"], ["/dev/nvidia1"]]
+
+
+def test_an_outdated_spec_gives_no_slice_to_another(tmp_path):
+    parts = [Slice(index=i, id=f"MIG-{i}", paths=["/dev/nvidia0", f"/dev/nvidia10{i}"]) for i in range(2)]
+    parent, found = card(0, slices=parts), specs(tmp_path, MIG_0=[0, 101], MIG_1=[0, 101])
+    given = [paths(cdi.edits_for(found, parent, part, [parent])) for part in parent.slices]
+    assert given == [None, ["/dev/nvidia0", "/dev/nvidia101"]]
+
+
+def test_amds_partitions_need_no_spec(tmp_path):
+    parts = [Slice(index=i, id=f"GPU-0/{i}", paths=[f"/dev/nvidia{i}"]) for i in range(2)]
+    parent, found = card(0, "amd", slices=parts), specs(tmp_path, all=[0, 1])
+    given = [paths(cdi.edits_for(found, parent, part, [parent])) for part in parent.slices]
+    assert given == [["/dev/nvidia0"], ["/dev/nvidia1"]]

@@ -37,6 +37,15 @@ class _Node(Struct, rename="camel"):
     path: str
     host_path: str = ""
 
+    @property
+    def source(self) -> str:
+        return self.host_path or self.path
+
+    @property
+    def name(self) -> str:
+        """As the driver names it: one that runs in a container has its /dev under a root of its own."""
+        return "".join(self.source.rpartition("/dev/")[1:])
+
 
 class _Mount(Struct, rename="camel"):
     host_path: str
@@ -89,14 +98,16 @@ def read_specs(host: Path) -> list[Spec]:
 
 
 def edits_for(specs: Sequence[Spec], card: Card, unit: Unit, others: Iterable[Card]) -> list[Edits] | None:
-    """A reboot can outdate a spec's names, so a whole card is found by its device nodes."""
-    own = set(unit.paths) if unit is card else set()
+    """A reboot can outdate a spec's names, so all but a MIG instance is found by its device nodes."""
+    own = set(unit.paths) if unit is card or card.vendor != "nvidia" else set()
     foreign = {path for other in others if other is not card for path in other.paths} - set(card.paths)
+    if unit is not card:
+        foreign |= {path for part in card.slices for path in part.paths} - set(unit.paths)
     found = []
     for spec in specs:
         for device in spec.devices:
             edits = [spec.container_edits, device.container_edits]
-            nodes = {node.host_path or node.path for part in edits for node in part.device_nodes}
+            nodes = {node.name for part in edits for node in part.device_nodes}
             if (own <= nodes if own else device.name == unit.id) and nodes.isdisjoint(foreign):
                 found.append((device.name != unit.id, len(nodes), edits))
     if found:
@@ -125,7 +136,7 @@ def adjustment(host: Path, edits: Iterable[Edits], env: dict[str, str]) -> wire.
 
 
 def _device(host: Path, node: _Node) -> wire.Device:
-    source = node.host_path or node.path
+    source = node.source
     try:
         found = (host / source.lstrip("/")).stat()
     except OSError as error:
