@@ -86,6 +86,16 @@ def test_nvml(tmp_path):
     assert probe(tmp_path, "--no-nvidia") == ([], [])
 
 
+def test_links_to_the_driver_are_followed_as_the_host_would(tmp_path):
+    install_nvml(tmp_path)
+    library, alternative = tmp_path / "usr/lib64/libnvidia-ml.so.1", tmp_path / "etc/alternatives/nvml"
+    library.rename(library.with_name("current"))
+    alternative.parent.mkdir(parents=True)
+    alternative.symlink_to("../../usr/lib64/current")
+    library.symlink_to("/etc/alternatives/nvml")
+    assert len(probe(tmp_path)[0]) == 4
+
+
 def test_nvidia_smi_stands_in_when_nvml_fails(tmp_path):
     install_nvml(tmp_path, init=18)
     script = f"#!/bin/sh\n[ \"$*\" = '-q -x' ] && cat {tmp_path}/xml\nexit 15\n"

@@ -32,6 +32,7 @@ _LIBRARY_FOLDERS = (
     "usr/lib/wsl/lib",
 )
 _TOOL_SECONDS = 15
+_MAX_LINKS = 8
 
 
 def probe(sysfs: Path, driver_root: Path | None, procfs: Path = Path("/proc")) -> Findings:
@@ -69,8 +70,7 @@ def probe(sysfs: Path, driver_root: Path | None, procfs: Path = Path("/proc")) -
 
 
 def _nvidia(on_bus: Sequence[str], root: Path, procfs: Path) -> Findings:
-    libraries = (file for folder in _LIBRARY_FOLDERS for file in root.glob(f"{folder}/libnvidia-ml.so.1"))
-    library = next(libraries, None)
+    library = _find(root, _LIBRARY_FOLDERS, "libnvidia-ml.so.1")
     try:
         found = _nvml(library)
     except InputError as first:
@@ -89,6 +89,19 @@ def _nvidia(on_bus: Sequence[str], root: Path, procfs: Path) -> Findings:
     return Findings([_with_access(card, minors) for card in found.cards], found.problems or unlisted)
 
 
+def _find(root: Path, folders: Sequence[str], name: str) -> Path | None:
+    """Debian's packages go through absolute links, which would lead out of the host's root into ours."""
+    for file in (folder / name for pattern in folders for folder in root.glob(pattern)):
+        found = file
+        for _ in range(_MAX_LINKS):
+            if found.is_symlink():
+                target = found.readlink()
+                found = root / target.relative_to("/") if target.is_absolute() else found.parent / target
+        if existing := next(filter(Path.is_file, (found, file)), None):
+            return existing
+    return None
+
+
 def _nvml(library: Path | None) -> Findings:
     try:
         from kubeplace.agent.nvml import read_nvml
@@ -98,7 +111,7 @@ def _nvml(library: Path | None) -> Findings:
 
 
 def _nvidia_smi(root: Path, library: Path | None) -> Findings:
-    tool = next((file for name in ("usr/bin", "bin") if (file := root / name / "nvidia-smi").is_file()), None)
+    tool = _find(root, ("usr/bin", "bin"), "nvidia-smi")
     if tool is None:
         raise InputError(f"there is no nvidia-smi under {root}")
     # The library alone: its folder has the host's libc too.
