@@ -54,6 +54,7 @@ class Programmer:
         """Programming takes longer than the runtime waits, so the container is refused meanwhile."""
         if board.id in self._running:
             raise RefusedError(f"the FPGA {board.id} is being programmed")
+        last = self._failures.pop(board.id, "")
         if not function or _holds(self.described(board), function):
             return
         wanted = function_trait(function)
@@ -63,7 +64,6 @@ class Programmer:
                 f"the FPGA {board.id} does not hold {function}, and cannot be programmed with it"
             )
         self._running[board.id] = asyncio.create_task(self._program(board, found[0]))
-        last = self._failures.pop(board.id, "")
         raise RefusedError(
             f"programming the FPGA {board.id} with {function}{last and f', again after {last}'}"
         )
@@ -78,6 +78,8 @@ class Programmer:
         try:
             command = [word.replace("{pciAddress}", board.pci_address or "") for word in bitstream.command]
             await output_of(command, _PROGRAM_SECONDS)
+            # Shown only if the board turns out to need another run.
+            self._failures[board.id] = f"a run that should have left it with the id {bitstream.id}"
         except ProgramError as error:
             log.warning("cannot program the FPGA %s: %s", board.id, error)
             self._failures[board.id] = str(error)
