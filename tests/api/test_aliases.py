@@ -91,6 +91,8 @@ def test_an_alias_needs_a_managed_node():
         (pod(limits={"koordinator.sh/gpu": 50, "koordinator.sh/gpu-core": 50}), "both give the compute"),
         (pod(limits={"nvidia.com/gpucores": 50, MILLI: 500}), "cannot go with"),
         (pod(annotations={"gpu-fraction": "50"}), "more than a card"),
+        (pod(annotations={"gpu-fraction": "0"}), "above 0"),
+        (pod(limits={NVIDIA: 1}, annotations={"gpu-memory": "2000"}), "cannot go with whole cards"),
         (pod(annotations={"gpu-fraction": "0,5"}), "not a quantity"),
         (pod(annotations={"gpu-fraction": "0.5", "gpu-fraction-container-name": "x"}), "none of the pod's"),
         (pod(annotations={"nvidia.com/use-gpuuuid": "GPU-1"}), "cannot name cards"),

@@ -111,13 +111,15 @@ def _gpus(wanted: Quantities) -> list[Card]:
 
 
 def _stated(wanted: Quantities) -> dict[str, Stated]:
-    """By meaning. As in the schedulers that these names come from, 0 says nothing."""
+    """By meaning. As in the schedulers that these names come from, a resource of 0 says nothing."""
     stated: dict[str, Stated] = {}
     for name in sorted(wanted.keys() & TABLE.keys()):
         alias, number = TABLE[name], read_quantity(name, wanted[name])
         unit = parse_quantity(alias.unit)
         if alias.means == "memory" and unit > 1 and number >= MIB:
             raise InputError(f"{name}: {quote(wanted[name])} counts in {alias.unit}, so write a bare number")
+        if alias.annotation and not number:
+            raise InputError(f"{name}: {quote(wanted[name])} must be above 0")
         for meaning in ("compute", "memory-share") if alias.means == "share" else (alias.means,):
             entry = Stated(name, wanted[name], alias, number * unit)
             if number and stated.setdefault(meaning, entry) is not entry:
@@ -131,6 +133,9 @@ def _aliased_gpus(wanted: Quantities, stated: Mapping[str, Stated]) -> list[Card
     vendors = _counts(wanted, names.GPU)
     if wanted.keys() & {names.GPU_MILLI, names.GPU_MEMORY} or (vendors and "cards" in stated):
         raise InputError(f"{first.name} cannot go with another scheduler's name for the same thing")
+    # KAI refuses this, and a name without a prefix may be meant for something else altogether.
+    if vendors and (bare := next((entry for entry in stated.values() if "/" not in entry.name), None)):
+        raise InputError(f"{bare.name}: {quote(bare.text)} cannot go with whole cards in the limits")
     shares = {meaning: stated[meaning] for meaning in ("compute", "memory-share") if meaning in stated}
     if not vendors:
         totals = [share for share in shares.values() if share.alias.total and share.value > 1]
