@@ -52,6 +52,16 @@ def test_uninstall_check_lists_what_depends_on_us(cluster):
     ]
 
 
+def test_uninstall_check_passes_once_a_deployment_has_moved_away(cluster):
+    template = {"metadata": {"labels": {"app": "x"}}, "spec": pod()["spec"]}
+    spec = {"selector": {"matchLabels": {"app": "x"}}, "template": template, "replicas": 0}
+    cluster.create({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "x"}, "spec": spec})
+    until(lambda: cluster.kubectl("get", "replicasets", "-o=name"))
+    moved = {"spec": {"template": {"spec": {"schedulerName": "default-scheduler"}}}}
+    cluster.patch("deployments", "x", moved)
+    assert cluster.kubeplace("uninstall", "--check").stdout == ""
+
+
 def test_metrics_follow_decisions(cluster, extra_extender):
     def scrape(url):
         families = text_string_to_metric_families(cluster.http.get(f"{url}/metrics").text)

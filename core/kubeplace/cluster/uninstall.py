@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
+from http import HTTPStatus
 
 import msgspec
 from msgspec import Raw
@@ -11,7 +12,7 @@ from kubeplace.api import names
 from kubeplace.api.names import Json
 from kubeplace.cluster.cache import UNFINISHED
 from kubeplace.cluster.claims import drop_finalizer
-from kubeplace.cluster.client import Client
+from kubeplace.cluster.client import Client, ClusterError
 from kubeplace.cluster.watch import Watch
 
 _WORKLOADS = ("deployments", "statefulsets", "daemonsets", "replicasets", "cronjobs", "jobs", "pods")
@@ -48,7 +49,7 @@ async def dependants(client: Client, scheduler: str) -> list[Dependant]:
             # A cell's name follows a dash.
             reasons = [f"schedulerName: {named}"] if f"{named}-".startswith(f"{scheduler}-") else []
             reasons += sorted(name for name in asked if name.startswith(names.PREFIX))
-            if reasons:
+            if reasons and not _is_history(kind, manifest):
                 if covered.isdisjoint(owner["uid"] for owner in metadata.get("ownerReferences", ())):
                     found.append(Dependant(kind, key, ", ".join(reasons)))
                 covered.add(metadata["uid"])
@@ -63,6 +64,14 @@ async def dependants(client: Client, scheduler: str) -> list[Dependant]:
     return found
 
 
+def _is_history(kind: str, manifest: Json) -> bool:
+    """A Deployment's former revision or a finished Job, which starts no more pods."""
+    if kind == "replicaset":
+        return bool(manifest["metadata"].get("ownerReferences")) and not manifest["spec"].get("replicas")
+    conditions = manifest.get("status", {}).get("conditions", ()) if kind == "job" else ()
+    return any(c["type"] in ("Complete", "Failed") and c["status"] == "True" for c in conditions)
+
+
 async def drop_finalizers(client: Client) -> int:
     """The Allocations stay, and go with their pods. Returns how many had the finalizer."""
     held: dict[str, Json] = {}
@@ -71,7 +80,12 @@ async def drop_finalizers(client: Client) -> int:
         if names.FINALIZER in (metadata := manifest["metadata"]).get("finalizers", ()):
             held[key] = {field: metadata[field] for field in ("uid", "resourceVersion", "finalizers")}
 
-    await _each(client, "allocations", note)
+    try:
+        await _each(client, "allocations", note)
+    except ClusterError as error:
+        # If the CRDs went first, a failure here would fail `helm uninstall`.
+        if error.status != HTTPStatus.NOT_FOUND:
+            raise
     keys = list(held)
     for first in range(0, len(keys), _AT_ONCE):
         await asyncio.gather(
