@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from benchmarks import check, latency
-from benchmarks.harness import Targets, kubeplace, peak_megabytes, trace_files, wait_for
+from benchmarks.harness import KUBEPLACE, Targets, kubeplace, peak_megabytes, trace_files, wait_for
 from kubeplace.sandbox.control import running
 from kubeplace.simulator.trace import read_trace
 
@@ -43,6 +43,24 @@ def check_ledger(kubectl, targets):
     )
 
 
+def explain(folder, kubectl, targets):
+    """The slowest of the first, a middle and the last of the pods that wait."""
+
+    def seconds(*command):
+        started = time.monotonic()
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        return time.monotonic() - started
+
+    waiting = subprocess.check_output(
+        [*kubectl, "get", "pods", "--field-selector=spec.nodeName=", "-o", "name"], text=True
+    ).split()
+    base = seconds(*kubectl, "get", "pods,rp,inv,alloc", "-A", "-o", "json")
+    chosen = waiting[0], waiting[len(waiting) // 2], waiting[-1]
+    ours = max(seconds(*KUBEPLACE, "explain", pod, f"--kubeconfig={folder.kubeconfig}") for pod in chosen)
+    figure = f"explain: {ours:.1f} s against {base:.1f} s for kubectl get, {ours / base:.2f} times"
+    targets.report(figure, "under 3 times", ours < 3 * base)
+
+
 def delete_pods(kubectl, targets):
     def left(address):
         return len(json.loads(subprocess.check_output([*kubectl, "get", "--raw", address]))["items"])
@@ -69,6 +87,7 @@ if __name__ == "__main__":
         kubectl = [folder.kubectl, f"--kubeconfig={folder.kubeconfig}", f"--cache-dir={scratch}"]
         pids = {name: folder.private(f"{name}.pid").read_text() for name in ("extender", "operator")}
         replay(folder, kubectl, targets)
+        explain(folder, kubectl, targets)
         delete_pods(kubectl, targets)
         extender, operator = map(peak_megabytes, pids.values())
         targets.report(f"the extender's peak memory: {extender:.0f} MB", "under 300 MB", extender < 300)

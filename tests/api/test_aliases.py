@@ -3,10 +3,11 @@ from pathlib import Path
 import pytest
 
 from kubeplace.api import aliases
+from kubeplace.api.manifests import load
 from kubeplace.placement.errors import InputError
 from kubeplace.policy.delivery import VendorMode
 from tests.api.test_needs import needs
-from tests.manifests import MILLI, NVIDIA, container, kubeplace, node, pod
+from tests.manifests import MILLI, NVIDIA, allocation, container, kubeplace, node, pod
 from tests.policy.test_placer import place
 
 NODE = node("n", 4, memory=16000, model="NVIDIA-A100-SXM4")
@@ -117,3 +118,11 @@ def test_the_table_can_be_extended(monkeypatch):
 def test_the_docs_name_every_alias():
     text = (Path(__file__).parents[2] / "docs" / "asking.md").read_text()
     assert [name for name in aliases.TABLE if f"{name.rpartition('/')[2]}`" not in text] == []
+
+
+def test_editing_a_bound_pods_share_takes_no_more_memory():
+    bound = pod(annotations={"gpu-fraction": "1"}, nodeName="n")
+    claim = allocation(
+        "p", ("n.gpu-0", "PGPU", "100m"), ("n.gpu-0", "CUSTOM_GPU_MEMORY_MB", 1600), nodeName="n"
+    )
+    assert load([NODE, claim, bound])[0].ledger.used(("n.gpu-0", "CUSTOM_GPU_MEMORY_MB")) == 1600_000

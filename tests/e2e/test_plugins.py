@@ -162,7 +162,8 @@ def test_a_real_prometheus_steers_pods_until_its_values_are_stale(cluster, launc
         cluster.refused("third", "2 Host has no fresh value of the metric load")
 
 
-def test_usage_from_the_metrics_api(cluster):
+@contextmanager
+def node_metrics(cluster, **cpus):
     """No metrics-server has machines to read here, so the API server serves its kind as a custom resource."""
     anything = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     definition = {
@@ -182,12 +183,19 @@ def test_usage_from_the_metrics_api(cluster):
     cluster.kubectl("create", "-f", "-", stdin=definition)
     cluster.kubectl("wait", "--for=condition=Established", "crd/nodes.metrics.k8s.io")
     try:
-        for name, cpu in (("a", "57600000000n"), ("b", "250m")):
+        for name, cpu in cpus.items():
             usage = {"metadata": {"name": name}, "usage": {"cpu": cpu, "memory": "1024Ki"}}
             manifest = {"apiVersion": "metrics.k8s.io/v1beta1", "kind": "NodeMetrics"} | usage
             cluster.kubectl(
                 "create", "--raw", "/apis/metrics.k8s.io/v1beta1/nodes", "-f", "-", stdin=manifest
             )
+        yield
+    finally:
+        cluster.kubectl("delete", "crd/nodes.metrics.k8s.io")
+
+
+def test_usage_from_the_metrics_api(cluster):
+    with node_metrics(cluster, a="57600000000n", b="250m"):
         cluster.add_nodes(node("a"), node("b"))
         metric = {"name": "cpu", "resource": "cpu", "max": 80, "intervalSeconds": 0.2}
         set_policy(cluster, metrics=[metric], filters=[{"name": "Metrics"}])
@@ -196,5 +204,3 @@ def test_usage_from_the_metrics_api(cluster):
                 offered(cluster)["FailedNodes"] == {"a": "Metric cpu is above its limit of 80: at least 90"}
             )
         )
-    finally:
-        cluster.kubectl("delete", "crd/nodes.metrics.k8s.io")

@@ -106,3 +106,14 @@ def test_a_node_that_cannot_deliver_takes_only_plain_pods():
     cluster = [node("n"), report("n", [gpu(0)], deliveryProblem="no NRI")]
     assert "cannot hand over cards" in cards(cluster, pod(limits={GPU: 1}))
     assert cards(cluster, pod(limits={"cpu": 1})) == ["n"]
+
+
+def test_a_managed_node_serves_nobody_beside_a_dra_driver():
+    devices = [{"name": "gpu-0", "attributes": {"type": {"string": "gpu"}, "uuid": {"string": "GPU-0"}}}]
+    spec = {
+        "driver": "gpu.nvidia.com",
+        "nodeName": "n",
+        "pool": {"name": "n", "generation": 1, "resourceSliceCount": 1},
+    }
+    published = {"kind": "ResourceSlice", "metadata": {"name": "s"}, "spec": spec | {"devices": devices}}
+    assert "cannot hand over" in cards([node("n"), report("n", [gpu(0)]), published], pod(limits={GPU: 1}))

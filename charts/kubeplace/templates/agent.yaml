@@ -26,6 +26,18 @@ template:
 {{- $agent := .Values.agent }}
 {{- $name := include "kubeplace.name" . }}
 {{- $image := printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) }}
+{{- if hasPrefix "system-" $agent.priorityClassName }}
+# GKE admits this priority class only in a namespace that has a quota for it.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  {{- include "kubeplace.metadata" (list . "critical-pods") | nindent 2 }}
+spec:
+  hard: {pods: 100k}
+  scopeSelector:
+    matchExpressions: [{scopeName: PriorityClass, operator: In, values: [{{ quote $agent.priorityClassName }}]}]
+---
+{{- end }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:

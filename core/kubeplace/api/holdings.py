@@ -11,7 +11,7 @@ from kubeplace.api.native import NATIVE
 from kubeplace.api.needs import Needs, needs_of
 from kubeplace.api.pods import Pod
 from kubeplace.api.resources import AllocationSpec
-from kubeplace.placement.amounts import format_amount, to_json
+from kubeplace.placement.amounts import ONE, format_amount, to_json
 from kubeplace.placement.ledger import Ledger
 from kubeplace.placement.names import CARD_CLASSES, GPU_MEMORY, PGPU
 from kubeplace.placement.plan import Candidate
@@ -146,7 +146,7 @@ def followed(ledger: Ledger, needs: Needs, holding: Holding) -> Holding:
     whole = all(ask.percent == ALL for ask in asks)
     for (card, resource_class), share in holding.uses.items() if any(ask.optional for ask in asks) else ():
         memory = ledger.forest.inventories(card).get(GPU_MEMORY) if resource_class == PGPU else None
-        if memory and ((card, GPU_MEMORY) not in uses or whole):
+        if memory and ((card, GPU_MEMORY) not in uses or (whole and share >= ONE)):
             uses[card, GPU_MEMORY] = Ask(GPU_MEMORY, percent=ALL if whole else memory_percent(share)).of(
                 memory
             )

@@ -53,6 +53,8 @@ def read_node(
     if facts.managed:
         silent = "no agent has reported from this node" if require_agent else None
         undeliverable = report.delivery_problem if report else silent
+        if report and any(spec.vendor and spec.devices for spec in slices):
+            undeliverable = undeliverable or "a DRA driver hands out its cards too"
     traits = {trait for trait, has in ((MANAGED, facts.managed), (UNDELIVERABLE, undeliverable)) if has}
     root = provider(name, {"nodeName": name}, traits)
     troubles = below.troubles | _root_trouble(name, problem, undeliverable, offer.lingering)

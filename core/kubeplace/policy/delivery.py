@@ -1,11 +1,14 @@
 """The filter that keeps a pod off nodes where its cards could not reach it."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 from kubeplace.placement.counting import COUNTED, outnumbered
-from kubeplace.placement.names import CARD_CLASSES, MANAGED, UNDELIVERABLE
+from kubeplace.placement.names import CARD_CLASSES, MANAGED, PGPU, UNDELIVERABLE
 from kubeplace.placement.rejections import Rejection
-from kubeplace.placement.trees import State
+from kubeplace.placement.requests import Match
+from kubeplace.placement.trees import Layout, State
+from kubeplace.policy.cards import cards_of
 from kubeplace.policy.interfaces import Shape
 
 
@@ -24,6 +27,12 @@ class Undeliverable(Rejection):
         return "Node's agent cannot hand over cards: `kubectl describe rp NODE` says why"
 
 
+@dataclass(frozen=True, slots=True)
+class PluginMayChoose(Rejection):
+    def __str__(self) -> str:
+        return "Node in vendor mode has mixed cards, and its plugin may pick a model that the pod rules out"
+
+
 class Delivery:
     def reject(self, shape: Shape, state: State) -> Rejection | None:
         profiles = state.layout.profiles
@@ -32,9 +41,29 @@ class Delivery:
             stuck = UNDELIVERABLE in profiles[0].traits and not CARD_CLASSES.isdisjoint(classes)
             return Undeliverable() if stuck else None
         if not shape.managed_only:
-            return _by_count(shape, state)
+            return _by_model(shape, state.layout.family) or _by_count(shape, state)
         # On a node without cards the mode is beside the point, and the search gives the better reason.
         return None if all(CARD_CLASSES.isdisjoint(profile.cells) for profile in profiles) else VendorMode()
+
+
+@lru_cache(maxsize=4096)
+def _by_model(shape: Shape, layout: Layout) -> Rejection | None:
+    for traits in {
+        group.traits for group in shape.request.groups if group.asks and group.asks[0].resource_class == PGPU
+    }:
+        vendors = Match(frozenset(one for one in traits.required if not min(one).startswith("CUSTOM_GPU_")))
+        if (
+            len(
+                {
+                    traits.admits(card.traits)
+                    for card in cards_of(layout).profiles
+                    if vendors.finds(card.traits)
+                }
+            )
+            > 1
+        ):
+            return PluginMayChoose()
+    return None
 
 
 def _by_count(shape: Shape, state: State) -> Rejection | None:
