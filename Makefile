@@ -10,7 +10,7 @@ demo: .venv/all.installed
 	@$(BIN)/kubeplace demo
 
 test: .venv/dev.installed
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

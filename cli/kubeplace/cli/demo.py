@@ -96,6 +96,7 @@ def _show_next_steps(folder: Folder, bound: "Placement", pending: "Placement", *
         export_line(folder),
         "kubectl get rp,inv,alloc -A",
         f"kubectl describe pod {pending.pod.name}",
+        f"{kubeplace} explain {pending.pod.name}    # what would make it fit",
         f"kubectl delete pod {bound.pod.name}    # waiting pods take its cards",
         f"{kubeplace} tree {bound.node}",
         f"{kubeplace} sandbox down {where}",
