@@ -166,6 +166,15 @@ def test_no_policy_lets_a_pod_into_another_tenants_aggregate():
     assert [fleet.passed(picking, namespace) for namespace in ("ours", "theirs")] == ["abc", "bc"]
 
 
+def test_tenants_stay_apart_after_an_edit_that_changes_nothing():
+    red, blue = (resource("Aggregate", name, tenants=[name]) for name in ("red", "blue"))
+    nodes = node("a", labels={"x": "red"}), node("b", labels={"x": "blue"})
+    fleet = Fleet(*nodes, in_aggregates("x"), red, blue)
+    assert fleet.passed(pod(), "red") == "a"
+    fleet.mirror.catalogue.set_aggregate("red", red)
+    assert [fleet.passed(pod(), namespace) for namespace in ("red", "blue")] == ["a", "b"]
+
+
 def test_an_isolated_aggregate_takes_only_pods_that_require_its_traits():
     rule = resource("NodeRule", "licensed", traits=["CUSTOM_{x}"])
     fleet = Fleet(*THREE, rule, resource("Aggregate", "fast", requiredTraits=["CUSTOM_FAST"]))

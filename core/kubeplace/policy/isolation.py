@@ -26,7 +26,7 @@ class Isolated(Rejection):
 class MultiTenancy:
     def refuse(self, look: Look) -> Iterator[tuple[Rejection, Mask]]:
         hosts, namespace = look.hosts, look.pod.namespace
-        named = [aggregate.tenants for aggregate in hosts.aggregates.values() if aggregate.tenants]
+        named = {name: aggregate.tenants for name, aggregate in hosts.aggregates.items() if aggregate.tenants}
 
         def closed(node: str) -> bool:
             tenants = [aggregate.tenants for aggregate in hosts.aggregates_of(node) if aggregate.tenants]
@@ -34,7 +34,7 @@ class MultiTenancy:
 
         if named:
             # Namespaces that the same aggregates name share a column.
-            key = "tenancy", *(namespace in tenants for tenants in named)
+            key = "tenancy", frozenset(name for name, tenants in named.items() if namespace in tenants)
             yield OtherTenants(), hosts.column(key, closed, np.bool_)[look.rows]
 
 
