@@ -105,6 +105,7 @@ def test_json_queries(query, hosts):
         ('["=", null, {}]', "starts with one of"),
         ("[>, 1]", "not JSON"),
         ("7", "not a list"),
+        (r'["=", "$host", "\ud800"]', "not printable"),
         ('["not",' * 40 + "true" + "]" * 40, "nested deeper"),
         ("[" * 10_000, "nested deeper"),
         ('["not",' * 10_000 + "true" + "]" * 10_000, "longer than"),
@@ -230,3 +231,8 @@ def test_a_host_without_the_groups_label_is_refused():
     fleet = Fleet(*THREE, resource("ServerGroup", "g", policy="anti-affinity", domain="disk"))
     assert fleet.reasons(pod(labels=MEMBER)) == ["Host lacks the label disk, which ServerGroup g goes by"]
     assert fleet.passed(pod(limits={GPU: 1}, labels=MEMBER)) == "ab"
+
+
+def test_a_key_that_no_reply_could_hold_is_refused():
+    with pytest.raises(InputError, match="unknown key"):
+        Fleet(*THREE).passed(pod(annotations={SPECS: r'"capabilities:\ud800": a'}))

@@ -87,7 +87,7 @@ def spec_pairs(text: str) -> dict[str, str]:
 
 def _add(specs: ExtraSpecs, key: str, value: str) -> None:
     match, (scope, _, name) = _KEY.fullmatch(key), key.partition(":")
-    if scope in _SCOPES and name:
+    if scope in _SCOPES and name and name.isprintable():
         condition(value)
         specs.conditions[_SCOPES.index(scope)][name] = value
     elif key == "group_policy":

@@ -46,6 +46,8 @@ def _checked(term: object, depth: int) -> _Term:
     if isinstance(term, bool | float):
         return float(term)
     if isinstance(term, str):
+        if not term.isprintable():
+            raise InputError(f"the query's text {quote(term)} is not printable")
         name = term[1:]
         if term[:1] == "$" and name not in (*NUMBERS, HOST) and not name.startswith((LABELS, METRICS)):
             known = ", ".join((*NUMBERS, HOST))
