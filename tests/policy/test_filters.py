@@ -110,6 +110,7 @@ def test_json_queries(query, hosts):
         ("[" * 10_000, "nested deeper"),
         ('["not",' * 10_000 + "true" + "]" * 10_000, "longer than"),
         (json.dumps(["or", *[True] * 600]), "512 terms"),
+        (json.dumps(["in", *(f"$labels.k{i}" for i in range(17))]), "16 labels"),
     ],
     ids=lambda value: value[:20],
 )
@@ -236,3 +237,9 @@ def test_a_host_without_the_groups_label_is_refused():
 def test_a_key_that_no_reply_could_hold_is_refused():
     with pytest.raises(InputError, match="unknown key"):
         Fleet(*THREE).passed(pod(annotations={SPECS: r'"capabilities:\ud800": a'}))
+
+
+def test_conditions_on_the_host_are_limited():
+    specs = "".join(f"capabilities:k{i}: a\n" for i in range(33))
+    with pytest.raises(InputError, match="32 conditions"):
+        Fleet(*THREE).passed(pod(annotations={SPECS: specs}))

@@ -15,6 +15,8 @@ from kubeplace.placement.requests import Ask, Match
 from kubeplace.policy.conditions import condition
 
 MAX_LENGTH = 16384
+# Each costs a pass over all hosts.
+MAX_CONDITIONS = 32
 
 _KEY = re.compile(rf"(resources|trait)({SUFFIX}):(.+)")
 _SCOPES = ("capabilities", "aggregate_instance_extra_specs")
@@ -56,6 +58,8 @@ def read_extra_specs(pairs: Mapping[str, str]) -> ExtraSpecs:
             _add(specs, key, value.strip())
         except InputError as error:
             raise InputError(f"{quote(key)} is {quote(value)}: {error}") from None
+    if sum(map(len, specs.conditions)) > MAX_CONDITIONS:
+        raise InputError(f"more than the limit of {MAX_CONDITIONS} conditions on the host")
     return specs
 
 

@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from kubeplace.placement.errors import InputError, quote
@@ -25,12 +26,13 @@ def as_number(value: object) -> float:
     return math.nan
 
 
+@lru_cache(maxsize=64)
 def condition(text: str) -> Callable[[str], bool]:
     sign, *words = text.split() or [""]
     if sign == "<all-in>" and words:
         return lambda value: all(word in value for word in words)
     if sign == "<or>" and words and set(words[1::2]) <= {sign} and len(words) % 2:
-        return words[::2].__contains__
+        return frozenset(words[::2]).__contains__
     if sign == "<in>" and len(words) == 1:
         return lambda value: words[0] in value
     if sign[:1] == "s" and sign[1:] in ORDERS and len(words) == 1:

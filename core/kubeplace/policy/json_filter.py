@@ -19,6 +19,8 @@ from kubeplace.policy.interfaces import Look, Mask, Query
 from kubeplace.policy.variables import HOST, LABELS, METRICS, NUMBERS, text_of
 
 MAX_LENGTH, MAX_DEPTH, MAX_TERMS = 16384, 32, 512
+# Each costs a pass over all hosts, and a place in the cache of columns that all pods share.
+MAX_LABELS = 16
 _COMPARISONS = ("=", "<", ">", "<=", ">=", "in")
 _OPERATORS = (*_COMPARISONS, "not", "or", "and")
 
@@ -39,6 +41,8 @@ def parse_query(text: str) -> Query:
         raise InputError(f'the query {quote(text)} is not a list such as [">=", "$free_ram_mb", 1024]')
     if sum(1 for _ in _leaves(query)) > MAX_TERMS:
         raise InputError(f"the query has more than the limit of {MAX_TERMS} terms")
+    if len({term for term in _leaves(query) if str(term).startswith(f"${LABELS}")}) > MAX_LABELS:
+        raise InputError(f"the query names more than the limit of {MAX_LABELS} labels")
     return query
 
 
