@@ -118,14 +118,16 @@ class Waiting:
             alike[key.partition("/")[0], id(needs)].append(key)
         fitting = []
         for (namespace, _), keys in alike.items():
-            try:
-                case = self._mirror.catalogue.case(namespace, "", needs_of[keys[0]])
-            except InputError:
-                continue
             index = self._mirror.ledger.index
             rows = np.flatnonzero(index.slot_of_row)
             fits = np.zeros(len(index.slot_of_row), np.bool_)
-            fits[rows[case.placer.decide(case.shape, rows, case.pod).passed]] = True
+            try:
+                case = self._mirror.catalogue.case(namespace, "", needs_of[keys[0]])
+                fits[rows[case.placer.decide(case.shape, rows, case.pod).passed]] = True
+            except InputError:
+                continue
+            except Exception:  # it would end the process, and again after each restart
+                log.exception("cannot decide on the waiting pod %s", keys[0])
             if room := int.from_bytes(np.packbits(fits).tobytes(), "little"):
                 fitting += [
                     (-waiter.priority, waiter.since, key)
