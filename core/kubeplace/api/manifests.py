@@ -36,7 +36,9 @@ _STEERING = {
 }
 _KINDS = (*_STEERING, "NodeRule", "ResourceProvider", "Inventory", "Allocation", *MACHINE_KINDS, "Pod")
 _NAMESPACED = ("Allocation", "Pod", "ServerGroup")
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_Loader: Any = type("_Loader", (getattr(yaml, "CSafeLoader", yaml.SafeLoader),), {})
+# To kubectl, an unquoted date is text.
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
 
 
 @dataclass(slots=True)
@@ -83,7 +85,21 @@ def parse_manifests(text: str) -> list[Any]:
     for document in documents:
         items = document.get("items", [document]) if isinstance(document, dict) else document
         objects += items if isinstance(items, list) else [items]
+    _drop_nulls(objects)
     return [item for item in objects if item is not None]
+
+
+def _drop_nulls(objects: list[Any]) -> None:
+    """As to the API server, a null field is an absent one. Aliases can share a part, or make a cycle."""
+    parts, seen = list[Any]([objects]), set[int]()
+    while parts:
+        if id(part := parts.pop()) not in seen:
+            seen.add(id(part))
+            if isinstance(part, dict):
+                for key in [key for key, value in part.items() if value is None]:
+                    del part[key]
+            values = part.values() if isinstance(part, dict) else part
+            parts += [value for value in values if isinstance(value, dict | list)]
 
 
 def _check_size(text: str) -> None:
