@@ -2,7 +2,7 @@ import json
 
 from kubeplace.advisor.fit import what_if
 from kubeplace.api.manifests import parse_manifests
-from tests.manifests import node
+from tests.manifests import kubeplace, node, pod
 
 FROM_A_CHART = """
 kind: Deployment
@@ -30,3 +30,11 @@ def test_nulls_and_dates_are_read_as_kubectl_reads_them():
     found = fit(parse_manifests(FROM_A_CHART))
     assert (found["name"], found["wanted"]) == ("team/web", 1)
     assert found["advice"][0]["text"] == "ask for b's cpu 64 instead of 100"
+
+
+def test_broken_objects_are_named_beside_the_answer():
+    objects = [node("a") | {"status": None}, pod(), {"a": 1}, 3, {"kind": "Pod", "metadata": {"name": "x"}}]
+    for command in (["usage"], ["report", "-"]):
+        done = kubeplace(*command, "-f", "-", stdin=json.dumps(objects))
+        assert (done.returncode, "object 3 has no kind" in done.stderr) == (2, True)
+        assert "Of 2 waiting pods" in done.stdout

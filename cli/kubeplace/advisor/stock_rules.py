@@ -162,5 +162,5 @@ def _finds(term: Json, owner: Json, other: Json) -> bool:
 
 
 def _ports(pod: Json) -> set[tuple[int, str]]:
-    ports = (port for container in pod["spec"]["containers"] for port in container.get("ports") or ())
+    ports = (port for container in pod["spec"].get("containers", ()) for port in container.get("ports") or ())
     return {(port["hostPort"], port.get("protocol", "TCP")) for port in ports if port.get("hostPort")}

@@ -41,6 +41,11 @@ def is_movable(pod: Json) -> bool:
     )
 
 
+def _is_named(item: object) -> bool:
+    metadata = item.get("metadata") if isinstance(item, dict) and "kind" in item else None
+    return isinstance(metadata, dict) and isinstance(metadata.get("name"), str)
+
+
 @dataclass(frozen=True)
 class Trial:
     """`removed` pairs each rule with the positions of the nodes that it was the first to refuse."""
@@ -62,11 +67,12 @@ class World:
     """With `any_node`, a node without providers counts as if the operator had made them."""
 
     def __init__(self, objects: Sequence[Any], *, strict: bool = False, any_node: bool = False) -> None:
-        self.objects = objects
         self.mirror, self.problems = load(objects, strict=strict)
+        self.objects = list(filter(_is_named, objects))
         self.nodes = {item["metadata"]["name"]: item for item in self.of_kind("Node")}
         self.names = list(self.nodes)
-        self.pods = {key_of(pod): pod for pod in self.of_kind("Pod") if key_of(pod) in self.mirror.pods}
+        live_pods = (pod for pod in self.of_kind("Pod") if key_of(pod) in self.mirror.pods)
+        self.pods = {key_of(pod): pod if "spec" in pod else pod | {"spec": {}} for pod in live_pods}
         stored = {
             (provider.get("spec") or {}).get("nodeName") for provider in self.of_kind("ResourceProvider")
         }
@@ -84,10 +90,7 @@ class World:
                 self.mirror.catalogue.observe(live.needs.shape)
 
     def of_kind(self, kind: str) -> list[Json]:
-        named = (item for item in self.objects if isinstance(item, dict) and item.get("kind") == kind)
-        return [
-            item for item in named if isinstance(item.get("metadata"), dict) and "name" in item["metadata"]
-        ]
+        return [item for item in self.objects if item["kind"] == kind]
 
     def waiting(self) -> list[Json]:
         """In the order of kube-scheduler's queue. A gated pod is not waiting for room."""
