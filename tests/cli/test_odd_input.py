@@ -38,3 +38,11 @@ def test_broken_objects_are_named_beside_the_answer():
         done = kubeplace(*command, "-f", "-", stdin=json.dumps(objects))
         assert (done.returncode, "object 3 has no kind" in done.stderr) == (2, True)
         assert "Of 2 waiting pods" in done.stdout
+
+
+def test_only_the_waiting_pods_that_were_asked_about_are_said_to_fit():
+    objects = [node("a"), pod("mine", labels={"app": "x"}), pod("theirs")]
+    used = json.loads(
+        kubeplace("usage", "-l", "app=x", "-o", "json", "-f", "-", stdin=json.dumps(objects)).stdout
+    )
+    assert used["waiting"] == {"pods": 1, "fitNow": 1, "fitIfPlacedByKubeplace": 1}

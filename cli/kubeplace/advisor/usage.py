@@ -103,7 +103,8 @@ def usage(world: World, counts: Callable[[Json], bool], user_key: str = "") -> J
         "user": ranked("user"),
         "strandedGpus": _number(sum(stranded(world).values())),
         "costPerHour": {"used": _number(cost), "fleet": _number(fleet_cost(hosts))},
-        "waiting": {"pods": len(waiting)} | ({} if world.installed or not waiting else would_fit(world)),
+        "waiting": {"pods": len(waiting)}
+        | ({} if world.installed or not waiting else would_fit(world, waiting)),
     }
 
 
@@ -119,12 +120,12 @@ def _number(value: float) -> int | float:
     return int(rounded) if (rounded := round(value, 3)) == int(rounded) else rounded
 
 
-def would_fit(world: World) -> Json:
-    """How many more pods would run: as the others stand, and had kubeplace placed those with cards too."""
+def would_fit(world: World, waiting: list[Json]) -> Json:
+    """How many of these would run: as the others stand, and had kubeplace placed those with cards too."""
     shares = any(pod.needs.shape and pod.needs.shape.managed_only for pod in world.mirror.pods.values())
     objects = [_managed(item) if shares and item["kind"] == "Node" else item for item in world.objects]
     as_it_stands = World(objects)
-    now = sum(bool(as_it_stands.place(pod)) for pod in world.waiting())
+    now = sum(bool(as_it_stands.place(pod)) for pod in waiting)
     with_cards = [
         pod
         for key, pod in world.pods.items()
@@ -133,7 +134,7 @@ def would_fit(world: World) -> Json:
     moved = set(map(key_of, with_cards))
     afresh = World([unbound(i) if i["kind"] == "Pod" and key_of(i) in moved else i for i in objects])
     in_order = sorted(with_cards, key=lambda pod: str(pod["metadata"].get("creationTimestamp")))
-    again = sum(bool(afresh.place(unbound(pod))) for pod in (*in_order, *world.waiting())) - len(with_cards)
+    again = sum(bool(afresh.place(unbound(pod))) for pod in (*in_order, *waiting)) - len(with_cards)
     return {"fitNow": now, "fitIfPlacedByKubeplace": max(again, 0)}
 
 
