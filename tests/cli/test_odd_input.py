@@ -46,3 +46,9 @@ def test_only_the_waiting_pods_that_were_asked_about_are_said_to_fit():
         kubeplace("usage", "-l", "app=x", "-o", "json", "-f", "-", stdin=json.dumps(objects)).stdout
     )
     assert used["waiting"] == {"pods": 1, "fitNow": 1, "fitIfPlacedByKubeplace": 1}
+
+
+def test_a_port_on_the_hosts_network_is_a_host_port():
+    manifest = pod(hostNetwork=True)
+    manifest["spec"]["containers"][0]["ports"] = [{"containerPort": 80}]
+    assert fit([manifest])["roomFor"] == 2

@@ -163,4 +163,6 @@ def _finds(term: Json, owner: Json, other: Json) -> bool:
 
 def _ports(pod: Json) -> set[tuple[int, str]]:
     ports = (port for container in pod["spec"].get("containers", ()) for port in container.get("ports") or ())
-    return {(port["hostPort"], port.get("protocol", "TCP")) for port in ports if port.get("hostPort")}
+    # The API server fills hostPort in on the host's network, but a file has not been there yet.
+    field = "containerPort" if pod["spec"].get("hostNetwork") else "hostPort"
+    return {(port[field], port.get("protocol", "TCP")) for port in ports if port.get(field)}
