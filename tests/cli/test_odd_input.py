@@ -52,3 +52,10 @@ def test_a_port_on_the_hosts_network_is_a_host_port():
     manifest = pod(hostNetwork=True)
     manifest["spec"]["containers"][0]["ports"] = [{"containerPort": 80}]
     assert fit([manifest])["roomFor"] == 2
+
+
+def test_fit_names_the_volumes_and_resources_that_it_did_not_check():
+    template = pod(limits={"cpu": 1, "kubeplace.io/gpu": 1, "rdma/hca": 1, "hugepages-2Mi": "1Gi"})
+    spec = {"template": template, "volumeClaimTemplates": [{"metadata": {"name": "data"}}]}
+    found = fit([{"kind": "StatefulSet", "metadata": {"name": "db"}, "spec": spec}])
+    assert found["unchecked"] == ["volumes", "hugepages-2Mi", "rdma/hca"]

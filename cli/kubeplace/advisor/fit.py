@@ -42,6 +42,10 @@ def template_of(workload: Json, namespace: str) -> tuple[Json, int]:
         pod = {"kind": "Pod", "metadata": own | given, "spec": deepcopy(template["spec"])}
         if not read_pod(pod).spec.containers:
             raise KeyError("containers")
+        for claim in spec.get("volumeClaimTemplates") or ():
+            name = claim["metadata"]["name"]
+            volume = {"name": name, "persistentVolumeClaim": {"claimName": name}}
+            pod["spec"].setdefault("volumes", []).append(volume)
     except (KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{kind} {metadata.get('name', '')}: a field is missing or wrong: {error}") from None
     if type(count) is not int or not 0 <= count <= MAX_REPLICAS:

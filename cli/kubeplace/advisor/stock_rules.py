@@ -7,8 +7,10 @@ import msgspec
 import numpy as np
 
 from kubeplace.advisor.selectors import meets, selects
-from kubeplace.api.names import Json
-from kubeplace.api.native import read_quantity
+from kubeplace.api import aliases
+from kubeplace.api.names import PREFIX, Json, is_vendor_card
+from kubeplace.api.native import NATIVE, read_quantity
+from kubeplace.api.pods import read_pod
 from kubeplace.policy.interfaces import Mask
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -42,7 +44,15 @@ def unchecked(pod: Json) -> list[str]:
         "resource claims": spec.get("resourceClaims"),
         "namespace selectors": any(term.get("namespaceSelector") for term in terms),
     }
-    return [name for name, has in found.items() if has]
+    read = read_pod(pod).spec
+    asked = {name for one in (*read.containers, *read.init_containers) for name in one.resources.wanted()}
+    return [name for name, has in found.items() if has] + sorted(filter(_is_foreign, asked))
+
+
+def _is_foreign(resource: str) -> bool:
+    """A resource that the ledger does not count, such as huge pages or a network card."""
+    known = resource in NATIVE or resource in aliases.TABLE or resource.startswith(PREFIX)
+    return not (known or is_vendor_card(resource))
 
 
 class StockRules:
