@@ -1,7 +1,12 @@
+import asyncio
 import json
+from unittest.mock import AsyncMock
+
+import pytest
 
 from kubeplace.advisor.fit import what_if
 from kubeplace.api.manifests import parse_manifests
+from kubeplace.cli import questions
 from tests.manifests import kubeplace, node, pod
 
 FROM_A_CHART = """
@@ -59,3 +64,12 @@ def test_fit_names_the_volumes_and_resources_that_it_did_not_check():
     spec = {"template": template, "volumeClaimTemplates": [{"metadata": {"name": "data"}}]}
     found = fit([{"kind": "StatefulSet", "metadata": {"name": "db"}, "spec": spec}])
     assert found["unchecked"] == ["volumes", "hugepages-2Mi", "rdma/hca"]
+
+
+@pytest.mark.parametrize(("spec", "words"), [({"nodeName": "a"}, "on a"), ({}, "without a node")])
+def test_explain_says_that_a_pod_has_ended(spec, words, monkeypatch, capsys):
+    client = AsyncMock()
+    client.get.return_value = pod(**spec) | {"status": {"phase": "Failed"}}
+    monkeypatch.setattr(questions, "with_cluster", lambda _, __, ask: asyncio.run(ask(client)))
+    questions.explain("default/p")
+    assert f"default/p has ended (Failed) {words}." in capsys.readouterr().out

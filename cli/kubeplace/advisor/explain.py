@@ -28,6 +28,11 @@ def scheduler_says(pod: Json) -> str:
     return refusal.message if refusal else ""
 
 
+def finished(pod: Json) -> Json:
+    """Its Allocation, and the decision on record in it, go when it ends."""
+    return {"pod": name_of(pod), "state": pod["status"]["phase"], "node": pod["spec"].get("nodeName", "")}
+
+
 def bound(pod: Json, allocation: Json | None) -> Json:
     annotations = allocation["metadata"].get("annotations", {}) if allocation else {}
     try:

@@ -44,6 +44,16 @@ def summary(used: Json) -> Iterator[str]:
         yield f"Waiting pods: {waiting['pods']:,}."
 
 
+def explained(found: Json, *, wide: bool) -> Iterator[str]:
+    if found["state"] == "Bound":
+        yield from bound(found)
+    elif found["state"] in ("Pending", "Gated"):
+        yield from pending(found, wide=wide)
+    else:
+        where = f"on {found['node']}" if found["node"] else "without a node"
+        yield f"{found['pod']} has ended ({found['state']}) {where}. It holds nothing, and waits for nothing."
+
+
 def bound(found: Json) -> Iterator[str]:
     yield f"{found['pod']} is on {found['node']}" + (f", with {found['cards']}." if found["cards"] else ".")
     if not (verdict := found["verdict"]):

@@ -142,6 +142,7 @@ def explain(
     from kubeplace.advisor import wording
     from kubeplace.advisor.snapshot import snapshot
     from kubeplace.advisor.world import World
+    from kubeplace.api.pods import read_pod
     from kubeplace.cluster.client import ClusterError, path
 
     scope, _, name = name.rpartition("/")
@@ -150,6 +151,8 @@ def explain(
         where = scope if scope not in ("", "pod", "pods", "po") else namespace or client.namespace()
         if not name or (pod := await client.get(path("pods", name, where))) is None:
             raise InputError(f"the namespace {where} has no pod {quote(name)}")
+        if read_pod(pod).finished:
+            return answers.finished(pod)
         if pod["spec"].get("nodeName"):
             return answers.bound(pod, await client.get(path("allocations", pod["metadata"]["uid"], where)))
         try:
@@ -160,11 +163,7 @@ def explain(
 
     found = with_cluster(kubeconfig, context, ask)
     if not print_data(found, output):
-        print_lines(
-            wording.bound(found)
-            if found["state"] == "Bound"
-            else wording.pending(found, wide=output is Form.WIDE)
-        )
+        print_lines(wording.explained(found, wide=output is Form.WIDE))
 
 
 def fit(
