@@ -1,5 +1,6 @@
 import json
 import random
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 from kubeplace.api.holdings import Holding
 from kubeplace.placement.errors import InputError
 from kubeplace.policy.conditions import condition
+from kubeplace.policy.variables import NUMBERS
 from tests.manifests import GPU, MILLI, SPECS, allocation, node, pod, policy, resource
 from tests.policy.fleet import Fleet, running
 from tests.policy.test_weighers import MEMBER, SHARE, in_aggregates
@@ -243,3 +245,9 @@ def test_conditions_on_the_host_are_limited():
     specs = "".join(f"capabilities:k{i}: a\n" for i in range(33))
     with pytest.raises(InputError, match="32 conditions"):
         Fleet(*THREE).passed(pod(annotations={SPECS: specs}))
+
+
+def test_a_query_reads_each_variable_once(monkeypatch):
+    monkeypatch.setitem(NUMBERS, "cpus", column := Mock(wraps=NUMBERS["cpus"]))
+    query = json.dumps(["or", *(["=", "$cpus", count] for count in range(10))])
+    assert (Fleet(*THREE).passed(pod(annotations={QUERY: query})), column.call_count) == ("ac", 1)

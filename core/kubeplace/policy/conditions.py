@@ -30,7 +30,8 @@ def as_number(value: object) -> float:
 def condition(text: str) -> Callable[[str], bool]:
     sign, *words = text.split() or [""]
     if sign == "<all-in>" and words:
-        return lambda value: all(word in value for word in words)
+        distinct = frozenset(words)
+        return lambda value: all(word in value for word in distinct)
     if sign == "<or>" and words and set(words[1::2]) <= {sign} and len(words) % 2:
         return frozenset(words[::2]).__contains__
     if sign == "<in>" and len(words) == 1:

@@ -25,6 +25,8 @@ _COMPARISONS = ("=", "<", ">", "<=", ">=", "in")
 _OPERATORS = (*_COMPARISONS, "not", "or", "and")
 
 _Term = str | float | Query
+# By term and whether it is read as a number: a query may name one variable hundreds of times.
+_Known = dict[tuple[_Term, bool], tuple[Column, Mask]]
 
 
 def parse_query(text: str) -> Query:
@@ -122,28 +124,30 @@ class JsonFilter:
             yield UnknownMetric(min(unknown)), everywhere
         else:
             rejection = QueryFails("policy's" if self.query else "pod's", curable=True)
-            yield rejection, everywhere & ~self._truth(query, look)
+            yield rejection, everywhere & ~self._truth(query, look, {})
 
-    def _truth(self, term: _Term, look: Look) -> Mask:
+    def _truth(self, term: _Term, look: Look, known: _Known) -> Mask:
         if not isinstance(term, tuple):
             return np.array(bool(term))
         operator, first, *rest = term
         if operator not in _COMPARISONS:
-            parts = [self._truth(part, look) for part in (first, *rest)]
+            parts = [self._truth(part, look, known) for part in (first, *rest)]
             joined: Mask = reduce(np.logical_and if operator == "and" else np.logical_or, parts)
             return ~joined if operator == "not" else joined
         order = ORDERS[str(operator) if operator not in ("=", "in") else "=="]
         numeric = any(map(_is_number, (first, *rest)))
-        value, present = self._value(first, look, numeric=numeric)
-        others = (self._value(other, look, numeric=numeric) for other in rest)
+        for one in (first, *rest):
+            if isinstance(one, tuple):
+                known[one, numeric] = self._truth(one, look, known), np.array(True)
+            elif (one, numeric) not in known:
+                known[one, numeric] = self._value(one, look, numeric=numeric)
+        (value, present), *others = (known[one, numeric] for one in (first, *rest))
         results = [order(value, other) & present & there for other, there in others]
         return np.asarray(reduce(np.logical_or if operator == "in" else np.logical_and, results))
 
-    def _value(self, term: _Term, look: Look, *, numeric: bool) -> tuple[Column, Mask]:
+    def _value(self, term: str | float, look: Look, *, numeric: bool) -> tuple[Column, Mask]:
         """Also says where there is one. A missing number is NaN, which fails every comparison by itself."""
         hosts, always = look.hosts, np.array(True)
-        if isinstance(term, tuple):
-            return self._truth(term, look), always
         if not (isinstance(term, str) and term[:1] == "$"):
             return np.array(as_number(term) if numeric else term), always
         name = term[1:]
