@@ -73,3 +73,12 @@ def test_explain_says_that_a_pod_has_ended(spec, words, monkeypatch, capsys):
     monkeypatch.setattr(questions, "with_cluster", lambda _, __, ask: asyncio.run(ask(client)))
     questions.explain("default/p")
     assert f"default/p has ended (Failed) {words}." in capsys.readouterr().out
+
+
+def test_a_cells_scheduler_serves_only_its_nodes():
+    nodes = [node(name, labels={"kubeplace.io/cell": name}) for name in "ab"]
+    rooms = [
+        what_if(nodes, [pod(schedulerName=name)], "team", (), (), "")["workloads"][0]["roomFor"]
+        for name in ("kubeplace", "kubeplace-b")
+    ]
+    assert rooms == [220, 110]

@@ -8,7 +8,7 @@ import numpy as np
 
 from kubeplace.advisor.selectors import meets, selects
 from kubeplace.api import aliases
-from kubeplace.api.names import PREFIX, Json, is_vendor_card
+from kubeplace.api.names import CELL, PREFIX, Json, is_vendor_card
 from kubeplace.api.native import NATIVE, read_quantity
 from kubeplace.api.pods import read_pod
 from kubeplace.policy.interfaces import Mask
@@ -61,6 +61,8 @@ class StockRules:
         self._static: dict[bytes, list[tuple[Rule, Mask]]] = {}
         self._placed: dict[str, tuple[Json, str]] = {}
         self._repelling: set[str] = set()
+        self._cells = np.array([str(labels_of(node).get(CELL, "")) for node in nodes.values()], np.str_)
+        self._cell_names: list[str] = sorted(set(self._cells.tolist()) - {""}, key=len, reverse=True)
         self._position = {name: position for position, name in enumerate(nodes)}
         most = (node.get("status", {}).get("allocatable", {}).get("pods", 110) for node in nodes.values())
         self._room = np.array([int(read_quantity("pods", count)) for count in most], np.int64)
@@ -82,6 +84,9 @@ class StockRules:
         if (key := msgspec.json.encode(fixed)) not in self._static:
             self._static[key] = [(rule, mask) for rule, mask in self._fixed(*fixed) if mask.any()]
         yield from self._static[key]
+        scheduler = spec.get("schedulerName", "")
+        if cell := next((name for name in self._cell_names if scheduler.endswith(f"-{name}")), None):
+            yield Rule("Cell", f"Outside the cell {cell}, which {scheduler} serves"), self._cells != cell
         if ports := _ports(pod):
             taken = {node for other, node in self._placed.values() if ports & _ports(other)}
             yield (
