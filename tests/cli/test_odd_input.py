@@ -7,7 +7,8 @@ import pytest
 from kubeplace.advisor.fit import what_if
 from kubeplace.api.manifests import parse_manifests
 from kubeplace.cli import questions
-from tests.manifests import kubeplace, node, pod
+from tests.api.discovery.machines import dra_device, resource_slice
+from tests.manifests import GPU, kubeplace, node, pod
 
 FROM_A_CHART = """
 kind: Deployment
@@ -82,3 +83,9 @@ def test_a_cells_scheduler_serves_only_its_nodes():
         for name in ("kubeplace", "kubeplace-b")
     ]
     assert rooms == [220, 110]
+
+
+def test_an_added_node_has_the_cards_of_the_originals_resource_slices():
+    objects = [node("a"), resource_slice("a", dra_device("gpu-0"), name="a-gpus")]
+    found = what_if(objects, [pod(limits={GPU: 1})], "team", (), ["a"], "")
+    assert found["workloads"][0]["roomFor"] == 2

@@ -87,6 +87,9 @@ def altered(
                 copy["metadata"]["name"] = f"{name}-new-{number}"
                 copy["metadata"].setdefault("labels", {})["kubernetes.io/hostname"] = copy["metadata"]["name"]
                 copy.get("spec", {}).pop("unschedulable", None)
+            elif kind == "ResourceSlice" and node == original:
+                spec = item["spec"] | {"nodeName": f"{node}-new-{number}"}
+                kept.append(item | {"metadata": {"name": f"{name}-new-{number}"}, "spec": spec})
     return kept, homeless
 
 
