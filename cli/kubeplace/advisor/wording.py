@@ -30,7 +30,7 @@ def columns(rows: Sequence[Json], indent: str = "") -> Iterator[str]:
 
 def summary(used: Json) -> Iterator[str]:
     cost, waiting = used["costPerHour"], used["waiting"]
-    yield f"{used['strandedGpus']:,} free GPUs are stranded: pods like the ones here cannot use them."
+    yield f"{used['strandedGpus']:,.1f} free GPUs are stranded: an average pod here could not use them."
     if cost["fleet"]:
         yield f"What is held costs {cost['used']:,.2f} an hour, of the fleet's {cost['fleet']:,.2f}."
     if not used["installed"]:
@@ -68,7 +68,7 @@ def bound(found: Json) -> Iterator[str]:
         {
             "": "*" * (host["name"] == found["node"]),
             "node": host["name"],
-            "weight": round(sum(host["scores"].values()), 6),
+            "weight": round(sum(host["scores"].values()), 6) + 0.0,
         }
         | host["scores"]
         for host in verdict["hosts"]

@@ -47,7 +47,7 @@ class _Worker:
                         *command, stdin=pipe, stdout=pipe, limit=MAX_REPLY
                     )
                     if (greeting := await self._exchange(b"", _START_SECONDS)).strip():
-                        raise ValueError(msgspec.json.decode(greeting)["error"])
+                        raise OSError(msgspec.json.decode(greeting)["error"])
                 return await self._exchange(question + b"\n", seconds)
             except BaseException:
                 self.stop()
@@ -59,7 +59,7 @@ class _Worker:
         assert self._process.stdout
         self._process.stdin.write(line)
         if not (reply := await asyncio.wait_for(self._process.stdout.readline(), seconds)):
-            raise ValueError("its process ended")
+            raise OSError("its process ended")
         return reply
 
     def stop(self) -> None:
