@@ -4,7 +4,7 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; 
 BIN := .venv/bin
 IMAGE ?= kubeplace:0.1.0
 
-.PHONY: demo test lint install-test verify bench chaos node-test kind-test image crds constraints
+.PHONY: demo test lint install-test verify bench chaos differential node-test kind-test image crds constraints
 
 demo: .venv/all.installed
 	@$(BIN)/kubeplace demo
@@ -29,6 +29,9 @@ bench: .venv/all.installed
 
 chaos: .venv/dev.installed
 	$(BIN)/python -m tests.chaos.run
+
+differential: .venv/dev.installed
+	KUBEPLACE_DIFFERENTIAL_CALLS=10000 $(BIN)/pytest -s tests/e2e/test_rest_differential.py
 
 node-test: .venv/dev.installed
 	$(BIN)/python -m tests.node.prepare

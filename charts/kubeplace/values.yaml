@@ -70,6 +70,19 @@ agent:
     requests: {cpu: 20m, memory: 128Mi}
     limits: {memory: 512Mi}
 
+# OpenStack Placement's HTTP API: see docs/rest.md.
+rest:
+  enabled: false
+  replicas: 1
+  # An existing namespace for its consumers' Allocations. Default: the release's.
+  namespace: ""
+  tls:
+    # A Secret with tls.crt and tls.key.
+    secretName: ""
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 2Gi}
+
 # More names by which pods ask for cards, or another unit for a known one: see docs/asking.md.
 #   aliyun.com/gpu-mem: {means: memory, unit: 1Mi}
 requestNames: {}
@@ -85,9 +98,10 @@ podDisruptionBudget:
 
 networkPolicy:
   enabled: true
-  # NetworkPolicy peers. Empty admits any source; both ports authenticate their callers.
+  # NetworkPolicy peers. Empty admits any source; each port authenticates its callers.
   metricsFrom: []
   extenderFrom: []
+  restFrom: []
 
 uninstall:
   # Run `kubeplace uninstall` in a Job after `helm uninstall`.

@@ -1,5 +1,6 @@
 {{- if .Values.networkPolicy.enabled }}
 {{- $components := list "extender" "operator" "agent" }}
+{{- if .Values.rest.enabled }}{{ $components = append $components "rest" }}{{ end }}
 {{- range .Values.cells }}{{ $components = printf "extender-%s" . | append $components }}{{ end }}
 {{- range $component := $components }}
 ---
@@ -18,6 +19,12 @@ spec:
     {{- with $.Values.networkPolicy.metricsFrom }}
     from: {{ toJson . }}
     {{- end }}
+  {{- if eq $component "rest" }}
+  - ports: [{port: 8778}]
+    {{- with $.Values.networkPolicy.restFrom }}
+    from: {{ toJson . }}
+    {{- end }}
+  {{- end }}
   {{- if and (eq $component "extender") (eq $.Values.mode "service") }}
   - ports: [{port: 8888}]
     {{- with $.Values.networkPolicy.extenderFrom }}

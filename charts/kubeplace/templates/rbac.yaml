@@ -83,7 +83,7 @@ metadata:
   {{- include "kubeplace.clusterMetadata" (list . "view") | nindent 2 }}
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
-- {apiGroups: [kubeplace.io], resources: [resourceproviders, inventories, allocations, devicereports, placementpolicies, flavors, servergroups, aggregates, noderules], verbs: [get, list, watch]}
+- {apiGroups: [kubeplace.io], resources: [resourceproviders, inventories, allocations, devicereports, placementpolicies, flavors, servergroups, aggregates, noderules, customnames], verbs: [get, list, watch]}
 ---
 # Not part of the cluster's edit role: whoever writes an Allocation can take any card.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -92,7 +92,7 @@ metadata:
   {{- include "kubeplace.clusterMetadata" (list . "edit") | nindent 2 }}
 rules:
 - apiGroups: [kubeplace.io]
-  resources: [resourceproviders, inventories, allocations, devicereports, placementpolicies, flavors, servergroups, aggregates, noderules]
+  resources: [resourceproviders, inventories, allocations, devicereports, placementpolicies, flavors, servergroups, aggregates, noderules, customnames]
   verbs: [get, list, watch, create, update, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

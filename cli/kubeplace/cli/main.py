@@ -30,6 +30,7 @@ app.command()(traces.replay)
 app.command()(servers.extender)
 app.command()(servers.operator)
 app.command()(servers.agent)
+app.command()(servers.rest)
 
 
 def _print_version(wanted: bool) -> None:

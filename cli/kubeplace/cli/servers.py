@@ -1,4 +1,4 @@
-"""`kubeplace extender`, `operator` and `agent`."""
+"""`kubeplace extender`, `operator`, `agent` and `rest`."""
 
 import asyncio
 import logging
@@ -114,6 +114,25 @@ def agent(
     with_cluster(
         kubeconfig, context, lambda client: Agent(client, settings).serve(_start_serving(log_format))
     )
+
+
+def rest(
+    host: Annotated[str, typer.Option(help="An address other than loopback needs --tls-dir.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 8778,
+    tls_dir: Annotated[Path | None, typer.Option(help="A folder with tls.crt and tls.key.")] = None,
+    namespace: Annotated[str, typer.Option(help="Where its consumers' Allocations are kept.")] = "default",
+    monitor_host: MonitorHost = "127.0.0.1",
+    monitor_port: MonitorPort = None,
+    log_format: LogFormat = Format.TEXT,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Serve OpenStack Placement's HTTP API over the ledger."""
+    from kubeplace.cluster.monitor import MonitorAddress
+    from kubeplace.rest.server import Rest, Settings
+
+    settings = Settings(host, port, namespace, tls_dir, MonitorAddress(monitor_host, monitor_port))
+    with_cluster(kubeconfig, context, lambda client: Rest(client, settings).serve(_start_serving(log_format)))
 
 
 def _start_serving(log_format: Format) -> asyncio.Event:

@@ -43,6 +43,7 @@ def render(helm: Path) -> Rendered:
         "-n",
         NAMESPACE,
         "--no-hooks",
+        "--set=rest.enabled=true,rest.tls.secretName=unused",
         "--kube-version=1.34.0",
     ]
     done = subprocess.run(command, capture_output=True, text=True, check=False)

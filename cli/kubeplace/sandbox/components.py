@@ -9,6 +9,7 @@ from pathlib import Path
 import yaml
 
 from kubeplace.api.names import Json
+from kubeplace.sandbox.chart import NAMESPACE
 from kubeplace.sandbox.credentials import kubeconfig_of
 from kubeplace.sandbox.files import Folder
 
@@ -21,6 +22,8 @@ _PORTS = (
     "kubeplace-scheduler",
     "extender",
     "operator",
+    "rest",
+    "rest-monitor",
 )
 
 
@@ -113,6 +116,11 @@ class Components:
     def operator(self) -> Component:
         command = self._ours("operator", f"--monitor-port={self._ports['operator']}")
         return Component("operator", command, f"{self.url('operator')}/readyz")
+
+    def rest(self) -> Component:
+        ports = f"--port={self._ports['rest']}", f"--monitor-port={self._ports['rest-monitor']}"
+        command = self._ours("rest", f"--namespace={NAMESPACE}", *ports)
+        return Component("rest", command, f"{self.url('rest-monitor')}/readyz")
 
     def _scheduler(self, name: str, config: Json) -> Component:
         file = self._folder.private(f"{name}.yaml")

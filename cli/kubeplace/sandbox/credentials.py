@@ -18,11 +18,13 @@ _ACCOUNTS = {
     "extender": "extender",
     "operator": "operator",
     "agent": "agent",
+    "rest": "rest",
 }
 _USERS = ("admin", "kube-controller-manager", "default-scheduler", *_ACCOUNTS)
 
 
-def write_credentials(folder: Folder, server: str) -> None:
+def write_credentials(folder: Folder, server: str) -> str:
+    """Returns the administrator's token."""
     authority = trustme.CA()
     serving = authority.issue_cert("127.0.0.1", "localhost", API_SERVICE_IP)
     authority.cert_pem.write_to_path(folder.private("ca.crt"))
@@ -56,6 +58,7 @@ def write_credentials(folder: Folder, server: str) -> None:
         target = kubeconfig_of(folder, user)
         target.touch(mode=0o600)
         target.write_text(yaml.safe_dump(config))
+    return tokens["admin"]
 
 
 def kubeconfig_of(folder: Folder, user: str) -> Path:

@@ -37,7 +37,7 @@ class Supervisor:
     async def run(self, *, bare: bool) -> None:
         parts, folder = self._components, self._folder
         chart = None if bare else render(self._helm)
-        write_credentials(folder, parts.url("api", "https"))
+        token = write_credentials(folder, parts.url("api", "https"))
         await self._start(parts.etcd())
         await self._start(parts.api_server(real_pods=bare))
         stock = parts.controller_manager(), parts.default_scheduler()
@@ -48,11 +48,15 @@ class Supervisor:
         async with Client(folder.kubeconfig) as client:
             await _install(client, chart)
             await self._start(
-                parts.extender(), parts.operator(), *stock, parts.scheduler(chart.scheduler_config)
+                parts.extender(),
+                parts.operator(),
+                parts.rest(),
+                *stock,
+                parts.scheduler(chart.scheduler_config),
             )
-            folder.endpoints.write_text(
-                json.dumps({name: parts.url(name) for name in ("extender", "operator")}) + "\n"
-            )
+            urls = {name: parts.url(name) for name in ("extender", "operator", "rest")}
+            folder.endpoints.touch(mode=0o600)
+            folder.endpoints.write_text(json.dumps(urls | {"token": token}) + "\n")
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(Kubelets(client).run())
                 await self._keep_alive()

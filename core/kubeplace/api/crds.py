@@ -8,6 +8,7 @@ import yaml
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
+from kubeplace.api.custom_names import CustomName
 from kubeplace.api.names import GROUP, VERSION, Json
 from kubeplace.api.policy_kinds import Aggregate, Flavor, NodeRule, PlacementPolicy, ServerGroup
 from kubeplace.api.reports import DeviceReport
@@ -24,6 +25,7 @@ KINDS: tuple[type[Resource], ...] = (
     ServerGroup,
     Aggregate,
     NodeRule,
+    CustomName,
 )
 
 

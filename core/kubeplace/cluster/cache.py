@@ -112,6 +112,11 @@ class Cache:
         """Why the mirror may be behind the cluster; empty if it is not."""
         return next((watch.trouble for watch in self._watches if watch.trouble), "")
 
+    @property
+    def relisting(self) -> bool:
+        """Whether claims now come from a list, in no order of time."""
+        return self._allocations.listing
+
     def export_age(self, registry: CollectorRegistry) -> None:
         text = "How long the quietest watch has been silent. Up to about a minute is normal."
         gauge = Gauge("kubeplace_cache_age_seconds", text, registry=registry)

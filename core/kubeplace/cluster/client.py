@@ -29,6 +29,7 @@ _GROUPS = {
     **dict.fromkeys(("resourceslices", "resourceclaims"), "resource.k8s.io/v1"),
     **dict.fromkeys(("deployments", "statefulsets", "daemonsets", "replicasets"), "apps/v1"),
     **dict.fromkeys(("jobs", "cronjobs"), "batch/v1"),
+    "customnames": API_VERSION,
     "leases": "coordination.k8s.io/v1",
 }
 

@@ -30,26 +30,24 @@ async def listen(runner: web.AppRunner, host: str, port: int, tls: ssl.SSLContex
         raise InputError(f"cannot listen on {host}:{port}: {error.strerror}") from None
 
 
-class MutualTls:
-    """From a folder with tls.crt, tls.key and ca.crt. Each handshake uses the newest set that loads."""
+class ServerTls:
+    """From a folder with tls.crt and tls.key. Each handshake uses the newest set that loads."""
+
+    _names: tuple[str, ...] = ("tls.crt", "tls.key")
 
     def __init__(self, folder: Path) -> None:
-        self._files = [folder / name for name in ("tls.crt", "tls.key", "ca.crt")]
+        self._files = [folder / name for name in self._names]
         try:
             self._loaded = [file.read_bytes() for file in self._files]
             self.context = self._current = self._load()
         except OSError as error:
-            raise InputError(f"cannot use tls.crt, tls.key and ca.crt in {folder}: {error}") from None
+            listed = f"{', '.join(self._names[:-1])} and {self._names[-1]}"
+            raise InputError(f"cannot use {listed} in {folder}: {error}") from None
         self.context.sni_callback = self._handshake
 
     def _load(self) -> ssl.SSLContext:
-        certificate, key, authority = self._files
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.load_cert_chain(certificate, key)
-        context.load_verify_locations(authority)
-        context.verify_mode = ssl.CERT_REQUIRED
-        # A resumed session would outlive the authority that admitted it.
-        context.minimum_version, context.num_tickets = ssl.TLSVersion.TLSv1_3, 0
+        context.load_cert_chain(self._files[0], self._files[1])
         return context
 
     def _handshake(self, connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
@@ -61,6 +59,20 @@ class MutualTls:
         except OSError as error:
             log.warning("keeping the former certificates: %s", error)
         connection.context = self._current
+
+
+class MutualTls(ServerTls):
+    """Admits only clients with a certificate from the folder's ca.crt."""
+
+    _names = (*ServerTls._names, "ca.crt")
+
+    def _load(self) -> ssl.SSLContext:
+        context = super()._load()
+        context.load_verify_locations(self._files[2])
+        context.verify_mode = ssl.CERT_REQUIRED
+        # A resumed session would outlive the authority that admitted it.
+        context.minimum_version, context.num_tickets = ssl.TLSVersion.TLSv1_3, 0
+        return context
 
 
 def self_signed() -> ssl.SSLContext:

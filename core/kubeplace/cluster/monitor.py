@@ -13,6 +13,7 @@ from http import HTTPStatus
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
 
+from kubeplace.cluster import reviews
 from kubeplace.cluster.client import Client, ClusterError
 from kubeplace.cluster.listening import is_loopback, listen, self_signed
 
@@ -69,27 +70,16 @@ class Monitor:
             await runner.cleanup()
 
     async def _refusal(self, request: web.Request) -> HTTPStatus | None:
-        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not token or not token.isascii():
+        token = reviews.bearer(request.headers.get("Authorization", ""))
+        if not token or not token.isascii():
             return HTTPStatus.UNAUTHORIZED
         if self._reviews.locked():
             return HTTPStatus.TOO_MANY_REQUESTS
+        wanted = {"nonResourceAttributes": {"path": "/metrics", "verb": "get"}}
         try:
             async with self._reviews:
-                review = await self._client.create(
-                    "/apis/authentication.k8s.io/v1/tokenreviews", {"spec": {"token": token}}
-                )
-                if not review["status"].get("authenticated"):
+                if not (user := await reviews.user_of(self._client, token)):
                     return HTTPStatus.UNAUTHORIZED
-                user = review["status"]["user"]
-                spec = {key: user[key] for key in ("uid", "groups", "extra") if key in user}
-                spec |= {
-                    "user": user["username"],
-                    "nonResourceAttributes": {"path": "/metrics", "verb": "get"},
-                }
-                access = await self._client.create(
-                    "/apis/authorization.k8s.io/v1/subjectaccessreviews", {"spec": spec}
-                )
+                return None if await reviews.permits(self._client, user, wanted) else HTTPStatus.FORBIDDEN
         except ClusterError:
             return HTTPStatus.SERVICE_UNAVAILABLE
-        return None if access["status"]["allowed"] else HTTPStatus.FORBIDDEN

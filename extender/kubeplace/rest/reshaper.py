@@ -1,0 +1,71 @@
+"""/reshaper: add the new inventories, move the claims, and only then remove the old inventories."""
+
+from collections.abc import Mapping, Sequence
+from http import HTTPStatus
+
+from kubeplace.api.names import Json
+from kubeplace.cluster.client import ClusterError
+from kubeplace.rest import bodies, errors, inventories
+from kubeplace.rest.call import DONE, Call, Reply, check_generation
+from kubeplace.rest.claims import claim, refusal, supposing
+from kubeplace.rest.consumers import Change, changes_of
+from kubeplace.rest.records import checked_uuid
+from kubeplace.rest.store import Store
+
+# By provider and class.
+_Specs = Mapping[str, Mapping[str, Json]]
+
+
+async def reshape(call: Call) -> Reply:
+    store, body = call.store, call.body(bodies.Reshape)
+    providers = []
+    for uuid, stated in body.inventories.items():
+        if not (provider := store.find_provider(checked_uuid(uuid))):
+            detail = f"there is no resource provider {uuid}"
+            raise errors.ApiError(HTTPStatus.BAD_REQUEST, detail, errors.PROVIDER_NOT_FOUND)
+        check_generation(provider, stated.resource_provider_generation)
+        providers.append((provider, stated.inventories))
+    changes = changes_of(store, body.allocations)
+    wanted = {provider.key: inventories.specs_of(store, provider, stated) for provider, stated in providers}
+    former = {key: {name: r.spec for name, r in inventories.stored(store, key).items()} for key in wanted}
+    _rehearse(store, former, wanted, changes)
+
+    for provider, stated_inventories in providers:
+        if stated_inventories:
+            await call.writes.advance(provider)
+    try:
+        for key, specs in wanted.items():
+            await inventories.write(call, key, specs)
+        await claim(call, changes)
+    except (errors.ApiError, ClusterError, TimeoutError):
+        for key, specs in wanted.items():
+            added = (name for name in specs.keys() - former[key].keys() if not store.ledger.used((key, name)))
+            await inventories.write(call, key, former[key], added)
+        raise
+    for key, specs in wanted.items():
+        await call.writes.advance(store.provider(store.uuid_of(key)))
+        await inventories.write(call, key, {}, former[key].keys() - specs.keys())
+    return DONE
+
+
+def _rehearse(store: Store, former: _Specs, wanted: _Specs, changes: Sequence[Change]) -> None:
+    """In this process's ledger alone, so that a reshape that cannot work writes nothing."""
+    ledger = store.ledger
+
+    def put(specs: _Specs) -> None:
+        for key, names in wanted.items():
+            for name in names:
+                spec = specs[key].get(name)
+                ledger.set_inventory(key, name, inventories.to_core(spec) if spec else None)
+
+    try:
+        put(wanted)
+        if refused := refusal(ledger, changes):
+            raise refused
+        with supposing(ledger, changes):
+            for key, specs in wanted.items():
+                inventories.check_unused(
+                    store, key, former[key].keys() - specs.keys(), errors.INVENTORY_IN_USE
+                )
+    finally:
+        put(former)
