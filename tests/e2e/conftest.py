@@ -1,3 +1,4 @@
+import json
 import os
 import secrets
 import subprocess
@@ -6,10 +7,12 @@ from contextlib import suppress
 import pytest
 import requests
 
+from kubeplace.sandbox.chart import NAMESPACE
 from kubeplace.sandbox.control import running
 from tests.e2e.cluster import Cluster, free_port, until
 from tests.e2e.existing import borrowed
 from tests.manifests import command
+from tests.rest.api import Api
 
 
 @pytest.fixture(scope="session")
@@ -20,7 +23,7 @@ def site(tmp_path_factory):
         return
     with running(tmp_path_factory.mktemp("sandbox")) as folder:
         yield folder
-    for server in ("extender", "operator", "supervisor"):
+    for server in ("extender", "operator", "rest", "supervisor"):
         assert "Traceback" not in folder.log(server).read_text()
 
 
@@ -30,6 +33,18 @@ def cluster(site):
     cluster = Cluster(site, f"test-{secrets.token_hex(4)}").make_namespace()
     yield cluster
     cluster.clear()
+
+
+@pytest.fixture
+def rest(cluster):
+    """The sandbox's Placement API as its administrator, once it has seen the last test's objects go."""
+    endpoints = json.loads(cluster.folder.endpoints.read_text())
+    api = Api(endpoints["rest"], endpoints["token"])
+    until(lambda: api.call("GET", "/resource_providers").json() == {"resource_providers": []})
+    until(lambda: not api.get("/traits?name=startswith:CUSTOM")["traits"])
+    until(lambda: "CUSTOM" not in api.call("GET", "/resource_classes").text)
+    yield api
+    cluster.kubectl("delete", "allocations,customnames", "--all", "--wait=false", "-n", NAMESPACE)
 
 
 @pytest.fixture

@@ -37,7 +37,7 @@ def running(
         raise InputError("the sandbox needs an extra: install kubeplace with [sandbox] or [all]")
     folder = Folder(path.resolve())
     programs = _prepare(folder, tell, fresh=fresh)
-    ours = "" if bare else ", extender, operator"
+    ours = "" if bare else ", extender, operator, rest"
     tell(f"Starting etcd, kube-apiserver, kube-controller-manager, kube-scheduler{ours}")
     with folder.log("supervisor").open("ab") as log:
         supervisor = subprocess.Popen(

@@ -61,7 +61,6 @@ def specs_of(store: Store, provider: Record, stated: Mapping[str, bodies.Invento
                 spec[key] = value
         specs[name] = spec | {"provider": provider.key, "resourceClass": name}
         to_core(specs[name])
-    CLASSES.check(store, stated)
     return specs
 
 
@@ -93,6 +92,7 @@ async def _change(
     code: str = errors.INVENTORY_IN_USE,
 ) -> Record:
     specs = specs_of(call.store, provider, stated)
+    CLASSES.check(call.store, stated)
     check_unused(call.store, provider.key, removed, code)
     provider = await call.writes.advance(provider)
     await write(call, provider.key, specs, removed)
@@ -147,6 +147,8 @@ async def replace(call: Call) -> Reply:
         raise InputError("resource_provider_generation is required")
     check_generation(provider, body.resource_provider_generation)
     if name not in stored(call.store, provider.key):
+        if body.reserved <= body.total:
+            CLASSES.existing(call)
         raise InputError(f"provider {provider.key} has no inventory of {quote(name)} to replace")
     return Reply(_one(call.store, await _change(call, provider, {name: body}), name))
 

@@ -11,6 +11,7 @@ from kubeplace.rest.claims import claim, refusal, supposing
 from kubeplace.rest.consumers import Change, changes_of
 from kubeplace.rest.records import checked_uuid
 from kubeplace.rest.store import Store
+from kubeplace.rest.vocabulary import CLASSES
 
 # By provider and class.
 _Specs = Mapping[str, Mapping[str, Json]]
@@ -27,6 +28,7 @@ async def reshape(call: Call) -> Reply:
         providers.append((provider, stated.inventories))
     changes = changes_of(store, body.allocations)
     wanted = {provider.key: inventories.specs_of(store, provider, stated) for provider, stated in providers}
+    CLASSES.check(store, (name for specs in wanted.values() for name in specs))
     former = {key: {name: r.spec for name, r in inventories.stored(store, key).items()} for key in wanted}
     _rehearse(store, former, wanted, changes)
 

@@ -1,0 +1,61 @@
+"""The real Placement and the real `openstack` client, installed once into the user's cache."""
+
+import fcntl
+import hashlib
+import os
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+from kubeplace.sandbox.programs import cache_folder
+from tests.rest.api import Api
+
+PINS = Path(__file__).with_name("original.txt")
+WANTED = ("openstack-placement", "osc-placement", "python-openstackclient", "gunicorn")
+CONFIG = """
+[api]
+auth_strategy = noauth2
+[oslo_policy]
+policy_file = {folder}/policy.yaml
+[placement_database]
+connection = sqlite:///placement.db
+sqlite_synchronous = false
+sync_on_startup = true
+"""
+
+
+def programs():
+    digest = hashlib.sha256(PINS.read_bytes() + sys.version.encode()).hexdigest()[:8]
+    folder = cache_folder() / f"placement-{digest}"
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "installed").exists():
+            subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+            pip = [folder / "bin" / "pip", "install", "--quiet", "--no-compile", "--constraint", PINS]
+            subprocess.run([*pip, *WANTED], check=True)
+            (folder / "installed").touch()
+    return folder / "bin"
+
+
+@contextmanager
+def running(folder):
+    """Its socket listens before it starts, so the first call simply waits."""
+    (folder / "placement.conf").write_text(CONFIG.format(folder=folder))
+    (folder / "policy.yaml").write_text('"placement:reshaper:reshape": "@"')
+    with socket.create_server(("127.0.0.1", 0)) as listener, (folder / "log").open("w") as log:
+        server = subprocess.Popen(
+            [programs() / "gunicorn", "-b", f"fd://{listener.fileno()}", "placement.wsgi.api:application"],
+            cwd=folder,
+            env=os.environ | {"OS_PLACEMENT_CONFIG_DIR": str(folder), "HOME": str(folder)},
+            pass_fds=[listener.fileno()],
+            stdout=log,
+            stderr=log,
+        )
+        try:
+            yield Api(f"http://127.0.0.1:{listener.getsockname()[1]}", "admin")
+        finally:
+            server.terminate()
+            server.wait()
