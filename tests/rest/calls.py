@@ -37,7 +37,7 @@ class Calls:
         return str(UUID(int=self.random.getrandbits(128), version=4))
 
     def retire_failed_newcomers(self):
-        """After a first claim that failed or was empty, the original can keep a consumer that it never shows."""
+        """After a failed or empty first claim, the original can keep a consumer that it never shows."""
         while self.newcomers:
             if not self.original.get(f"/allocations/{(consumer := self.newcomers.pop())}")["allocations"]:
                 self.consumers[self.consumers.index(consumer)] = self.uuid()
