@@ -1,7 +1,6 @@
 """The unmodified `openstack` client against `kubeplace rest`."""
 
 import json
-import os
 import subprocess
 from uuid import uuid4
 
@@ -10,9 +9,9 @@ from tests.rest import original
 
 def test_the_openstack_client_builds_claims_and_deletes_a_tree(rest, cluster, tmp_path):
     program = original.programs() / "openstack"
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("OS_")}
-    environment |= {"OS_AUTH_TYPE": "admin_token", "OS_TOKEN": rest.token, "OS_ENDPOINT": rest.url}
-    environment |= {"HOME": str(tmp_path), "no_proxy": "127.0.0.1"}
+    environment = original.environment(
+        tmp_path, OS_AUTH_TYPE="admin_token", OS_TOKEN=rest.token, OS_ENDPOINT=rest.url
+    )
 
     def openstack(line):
         done = subprocess.run([program, *line.split()], env=environment, capture_output=True, text=True)

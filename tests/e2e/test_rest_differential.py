@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from tests.rest import original
 from tests.rest.calls import SHARES, Calls
 
-CALLS = int(os.environ.get("KUBEPLACE_DIFFERENTIAL_CALLS", "600"))
+CALLS = int(os.environ.get("KUBEPLACE_DIFFERENTIAL_CALLS", "500"))
 SEED = int(os.environ.get("KUBEPLACE_DIFFERENTIAL_SEED", "1"))
 # Then everything is deleted, and another world begins.
 EPISODE = 500

@@ -40,6 +40,13 @@ def programs():
     return folder / "bin"
 
 
+def environment(home, **settings):
+    """Without the user's own cloud, and with bytecode kept: the client starts several times faster."""
+    dropped = "OS_", "PYTHONDONTWRITEBYTECODE"
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
+    return kept | {"HOME": str(home), "no_proxy": "127.0.0.1"} | settings
+
+
 @contextmanager
 def running(folder):
     """Its socket listens before it starts, so the first call simply waits."""
@@ -49,7 +56,7 @@ def running(folder):
         server = subprocess.Popen(
             [programs() / "gunicorn", "-b", f"fd://{listener.fileno()}", "placement.wsgi.api:application"],
             cwd=folder,
-            env=os.environ | {"OS_PLACEMENT_CONFIG_DIR": str(folder), "HOME": str(folder)},
+            env=environment(folder, OS_PLACEMENT_CONFIG_DIR=str(folder)),
             pass_fds=[listener.fileno()],
             stdout=log,
             stderr=log,

@@ -81,7 +81,8 @@ class Rest:
         for verb, plural, local in route.rights:
             await self._access.require(user, verb, plural, self._settings.namespace if local else "")
         wire.check_version(request)
-        if self._trouble():
+        # A watch that is reconnecting stops no call: a write is verified through it, or times out.
+        if not self._ready:
             raise ApiError(HTTPStatus.SERVICE_UNAVAILABLE, "this server has not caught up with the cluster")
         may_read = partial(self._access.require, user, "get", ALLOCATIONS)
         query, content = list(request.query.items()), await wire.content(request)
