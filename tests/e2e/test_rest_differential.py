@@ -71,7 +71,10 @@ def test_both_give_the_same_answers(rest, tmp_path):
     with original.running(tmp_path) as real:
         for number, (method, path, body) in enumerate(script(real)):
             ours, theirs = (answer(api.call(method, path, body), path) for api in (rest, real))
-            if misses_a_pools_candidates(ours, theirs):
+            if number and not number % EPISODE:
+                print(f"{number} calls: {dict(tally)}", flush=True)
+            crashed = (ours["status"], theirs["status"]) == (200, 500) and "/allocation_candidates" in path
+            if crashed or misses_a_pools_candidates(ours, theirs):
                 tally["the original's fault"] += 1
                 continue
             assert ours == theirs, f"call {number}: {method} {path} {json.dumps(body)}"
@@ -81,4 +84,5 @@ def test_both_give_the_same_answers(rest, tmp_path):
             )
             tally["with candidates"] += '"mappings"' in json.dumps(ours)
     print(f"\n{number + 1} calls: {dict(tally)}")
+    assert tally["the original's fault"] < CALLS / 100
     assert all(tally[kind] > CALLS / 100 for kind in (200, 204, 400, 404, 409, "claims", "with candidates"))
