@@ -31,7 +31,8 @@ def up(directory: Directory = DEFAULT_DIRECTORY, output: Output = Format.TEXT) -
 
     with running(directory, tell, stay=True) as folder:
         if output is Format.JSON:
-            print_json({"kubeconfig": str(folder.kubeconfig), **json.loads(folder.endpoints.read_text())})
+            urls = json.loads(folder.endpoints.read_text()) | {"kubeconfig": str(folder.kubeconfig)}
+            print_json({name: value for name, value in urls.items() if name != "token"})
         else:
             tell("Ready. To use it with kubectl and kubeplace:")
             print(export_line(folder))

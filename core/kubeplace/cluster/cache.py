@@ -118,7 +118,7 @@ class Cache:
         return self._allocations.listing
 
     def export_age(self, registry: CollectorRegistry) -> None:
-        text = "How long the quietest watch has been silent. Up to about a minute is normal."
+        text = "How long the quietest watch has been silent. Up to two minutes is normal."
         gauge = Gauge("kubeplace_cache_age_seconds", text, registry=registry)
         gauge.set_function(lambda: time.monotonic() - min(watch.heard for watch in self._watches))
 

@@ -18,9 +18,10 @@ from kubeplace.placement.errors import InputError
 log = logging.getLogger(__name__)
 
 _PAGE = 500
-_WATCH_SECONDS = 300
-# The API server sends a bookmark about every minute, so a longer silence is a dead connection.
-_LIMITS = aiohttp.ClientTimeout(total=_WATCH_SECONDS * 2 + 30, sock_connect=10, sock_read=150)
+# A quiet kind may get no bookmarks. The API server ends each watch within twice this, so a longer silence is
+# a dead connection.
+_WATCH_SECONDS = 60
+_LIMITS = aiohttp.ClientTimeout(sock_connect=10, sock_read=_WATCH_SECONDS * 2 + 30)
 _MAX_BACKOFF = 5.0
 
 
@@ -87,7 +88,7 @@ class Watch:
         self.synced = asyncio.Event()
         # Why the last list or watch failed; empty while all is well.
         self.trouble = ""
-        # When the API server last sent anything. It sends a bookmark about every minute.
+        # When the API server last sent anything.
         self.heard = time.monotonic()
 
     @property
@@ -150,7 +151,7 @@ class Watch:
             "timeoutSeconds": str(random.randint(_WATCH_SECONDS, _WATCH_SECONDS * 2)),
         }
         async with self._client.open("GET", self._path, params=params, limits=_LIMITS) as response:
-            self.trouble = ""
+            self.trouble, self.heard = "", time.monotonic()
             async for line in _lines(response.content):
                 event = _event(line)
                 item = _object(event.object)
