@@ -77,7 +77,9 @@ def test_both_give_the_same_answers(rest, tmp_path):
             if crashed or misses_a_pools_candidates(ours, theirs):
                 tally["the original's fault"] += 1
                 continue
-            assert ours == theirs, f"call {number}: {method} {path} {json.dumps(body)}"
+            if ours != theirs:
+                (tmp_path / "answers.json").write_text(json.dumps({"ours": ours, "theirs": theirs}, indent=1))
+            assert ours == theirs, f"call {number}: {method} {path} {json.dumps(body)}; see {tmp_path}"
             tally[ours["status"]] += 1
             tally["claims"] += (
                 method != "DELETE" and path.startswith("/allocations") and ours["status"] == 204

@@ -99,7 +99,7 @@ def _wait(world: World, pod: Json, trial: Trial, positions: list[int]) -> list[J
             break
     if not best:
         return []
-    names = [name_of(world.pods[key]) if key in world.pods else f"allocation/{key}" for key in best[0]]
+    names = sorted(name_of(world.pods[key]) if key in world.pods else f"allocation/{key}" for key in best[0])
     return [{"text": f"wait for {', '.join(names)} to end", "node": world.names[best[1]], "waitFor": names}]
 
 

@@ -48,7 +48,8 @@ class Hardware:
         # By provider: what the last look found.
         self.present: dict[str, Present] = {}
 
-    async def look(self, known: list[Card], pause: str) -> None:
+    async def look(self, stored: list[Card], pause: str) -> None:
+        """`stored` is the report's, which is what a new agent goes on from."""
         try:
             command = self._probe + ["--no-nvidia"] * bool(pause)
             found = _Found.model_validate_json(await output_of(command, _PROBE_SECONDS))
@@ -56,7 +57,7 @@ class Hardware:
             found = _Found(problems=[f"the probe failed: {error}"])
         specs = await asyncio.to_thread(cdi.read_specs, self._host)
         self.problem = (pause or "; ".join(found.problems))[:1000]
-        self.cards = merged(known, found.cards, self.problem or _VANISHED)
+        self.cards = merged(self.cards or stored, found.cards, self.problem or _VANISHED)
         seen = {(card.kind, card.id) for card in found.cards}
         cards = [card for card in self.cards if (card.kind, card.id) in seen]
         self.present = {

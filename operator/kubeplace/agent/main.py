@@ -94,8 +94,7 @@ class Agent:
             self._look_now.clear()
             self._pause = maintenance(self._view.labels)
             report = self._view.report
-            known = self._hardware.cards or (report.cards if report else [])
-            await self._hardware.look(known, self._pause)
+            await self._hardware.look(report.cards if report else [], self._pause)
         self._reports.add(self._settings.node)
 
     def _view_changed(self) -> None:
