@@ -31,11 +31,21 @@ from benchmarks import generated
 from kubeplace.cluster.cache import UNFINISHED
 
 HISTORY = 5000
-NODES = {"name": "nodes", "singularName": "node", "kind": "Node", "namespaced": False}
+# Kopf watches nothing until it has found both.
+KINDS = [
+    {
+        "name": f"{kind.lower()}s",
+        "singularName": "",
+        "kind": kind,
+        "namespaced": False,
+        "verbs": ["list", "watch"],
+    }
+    for kind in ("Node", "Namespace")
+]
 DISCOVERY = {
     "/version": {"major": "1", "minor": "34"},
     "/api": {"versions": ["v1"]},
-    "/api/v1": {"resources": [NODES | {"verbs": ["get", "list", "watch", "patch"]}]},
+    "/api/v1": {"resources": KINDS},
     "/apis": {"groups": []},
     "/apis/resource.k8s.io/v1": {"resources": []},
 }
