@@ -3,10 +3,12 @@
 import json
 import os
 from collections import Counter
+from itertools import chain, islice
 from urllib.parse import urlsplit
 
 from tests.rest import original
-from tests.rest.calls import SHARES, Calls
+from tests.rest.arbiter import originals_fault, world_of
+from tests.rest.calls import Calls
 
 CALLS = int(os.environ.get("KUBEPLACE_DIFFERENTIAL_CALLS", "500"))
 SEED = int(os.environ.get("KUBEPLACE_DIFFERENTIAL_SEED", "1"))
@@ -31,60 +33,60 @@ def answer(response, path):
     return {"status": response.status_code, "location": location, "body": unordered(body)}
 
 
-def misses_a_pools_candidates(ours, theirs):
-    """The original's fault when a sharing provider alone serves the unsuffixed group, and a host the rest."""
-    if not all(
-        isinstance(body := one.get("body"), dict) and "provider_summaries" in body for one in (ours, theirs)
-    ):
+def clearing(api, consumers):
+    for consumer in consumers:
+        yield "DELETE", f"/allocations/{consumer}", None
+    while providers := api.get("/resource_providers")["resource_providers"]:
+        for uuid in sorted({p["uuid"] for p in providers} - {p["parent_provider_uuid"] for p in providers}):
+            yield "DELETE", f"/resource_providers/{uuid}", None
+
+
+class Comparison:
+    def __init__(self, ours, real, folder):
+        self.ours, self.real, self.folder = ours, real, folder
+        self.made, self.tally, self.faults, self.differences = 0, Counter(), Counter(), []
+
+    def agree(self, method, path, body):
+        ours, theirs = (answer(api.call(method, path, body), path) for api in (self.ours, self.real))
+        self.made += 1
+        self.tally[ours["status"]] += 1
+        self.tally["claims"] += (
+            method != "DELETE" and path.startswith("/allocations") and ours["status"] == 204
+        )
+        self.tally["with candidates"] += '"mappings"' in json.dumps(ours)
+        if ours == theirs:
+            return True
+        answered = ours["status"] == 200 and theirs["status"] in (200, 500)
+        arguable = answered and path.startswith("/allocation_candidates")
+        if fault := arguable and originals_fault(self.ours, self.real, path):
+            self.faults[fault] += 1
+        else:
+            self.differences.append(f"call {self.made}: {method} {path} {json.dumps(body)}")
+            evidence = {"ours": ours, "theirs": theirs, "world": repr(world_of(self.real))}
+            (self.folder / f"{self.made}.json").write_text(json.dumps(evidence, indent=1))
+        print(f"call {self.made}, {fault or 'A DIFFERENCE'}: {method} {path}", flush=True)
         return False
-    (all_found, summaries), (found, fewer) = (
-        (one["body"]["allocation_requests"], one["body"]["provider_summaries"]) for one in (ours, theirs)
-    )
-    missed = [request["mappings"] for request in all_found if request not in found]
-    return (
-        bool(missed)
-        and all(request in all_found for request in found)
-        and all(summaries.get(uuid) == summary for uuid, summary in fewer.items())
-        and all(len(mappings) > 1 and "" in mappings for mappings in missed)
-        and all(SHARES in summaries[uuid]["traits"] for mappings in missed for uuid in mappings[""])
-    )
 
-
-def script(real):
-    made = 0
-    for episode in range(-(-CALLS // EPISODE)):
-        calls = Calls(f"{SEED}/{episode}", real)
-        for _ in range(min(EPISODE, CALLS - made)):
-            made += 1
-            yield calls.next()
-        for consumer in calls.consumers:
-            yield "DELETE", f"/allocations/{consumer}", None
-        while providers := real.get("/resource_providers")["resource_providers"]:
-            for uuid in sorted(
-                {p["uuid"] for p in providers} - {p["parent_provider_uuid"] for p in providers}
-            ):
-                yield "DELETE", f"/resource_providers/{uuid}", None
+    def play(self, episode, length):
+        """It goes on after a read that differs. After a write that does, the worlds differ too."""
+        calls = Calls(f"{SEED}/{episode}", self.real)
+        for call in chain((calls.next() for _ in range(length)), clearing(self.real, calls.consumers)):
+            if not self.agree(*call) and call[0] != "GET":
+                break
+        for api in (self.ours, self.real):
+            for call in islice(clearing(api, calls.consumers), 100):
+                api.call(*call)
+        print(
+            f"{self.made} calls: {dict(self.tally)}; the original's faults: {dict(self.faults)}", flush=True
+        )
 
 
 def test_both_give_the_same_answers(rest, tmp_path):
-    tally = Counter()
     with original.running(tmp_path) as real:
-        for number, (method, path, body) in enumerate(script(real)):
-            ours, theirs = (answer(api.call(method, path, body), path) for api in (rest, real))
-            if number and not number % EPISODE:
-                print(f"{number} calls: {dict(tally)}", flush=True)
-            crashed = (ours["status"], theirs["status"]) == (200, 500) and "/allocation_candidates" in path
-            if crashed or misses_a_pools_candidates(ours, theirs):
-                tally["the original's fault"] += 1
-                continue
-            if ours != theirs:
-                (tmp_path / "answers.json").write_text(json.dumps({"ours": ours, "theirs": theirs}, indent=1))
-            assert ours == theirs, f"call {number}: {method} {path} {json.dumps(body)}; see {tmp_path}"
-            tally[ours["status"]] += 1
-            tally["claims"] += (
-                method != "DELETE" and path.startswith("/allocations") and ours["status"] == 204
-            )
-            tally["with candidates"] += '"mappings"' in json.dumps(ours)
-    print(f"\n{number + 1} calls: {dict(tally)}")
-    assert tally["the original's fault"] < CALLS / 100
-    assert all(tally[kind] > CALLS / 100 for kind in (200, 204, 400, 404, 409, "claims", "with candidates"))
+        both = Comparison(rest, real, tmp_path)
+        for episode, start in enumerate(range(0, CALLS, EPISODE)):
+            both.play(episode, min(EPISODE, CALLS - start))
+    assert not both.differences, f"both answers to each are in {tmp_path}"
+    assert both.faults.total() < CALLS / 100
+    kinds = 200, 204, 400, 404, 409, "claims", "with candidates"
+    assert all(both.tally[kind] > CALLS / 100 for kind in kinds)

@@ -91,7 +91,11 @@ class Calls:
             "step_size": 2,
             "allocation_ratio": self.pick(0.5, 1.5, 2),
         }
-        return {"total": self.pick(4, 7, 8, 16)} | {k: v for k, v in optional.items() if self.chance(0.15)}
+        stated = {"total": self.pick(4, 7, 8, 16)} | {k: v for k, v in optional.items() if self.chance(0.15)}
+        # The original takes more reserved than there is if the capacity, such as -0.5, rounds to 0.
+        if -1 < (stated["total"] - stated.get("reserved", 0)) * stated.get("allocation_ratio", 1) < 0:
+            del stated["allocation_ratio"]
+        return stated
 
     def inventories(self, uuid):
         return self.generation(uuid) | {
@@ -157,7 +161,7 @@ class Calls:
 
     def reshape(self):
         inventories = {uuid: self.inventories(uuid) for uuid in (self.provider(), self.provider())}
-        # Here alone, the original takes more reserved than there is.
+        # Here the original takes any amount of reserved.
         for inventory in (one for stated in inventories.values() for one in stated["inventories"].values()):
             inventory["reserved"] = min(inventory.get("reserved", 0), inventory["total"])
         allocations = {c: self.holding(c) for c in self.some(self.consumers, 0, 2)}
