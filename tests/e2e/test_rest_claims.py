@@ -1,5 +1,6 @@
 """Outside consumers and pods on one ledger."""
 
+import asyncio
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +10,13 @@ from uuid import uuid4
 import pytest
 import requests
 
+from kubeplace.cluster.client import Client
+from kubeplace.rest.allocations import replace_several
+from kubeplace.rest.call import Call
+from kubeplace.rest.errors import ApiError
+from kubeplace.rest.reshaper import reshape
+from kubeplace.rest.store import Store
+from kubeplace.rest.writes import Writes
 from kubeplace.sandbox.chart import NAMESPACE
 from tests.e2e.cluster import Cluster, free_port, until
 from tests.manifests import GPU, MILLI, allocation, command, node, pod, provider
@@ -39,6 +47,38 @@ def card_of(cluster, rest):
 def at_once(*calls):
     with ThreadPoolExecutor(len(calls)) as pool:
         return [future.result() for future in [pool.submit(*call) for call in calls]]
+
+
+def overtaken(cluster, handler, body, rival, before="/allocations"):
+    """The status of a call whose checks have passed when `rival` acts, just before its first such write."""
+    rivals = [rival]
+
+    class Slow(Client):
+        async def call(self, method, url_path, **options):
+            if method != "GET" and before in url_path and rivals:
+                rivals.pop()()
+            return await super().call(method, url_path, **options)
+
+    async def make_call():
+        async with Slow(cluster.folder.private("rest.kubeconfig")) as client:
+            store = Store(client, NAMESPACE)
+            watching = asyncio.create_task(store.run())
+            await store.wait_synced()
+            try:
+                call = Call(store, Writes(client, store), {}, [], json.dumps(body).encode(), None)
+                return (await handler(call)).status
+            except ApiError as error:
+                return error.status
+            finally:
+                watching.cancel()
+
+    status = asyncio.run(make_call())
+    assert not rivals
+    return status
+
+
+def stock(rest, uuid):
+    return rest.get(f"/resource_providers/{uuid}/inventories")
 
 
 def test_a_pods_share_is_rounded_up_readable_and_never_writable(cluster, rest):
@@ -112,6 +152,79 @@ def test_a_full_provider_passes_from_one_consumer_to_another(rest):
     assert rest.claim(pool, old, DISK_GB=2).ok
     rest.ok("POST", "/allocations", {new: claim(pool, DISK_GB=2), old: claim(pool, 1)})
     assert list(rest.get(f"/resource_providers/{pool}/allocations")["allocations"]) == [new]
+
+
+def test_a_write_for_several_consumers_that_loses_a_race_is_undone(cluster, rest):
+    pool, (giver, grower, newcomer) = rest.provider("pool", DISK_GB=6), (str(uuid4()) for _ in range(3))
+    assert rest.claim(pool, giver, DISK_GB=1).ok
+    assert rest.claim(pool, grower, DISK_GB=1).ok
+
+    def held():
+        return [rest.get(f"/allocations/{consumer}") for consumer in (giver, grower, newcomer)]
+
+    before = held()
+    body = {giver: claim(pool, 1), grower: claim(pool, 1, DISK_GB=3), newcomer: claim(pool, DISK_GB=3)}
+    rival = allocation("rival", ("pool", "DISK_GB", 1))
+    assert overtaken(cluster, replace_several, body, lambda: cluster.create(rival)) == 409
+    until(lambda: rest.used(pool) == {"DISK_GB": 3})
+    assert held() == before
+    cluster.delete("allocations", "rival")
+    until(lambda: rest.used(pool) == {"DISK_GB": 2})
+    rest.ok("POST", "/allocations", body)
+
+
+@pytest.fixture
+def reshaping(rest):
+    """A consumer's VGPU moves from the host to a card, whose disk grows and is taken whole."""
+    host, card, consumer = rest.provider("host", VGPU=2), rest.provider("card", DISK_GB=1), str(uuid4())
+    assert rest.claim(host, consumer, VGPU=1).ok
+    moved = {"VGPU": {"total": 2}, "DISK_GB": {"total": 2, "max_unit": 2}}
+    inventories = {
+        host: stock(rest, host) | {"inventories": {}},
+        card: stock(rest, card) | {"inventories": moved},
+    }
+    allocations = {consumer: claim(card, 1, VGPU=1, DISK_GB=2)}
+    return host, card, consumer, {"inventories": inventories, "allocations": allocations}
+
+
+def test_a_reshape_that_loses_a_race_is_undone(cluster, rest, reshaping):
+    host, card, consumer, body = reshaping
+    before = [stock(rest, uuid)["inventories"] for uuid in (host, card)], rest.get(f"/allocations/{consumer}")
+    rival = allocation("rival", ("card", "DISK_GB", 1))
+    assert overtaken(cluster, reshape, body, lambda: cluster.create(rival)) == 409
+    until(lambda: [stock(rest, uuid)["inventories"] for uuid in (host, card)] == before[0])
+    until(lambda: (rest.used(host), rest.used(card)) == ({"VGPU": 1}, {"DISK_GB": 1}))
+    assert rest.get(f"/allocations/{consumer}") == before[1]
+
+
+def test_a_reshape_whose_claims_have_moved_ends_well_though_a_provider_is_edited(cluster, rest, reshaping):
+    host, card, _, body = reshaping
+
+    def edit():
+        cluster.patch("resourceproviders", "host", {"spec": {"aggregates": ["rack-7"]}})
+
+    assert overtaken(cluster, reshape, body, edit, before="/resourceproviders/host") == 204
+    until(lambda: (rest.used(host), rest.used(card)) == ({}, {"VGPU": 1, "DISK_GB": 2}))
+
+
+def test_candidates_follow_a_providers_new_uuid(cluster, rest):
+    def shown():
+        answer = rest.get("/allocation_candidates?resources=DISK_GB:1")
+        return [request["mappings"][""] for request in answer["allocation_requests"]], [
+            *answer["provider_summaries"]
+        ]
+
+    first, second = rest.provider("pool", DISK_GB=1), str(uuid4())
+    assert shown() == ([[first]], [first])
+    cluster.patch("resourceproviders", "pool", {"metadata": {"annotations": {"kubeplace.io/uuid": second}}})
+    until(lambda: shown() == ([[second]], [second]))
+
+
+def test_a_uuid_may_come_without_dashes(rest):
+    uuid, consumer = uuid4(), uuid4()
+    assert rest.ok("POST", "/resource_providers", {"name": "a", "uuid": uuid.hex})["uuid"] == str(uuid)
+    assert rest.claim(rest.provider("pool", DISK_GB=1), consumer.hex.upper(), DISK_GB=1).ok
+    assert rest.get(f"/allocations/{consumer}")["allocations"]
 
 
 @pytest.mark.parametrize(("age", "status"), [(0, 409), (120, 204)])

@@ -19,7 +19,9 @@ _Body = TypeVar("_Body")
 
 @dataclass(frozen=True, slots=True)
 class Reply:
-    body: Json | None = None
+    """A list is JSON that is encoded already, in pieces."""
+
+    body: Json | list[bytes] | None = None
     status: HTTPStatus = HTTPStatus.OK
     location: str = ""
 

@@ -65,7 +65,7 @@ async def claim(call: Call, changes: Sequence[Change]) -> None:
     for change, record in sorted(grown, key=lambda pair: _larger(pair[0]) != pair[0].held):
         await _settle(call, record, change.wanted, dict(change.annotations))
     for provider in sorted({provider for change in changes for provider, _ in change.wanted or change.held}):
-        await call.writes.advance_after_claim(provider)
+        await call.writes.try_to_advance(provider)
 
 
 async def _grow_and_verify(call: Call, changes: Sequence[Change], grown: list[tuple[Change, Record]]) -> None:

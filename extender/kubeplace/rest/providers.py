@@ -17,22 +17,16 @@ from kubeplace.rest.vocabulary import TRAITS
 _LINKS = ("inventories", "usages", "aggregates", "traits", "allocations")
 
 
-def ancestry(store: Store, provider: Record) -> Json:
-    parent, root = provider.spec.get("parent"), store.ledger.forest.root_of(provider.key)
-    return {
-        "parent_provider_uuid": parent and store.uuid_of(parent),
-        "root_provider_uuid": store.uuid_of(root or provider.key),
-    }
-
-
 def describe(store: Store, provider: Record) -> Json:
-    uuid = records.provider_uuid(provider)
+    uuid = store.uuid_of(provider.key)
+    parent, root = provider.spec.get("parent"), store.ledger.forest.root_of(provider.key)
     address = f"/resource_providers/{uuid}"
     return {
         "uuid": uuid,
         "name": records.provider_name(provider),
         "generation": records.provider_generation(provider),
-        **ancestry(store, provider),
+        "parent_provider_uuid": parent and store.uuid_of(parent),
+        "root_provider_uuid": store.uuid_of(root or provider.key),
         "links": [{"rel": "self", "href": address}, *({"rel": r, "href": f"{address}/{r}"} for r in _LINKS)],
     }
 

@@ -4,20 +4,16 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 from http import HTTPStatus
-from itertools import islice
 from urllib.parse import urlencode
 
-from kubeplace.api.names import Json
-from kubeplace.placement.amounts import ONE
 from kubeplace.placement.candidates import candidates
 from kubeplace.placement.errors import InputError, quote
-from kubeplace.placement.plan import Candidate
 from kubeplace.placement.query import Query, parse_query
 from kubeplace.placement.requests import Match, Request
 from kubeplace.rest import errors
 from kubeplace.rest.call import Call, Reply
-from kubeplace.rest.providers import ancestry, describe
-from kubeplace.rest.records import PROVIDERS, checked_uuid, rounded_up
+from kubeplace.rest.providers import describe
+from kubeplace.rest.records import PROVIDERS, checked_uuid
 from kubeplace.rest.store import Store
 from kubeplace.rest.vocabulary import CLASSES, TRAITS
 
@@ -68,43 +64,14 @@ def _key_of(store: Store, uuid: str) -> str:
 
 
 async def list_candidates(call: Call) -> Reply:
-    store, forest = call.store, call.store.ledger.forest
+    store = call.store
     try:
         query = _parse(store, call.query)
     except InputError as error:
         code = next((code for words, code in _CODES.items() if words in str(error)), errors.UNDEFINED)
         raise errors.ApiError(HTTPStatus.BAD_REQUEST, str(error), code) from None
     limit = min(query.limit or MAX_CANDIDATES, MAX_CANDIDATES)
-    found = list(islice(candidates(store.ledger, query.request), limit))
-    used = {key for candidate in found for keys in candidate.mappings.values() for key in keys}
-    uuids = {key: store.uuid_of(key) for key in forest.descendants(forest.root_of(k) or k for k in used)}
-    return Reply(
-        {
-            "allocation_requests": [_request(candidate, uuids) for candidate in found],
-            "provider_summaries": {uuid: _summary(store, key) for key, uuid in uuids.items()},
-        }
-    )
-
-
-def _request(candidate: Candidate, uuids: dict[str, str]) -> Json:
-    allocations: Json = {}
-    for (key, name), amount in candidate.uses.items():
-        allocations.setdefault(uuids[key], {"resources": {}})["resources"][name] = amount // ONE
-    mappings = {suffix: [uuids[key] for key in keys] for suffix, keys in candidate.mappings.items()}
-    return {"allocations": allocations, "mappings": mappings}
-
-
-def _summary(store: Store, key: str) -> Json:
-    ledger, provider = store.ledger, store.records[PROVIDERS][key]
-    resources = {
-        name: {"capacity": inventory.capacity // ONE, "used": rounded_up(ledger.used((key, name)))}
-        for name, inventory in ledger.forest.inventories(key).items()
-    }
-    return {
-        "resources": resources,
-        "traits": sorted(provider.spec.get("traits", ())),
-        **ancestry(store, provider),
-    }
+    return Reply(store.answers.encode(store.ledger, query.request, limit))
 
 
 async def list_providers(call: Call) -> Reply:

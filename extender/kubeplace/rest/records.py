@@ -66,9 +66,10 @@ def is_uuid(text: str) -> bool:
 
 
 def checked_uuid(text: str) -> str:
-    if not is_uuid(text.lower()):
+    """In the usual form. As in Placement, it may come in capitals or without dashes."""
+    if not (is_uuid(text.lower()) or re.fullmatch(r"[0-9a-fA-F]{32}", text)):
         raise InputError(f"{quote(text)} is not a UUID")
-    return text.lower()
+    return str(uuid.UUID(text))
 
 
 def stable_uuid(kind: str, name: str) -> str:

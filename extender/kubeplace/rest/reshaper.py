@@ -1,5 +1,6 @@
 """/reshaper: add the new inventories, move the claims, and only then remove the old inventories."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 
@@ -12,6 +13,8 @@ from kubeplace.rest.consumers import Change, changes_of
 from kubeplace.rest.records import checked_uuid
 from kubeplace.rest.store import Store
 from kubeplace.rest.vocabulary import CLASSES
+
+log = logging.getLogger(__name__)
 
 # By provider and class.
 _Specs = Mapping[str, Mapping[str, Json]]
@@ -40,14 +43,25 @@ async def reshape(call: Call) -> Reply:
             await inventories.write(call, key, specs)
         await claim(call, changes)
     except (errors.ApiError, ClusterError, TimeoutError):
-        for key, specs in wanted.items():
-            added = (name for name in specs.keys() - former[key].keys() if not store.ledger.used((key, name)))
-            await inventories.write(call, key, former[key], added)
+        await _undo(call, former, wanted)
         raise
+    # The claims have moved, so a rival's write to a provider is no longer a reason to fail.
     for key, specs in wanted.items():
-        await call.writes.advance(store.provider(store.uuid_of(key)))
         await inventories.write(call, key, {}, former[key].keys() - specs.keys())
+        await call.writes.try_to_advance(key)
     return DONE
+
+
+async def _undo(call: Call, former: _Specs, wanted: _Specs) -> None:
+    """A new inventory stays if somebody else has claimed from it meanwhile."""
+    for key, specs in wanted.items():
+        added = (
+            name for name in specs.keys() - former[key].keys() if not call.store.ledger.used((key, name))
+        )
+        try:
+            await inventories.write(call, key, former[key], added)
+        except (errors.ApiError, ClusterError, TimeoutError) as error:
+            log.warning("provider %s may keep inventories of a reshape that failed: %r", key, error)
 
 
 def _rehearse(store: Store, former: _Specs, wanted: _Specs, changes: Sequence[Change]) -> None:

@@ -13,6 +13,7 @@ from kubeplace.cluster.client import Client
 from kubeplace.cluster.watch import Watch
 from kubeplace.placement.ledger import Ledger
 from kubeplace.rest import records
+from kubeplace.rest.answers import Answers
 from kubeplace.rest.errors import not_found
 from kubeplace.rest.records import ALLOCATIONS, INVENTORIES, NAMES, PROVIDERS, Record
 
@@ -30,6 +31,8 @@ class Store:
         # By index and term: the keys of the objects that have it.
         self._indexes: defaultdict[str, dict[str, set[str]]] = defaultdict(dict)
         self._listeners: list[Callable[[str, str], None]] = []
+        self._uuids: dict[str, str] = {}
+        self.answers = Answers(self._uuids)
 
     async def run(self) -> None:
         await asyncio.gather(self.cache.run(), self.names.run())
@@ -70,8 +73,7 @@ class Store:
 
     def uuid_of(self, key: str) -> str:
         """Also of a provider that is gone, which a claim or a child may still name."""
-        provider = self.records[PROVIDERS].get(key)
-        return records.provider_uuid(provider) if provider else records.stable_uuid("provider", key)
+        return self._uuids.get(key) or records.stable_uuid("provider", key)
 
     def aggregate_named(self, uuid: str) -> str:
         for provider in self.find(PROVIDERS, "aggregate", uuid)[:1]:
@@ -94,7 +96,7 @@ class Store:
         spec = record.spec
         if record.plural == PROVIDERS:
             return {
-                ("uuid", records.provider_uuid(record)),
+                ("uuid", self._uuids[record.key]),
                 ("name", records.provider_name(record)),
                 *((f"used {TRAIT}", trait) for trait in spec.get("traits", ())),
                 *(("aggregate", records.aggregate_uuid(name)) for name in spec.get("aggregates", ())),
@@ -115,9 +117,18 @@ class Store:
             self._indexes[index][term].discard(key)
             if not self._indexes[index][term]:
                 del self._indexes[index][term]
-        if manifest:
-            record = self.records[plural][key] = Record.of(plural, key, manifest)
+        record = Record.of(plural, key, manifest) if manifest else None
+        if plural == PROVIDERS:
+            self._identify(key, records.provider_uuid(record) if record else None)
+        if record:
+            self.records[plural][key] = record
             for index, term in self._terms(record):
                 self._indexes[index].setdefault(term, set()).add(key)
         for listener in self._listeners:
             listener(plural, key)
+
+    def _identify(self, key: str, uuid: str | None) -> None:
+        if self._uuids.pop(key, uuid) != uuid:
+            self.answers.forget()
+        if uuid:
+            self._uuids[key] = uuid

@@ -1,6 +1,7 @@
 """Placement's manners on the wire: the microversion, the headers, and the form of an error."""
 
 import logging
+from collections.abc import AsyncIterator
 from http import HTTPStatus
 from uuid import uuid4
 
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 MICROVERSION = "1.39"
 MAX_BODY = 2**20
 
+_BATCH = 128
 _VERSION_HEADER = "OpenStack-API-Version"
 _RANGE = {"min_version": MICROVERSION, "max_version": MICROVERSION}
 
@@ -27,8 +29,18 @@ def respond(reply: Reply) -> web.Response:
     headers = {"Location": reply.location} if reply.location else {}
     if reply.body is None:
         return web.Response(status=reply.status, headers=headers)
-    body = msgspec.json.encode(reply.body)
+    body: bytes | AsyncIterator[bytes]
+    if isinstance(reply.body, list):
+        body, headers["Content-Length"] = _in_batches(reply.body), str(sum(map(len, reply.body)))
+    else:
+        body = msgspec.json.encode(reply.body)
     return web.Response(body=body, status=reply.status, headers=headers, content_type="application/json")
+
+
+async def _in_batches(pieces: list[bytes]) -> AsyncIterator[bytes]:
+    """Fresh memory for megabytes at once would cost several times all the rest of the answer."""
+    for start in range(0, len(pieces), _BATCH):
+        yield b"".join(pieces[start : start + _BATCH])
 
 
 async def versions(request: web.Request) -> web.Response:

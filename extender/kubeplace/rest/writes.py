@@ -77,8 +77,8 @@ class Writes:
         offset = {GENERATION_OFFSET: str(provider.number(GENERATION_OFFSET) + 1)}
         return await self.seen(await self.patch(provider, {}, offset))
 
-    async def advance_after_claim(self, key: str) -> None:
-        """The claim stands whatever happens here. A Node's providers would count as edited by hand."""
+    async def try_to_advance(self, key: str) -> None:
+        """After a write that stands in any case. A Node's providers would count as edited by hand."""
         provider = self._store.records[PROVIDERS].get(key)
         if provider and not provider.discovered:
             try:
