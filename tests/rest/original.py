@@ -3,6 +3,8 @@
 import fcntl
 import hashlib
 import os
+import re
+import signal
 import socket
 import subprocess
 import sys
@@ -48,13 +50,14 @@ def environment(home, **settings):
 
 
 @contextmanager
-def running(folder):
+def running(folder, settings=""):
     """Its socket listens before it starts, so the first call simply waits."""
-    (folder / "placement.conf").write_text(CONFIG.format(folder=folder))
+    (folder / "placement.conf").write_text(CONFIG.format(folder=folder) + settings)
     (folder / "policy.yaml").write_text('"placement:reshaper:reshape": "@"')
     with socket.create_server(("127.0.0.1", 0)) as listener, (folder / "log").open("w") as log:
+        flags = f"--bind=fd://{listener.fileno()}", "--timeout=0"
         server = subprocess.Popen(
-            [programs() / "gunicorn", "-b", f"fd://{listener.fileno()}", "placement.wsgi.api:application"],
+            [programs() / "gunicorn", *flags, "placement.wsgi.api:application"],
             cwd=folder,
             env=environment(folder, OS_PLACEMENT_CONFIG_DIR=str(folder)),
             pass_fds=[listener.fileno()],
@@ -64,5 +67,11 @@ def running(folder):
         try:
             yield Api(f"http://127.0.0.1:{listener.getsockname()[1]}", "admin")
         finally:
-            server.terminate()
+            # Unlike SIGTERM, this does not wait for a call that never ends.
+            server.send_signal(signal.SIGINT)
             server.wait()
+
+
+def worker(folder):
+    """The id of the process that answers."""
+    return int(re.findall(r"Booting worker with pid: (\d+)", (folder / "log").read_text())[-1])
