@@ -93,7 +93,7 @@ async def store(kubeconfig, objects):
 
 
 def store_in_original(folder, providers, tenants):
-    """Straight into its tables: through its API, this takes ten minutes."""
+    """Straight into its tables: its API would take a call for each row."""
     ids = {provider.name: number for number, provider in enumerate(providers, start=1)}
     with closing(sqlite3.connect(folder / "placement.db")) as database, database:
 
@@ -164,6 +164,10 @@ def timed(api, query, patience=300):
     return milliseconds, msgspec.json.decode(body)
 
 
+def cpu_milliseconds(pid):
+    return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e6
+
+
 def many_hosts(folder, hosts, rounds, targets):
     providers, tenants = fleet(hosts)
     asyncio.run(store(folder.kubeconfig, objects_of(providers, tenants)))
@@ -179,8 +183,10 @@ def many_hosts(folder, hosts, rounds, targets):
             for query in queries:
                 card = uuid_of(cards.pop())
                 assert all(api.claim(card, PGPU=1).ok for api in (mine, base))
+                started = cpu_milliseconds(pid), cpu_milliseconds(its_pid)
                 (fast, answer), (slow, expected) = timed(mine, query), timed(base, query)
-                times.append((fast, slow))
+                spent = cpu_milliseconds(pid) - started[0], cpu_milliseconds(its_pid) - started[1]
+                times.append((fast, slow, *spent))
                 found, wanted = listed(answer), listed(expected)
                 assert len(set(found)) == len(found) == len(wanted) > 0
                 if "limit" in query:
@@ -189,11 +195,11 @@ def many_hosts(folder, hosts, rounds, targets):
                 else:
                     assert set(found) == set(wanted)
                     assert answer["provider_summaries"] == expected["provider_summaries"]
-            fast, slow = map(median, zip(*times, strict=True))
+            fast, slow, light, heavy = map(median, zip(*times, strict=True))
             figure = (
                 f"{len(found)} candidates in {fast:.1f} ms against {slow:.0f} ms, {slow / fast:.0f} times"
             )
-            return figure, slow >= 100 * fast
+            return f"{figure} (the servers' CPU: {light:.1f} ms against {heavy:.0f} ms)", slow >= 100 * fast
 
         usual, what = ONE_CARD.format(cpus=4), f"{hosts} hosts of 8 cards"
         targets.report(f"{what}, the first query since the start: {compare([usual], later)[0]}")
