@@ -94,6 +94,28 @@ def test_the_report_has_every_card_and_fetches_nothing():
     assert "default/waits" in page.text
 
 
+def test_the_report_as_data_and_with_every_row():
+    fleet = [*FLEET, *(pod(f"w{i}", {GPU: 2}, labels={"job": "x"}) for i in range(101))]
+    for form, read in (("json", json.loads), ("yaml", yaml.safe_load)):
+        found = read(run(fleet, "report", "-o", form, "-l", "!job"))
+        assert ([row["pod"] for row in found["waitingPods"]], len(found["model"])) == (["default/waits"], 2)
+    short, wide = (Page(run(fleet, "report", "-", *flags)).text for flags in ([], ["-o", "wide"]))
+    assert (short.count("default/w"), "and 2 more" in short, wide.count("default/w")) == (100, True, 102)
+
+
+@pytest.mark.parametrize("name", ["", "explain"])
+def test_help_does_not_import_the_kubernetes_client(name):
+    done = kubeplace(*name.split(), "--help", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert ("Usage:" in done.stdout, "typer" in imported, "kubernetes" in imported) == (True, True, False)
+
+
+@pytest.mark.parametrize("flags", [["-A"], ["-l", "a=1"]])
+def test_explain_takes_a_name_or_a_choice_of_pods(flags):
+    done = kubeplace("explain", "p", *flags)
+    assert (done.returncode, "either a pod's name" in done.stderr) == (2, True)
+
+
 def test_names_stay_text():
     card = provider("a.gpu-9", parent="a", device={"kind": "GPU", "model": NASTY})
     outside = allocation("vm", ("a.gpu-0", "PGPU", "100m"), consumer={"kind": "External", "name": NASTY})

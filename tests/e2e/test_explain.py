@@ -264,6 +264,24 @@ def test_explain_as_a_user_runs_it(cluster):
     assert (absent.returncode, absent.stderr) == (2, "error: the namespace default has no pod 'placed'\n")
 
 
+def test_without_a_name_it_explains_the_pending_pods_that_match(cluster):
+    cluster.add_nodes(ONE)
+    cluster.create(pod("placed", {GPU: 1}, labels={"job": "x"}))
+    cluster.bound("placed")
+    cluster.create(pod("first", {GPU: 1}, labels={"job": "x"}), pod("second", {GPU: 1}))
+
+    def explained(*flags):
+        found = json.loads(cluster.kubeplace("explain", "-o", "json", *flags).stdout)["pods"]
+        assert all(one["advice"][0]["waitFor"] == [f"{cluster.namespace}/placed"] for one in found)
+        return [one["pod"].partition("/")[2] for one in found]
+
+    assert explained("-A") == ["first", "second"]
+    assert explained("-n", cluster.namespace, "-l", "job=x") == ["first"]
+    assert cluster.kubeplace("explain", "-n", cluster.namespace).stdout.count(" is Pending.") == 2
+    none = cluster.kubeplace("explain")
+    assert (none.returncode, none.stdout, "namespace default" in none.stderr) == (0, "", True)
+
+
 def test_a_user_with_rights_in_one_namespace_gets_what_those_allow(cluster, tmp_path):
     cluster.add_nodes(ONE)
     cluster.create(pod("placed", {GPU: 1}))
@@ -281,3 +299,4 @@ def test_a_user_with_rights_in_one_namespace_gets_what_those_allow(cluster, tmp_
         True,
         True,
     )
+    assert "Insufficient PGPU" in cluster.kubeplace("explain", *access).stderr

@@ -69,6 +69,15 @@ def pending(world: World, pod: Json) -> Json:
     }
 
 
+def in_brief(world: World, pod: Json) -> Json:
+    """The last step of its funnel."""
+    trial = world.trial(pod)
+    why = "There are no nodes"
+    for step in funnel(world, trial):
+        why = f"{step['reason']} (on {step['removed']:,} of {len(world.names):,} nodes)"
+    return {"pod": name_of(pod), "why": "It would fit now" if len(trial.passed) else why}
+
+
 def funnel(world: World, trial: Trial) -> Iterator[Json]:
     steps: list[tuple[str, str, Indexes]] = [(rule.name, rule.text, at) for rule, at in trial.removed]
     # What no departure could cure goes first, so the last step is the one that is worth waiting on.

@@ -1,26 +1,25 @@
 """The report: one HTML page without scripts, in which every name is escaped."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from html import escape
 from importlib.resources import files
 from string import Template
 
-from kubeplace.advisor.explain import funnel
 from kubeplace.advisor.usage import holders, stranded
 from kubeplace.advisor.wording import HEADINGS, printable, summary
 from kubeplace.advisor.world import World, name_of
 from kubeplace.api.names import Json
 from kubeplace.placement.names import CARD_CLASSES, DISABLED
 
-_ROWS = 100
+ROWS = 100
 
 
 def _text(value: object) -> str:
     return escape(f"{value:,}" if isinstance(value, int | float) else printable(str(value)))
 
 
-def _table(title: str, rows: Sequence[Json], total: int | None = None) -> str:
+def _table(title: str, rows: Sequence[Json], total: int) -> str:
     if not rows:
         return ""
     kinds = ["n" if isinstance(value, int | float) else "t" for value in rows[0].values()]
@@ -31,8 +30,8 @@ def _table(title: str, rows: Sequence[Json], total: int | None = None) -> str:
         )
 
     head = line("th", (HEADINGS.get(key, key) for key in rows[0]))
-    body = "".join(f"<tr>{line('td', row.values())}</tr>" for row in rows[:_ROWS])
-    more = f"<p>and {hidden:,} more</p>" if (hidden := (total or len(rows)) - _ROWS) > 0 else ""
+    body = "".join(f"<tr>{line('td', row.values())}</tr>" for row in rows)
+    more = f"<p>and {hidden:,} more</p>" if (hidden := total - len(rows)) > 0 else ""
     return f"<section><h2>{title}</h2><table><tr>{head}</tr>{body}</table>{more}</section>"
 
 
@@ -78,18 +77,13 @@ def _map(world: World) -> str:
     )
 
 
-def page(world: World, used: Json, counts: Callable[[Json], bool], source: str) -> str:
-    waiting = [pod for pod in world.waiting() if counts(pod)]
-    reasons = []
-    for pod in waiting[:_ROWS]:
-        trial = world.trial(pod)
-        last = [step["reason"] for step in funnel(world, trial)][-1:] or ["There are no nodes"]
-        reasons.append({"pod": name_of(pod), "why": "It would fit now" if len(trial.passed) else last[0]})
+def page(world: World, used: Json, waiting: Sequence[Json], source: str, rows: int | None) -> str:
+    """Tables end after that many `rows`, if a number is given."""
     gpus = next((row for row in used["class"] if row["class"] == "PGPU"), {"capacity": 0, "used": 0})
     tiles = {
         f"of {gpus['capacity']:,} GPUs allocated": f"{gpus['used'] / (gpus['capacity'] or 1):.1%}",
         "GPUs stranded": f"{used['strandedGpus']:,.1f}",
-        "pods waiting": len(waiting),
+        "pods waiting": used["waiting"]["pods"],
         "an hour, in use": f"{used['costPerHour']['used']:,.2f}"
         if used["costPerHour"]["fleet"]
         else "no prices",
@@ -101,9 +95,10 @@ def page(world: World, used: Json, counts: Callable[[Json], bool], source: str) 
         ),
         "summary": _text(" ".join(summary(used))),
         "map": _map(world) or "<p>No cards were found.</p>",
-        "waiting": _table("Waiting pods", reasons, len(waiting)),
+        "waiting": _table("Waiting pods", waiting, used["waiting"]["pods"]),
         "tables": "".join(
-            _table(f"By {kind}", used[kind]) for kind in ("model", "class", "namespace", "user")
+            _table(f"By {kind}", used[kind][:rows], len(used[kind]))
+            for kind in ("model", "class", "namespace", "user")
         ),
     }
     return Template(files(__package__).joinpath("page.html").read_text()).substitute(parts)

@@ -1,6 +1,7 @@
 """A cluster's objects, listed with the caller's own rights."""
 
 import asyncio
+from collections.abc import Mapping
 from http import HTTPStatus
 
 import msgspec
@@ -16,21 +17,34 @@ _ESSENTIAL = {"Node": "nodes", "Pod": "pods"}
 _OURS = {kind.__name__: kind.plural for kind in KINDS}
 # Only a namespace's choice of policy, or cards that nothing else knows of, are lost without these.
 _OPTIONAL = {"Namespace": "namespaces", "ResourceSlice": "resourceslices"}
+_UNBOUND = {"fieldSelector": "spec.nodeName=,status.phase=Pending"}
+
+
+async def _list(
+    client: Client, kind: str, plural: str, selectors: Mapping[str, str] | None, namespace: str = ""
+) -> list[Json]:
+    items: list[Json] = []
+
+    def sink(_: str, raw: Raw | None) -> None:
+        item = msgspec.json.decode(raw or b"", type=Json)
+        item["metadata"].pop("managedFields", None)
+        items.append(item | {"kind": kind})
+
+    await Watch(client, plural, sink, namespace=namespace, selectors=selectors).relist()
+    return items
+
+
+async def pods_without_a_node(client: Client, namespace: str) -> list[Json]:
+    """Of all namespaces, if none is named."""
+    return await _list(client, "Pod", "pods", _UNBOUND, namespace)
 
 
 async def snapshot(client: Client) -> list[Json]:
     """Where kubeplace is not installed, its kinds are simply missing."""
 
     async def listed(kind: str, plural: str) -> list[Json]:
-        items: list[Json] = []
-
-        def sink(_: str, raw: Raw | None) -> None:
-            item = msgspec.json.decode(raw or b"", type=Json)
-            item["metadata"].pop("managedFields", None)
-            items.append(item | {"kind": kind})
-
         try:
-            await Watch(client, plural, sink, selectors=UNFINISHED if kind == "Pod" else None).relist()
+            return await _list(client, kind, plural, UNFINISHED if kind == "Pod" else None)
         except ClusterError as error:
             absent = error.status == HTTPStatus.NOT_FOUND and kind not in _ESSENTIAL
             # RBAC refuses before it looks whether the kind exists.
@@ -39,7 +53,7 @@ async def snapshot(client: Client) -> list[Json]:
             )
             if not (absent or hidden):
                 raise
-        return items
+        return []
 
     installed = any(
         group["name"] == "kubeplace.io" for group in (await client.call("GET", "/apis"))["groups"]

@@ -1,6 +1,6 @@
 """`kubeplace usage`, `explain`, `fit` and `report`. They change nothing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
@@ -107,63 +107,117 @@ def report(
     all_namespaces: AllNamespaces = False,
     selector: Selector = "",
     files: Files = None,
+    output: Annotated[
+        Form,
+        typer.Option(
+            "--output", "-o", help="wide keeps every row of the tables; json and yaml print them instead."
+        ),
+    ] = Form.TEXT,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
     """Write one HTML page with every card, the cost and the waiting pods. Works without installing."""
-    from kubeplace.advisor.page import page
+    from kubeplace.advisor.explain import in_brief
+    from kubeplace.advisor.page import ROWS, page
     from kubeplace.advisor.usage import usage as add_up
 
     counts = _scope(namespace, all_namespaces, selector)
     world = _world(files, kubeconfig, context)
-    source = f"{context or ''} {datetime.now(UTC):%Y-%m-%d %H:%M} UTC".strip()
-    html = (
-        page(world, add_up(world, counts, user_key), counts, source)
-        .encode("ascii", "xmlcharrefreplace")
-        .decode()
-    )
-    if str(out) == "-":
-        print(html)
-    else:
-        out.write_text(html)
-        tell(f"Wrote {out}")
+    used, rows = add_up(world, counts, user_key), ROWS if output is Form.TEXT else None
+    waiting = [in_brief(world, pod) for pod in list(filter(counts, world.waiting()))[:rows]]
+    if not print_data(used | {"waitingPods": waiting}, output):
+        source = f"{context or ''} {datetime.now(UTC):%Y-%m-%d %H:%M} UTC".strip()
+        html = page(world, used, waiting, source, rows).encode("ascii", "xmlcharrefreplace").decode()
+        if str(out) == "-":
+            print(html)
+        else:
+            out.write_text(html)
+            tell(f"Wrote {out}")
     raise typer.Exit(BAD_INPUT if files and world.problems else 0)
 
 
 def explain(
-    name: Annotated[str, typer.Argument(metavar="POD", help="NAME, pod/NAME or NAMESPACE/NAME.")],
+    name: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[POD]", help="NAME, pod/NAME or NAMESPACE/NAME. Default: all that are Pending."
+        ),
+    ] = None,
     namespace: Namespace = None,
+    all_namespaces: Annotated[
+        bool, typer.Option("--all-namespaces", "-A", help="The Pending pods of every namespace.")
+    ] = False,
+    selector: Selector = "",
     output: Report = Form.TEXT,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
     """Say why a pod is Pending and what would make it fit, or why it got its node and cards."""
-    from kubeplace.advisor import explain as answers
     from kubeplace.advisor import wording
-    from kubeplace.advisor.snapshot import snapshot
-    from kubeplace.advisor.world import World
+
+    if name is None:
+        counts = _scope(None, True, selector)
+        answers = with_cluster(
+            kubeconfig,
+            context,
+            lambda client: _explain_all(client, "" if all_namespaces else namespace, counts),
+        )
+    elif all_namespaces or selector:
+        raise InputError("give either a pod's name, or -A and -l to choose among the Pending pods")
+    else:
+        answers = [with_cluster(kubeconfig, context, lambda client: _explain_one(client, name, namespace))]
+    if output in (Form.JSON, Form.YAML):
+        print_data({"pods": list(answers)} if name is None else next(iter(answers)), output)
+        return
+    for number, found in enumerate(answers):
+        print_lines([*[""] * bool(number), *wording.explained(found, wide=output is Form.WIDE)])
+
+
+async def _explain_one(client: "Client", given: str, namespace: str | None) -> Json:
+    from kubeplace.advisor.explain import bound, finished, pending
     from kubeplace.api.pods import read_pod
-    from kubeplace.cluster.client import ClusterError, path
+    from kubeplace.cluster.client import path
 
-    scope, _, name = name.rpartition("/")
+    scope, _, name = given.rpartition("/")
+    where = scope if scope not in ("", "pod", "pods", "po") else namespace or client.namespace()
+    if not name or (pod := await client.get(path("pods", name, where))) is None:
+        raise InputError(f"the namespace {where} has no pod {quote(name)}")
+    if read_pod(pod).finished:
+        return finished(pod)
+    if pod["spec"].get("nodeName"):
+        return bound(pod, await client.get(path("allocations", pod["metadata"]["uid"], where)))
+    return pending(await _world_around(client, [pod]), pod)
 
-    async def ask(client: "Client") -> Json:
-        where = scope if scope not in ("", "pod", "pods", "po") else namespace or client.namespace()
-        if not name or (pod := await client.get(path("pods", name, where))) is None:
-            raise InputError(f"the namespace {where} has no pod {quote(name)}")
-        if read_pod(pod).finished:
-            return answers.finished(pod)
-        if pod["spec"].get("nodeName"):
-            return answers.bound(pod, await client.get(path("allocations", pod["metadata"]["uid"], where)))
-        try:
-            return answers.pending(World(await snapshot(client)), pod)
-        except ClusterError:
-            tell(f"kube-scheduler's last word: {answers.scheduler_says(pod) or 'none yet'}")
-            raise
 
-    found = with_cluster(kubeconfig, context, ask)
-    if not print_data(found, output):
-        print_lines(wording.explained(found, wide=output is Form.WIDE))
+async def _explain_all(
+    client: "Client", namespace: str | None, counts: Callable[[Json], bool]
+) -> Iterable[Json]:
+    """Each answer is worked out when it is asked for. An empty `namespace` is all of them."""
+    from kubeplace.advisor.explain import pending
+    from kubeplace.advisor.snapshot import pods_without_a_node
+
+    where = client.namespace() if namespace is None else namespace
+    pods = list(filter(counts, await pods_without_a_node(client, where)))
+    if not pods:
+        tell(f"No such pod waits for a node in {f'the namespace {where}' if where else 'any namespace'}.")
+        return []
+    world = await _world_around(client, pods)
+    return (pending(world, pod) for pod in pods)
+
+
+async def _world_around(client: "Client", pods: list[Json]) -> "World":
+    """A caller who may not list the cluster still learns what these pods themselves say."""
+    from kubeplace.advisor.explain import scheduler_says
+    from kubeplace.advisor.snapshot import snapshot
+    from kubeplace.advisor.world import World, name_of
+    from kubeplace.cluster.client import ClusterError
+
+    try:
+        return World(await snapshot(client))
+    except ClusterError:
+        for pod in pods:
+            tell(f"kube-scheduler's last word on {name_of(pod)}: {scheduler_says(pod) or 'none yet'}")
+        raise
 
 
 def fit(
