@@ -1,5 +1,6 @@
 import random
 from collections import Counter
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
@@ -41,6 +42,11 @@ def place(manifests, wanted, seen=()):
 @given(st.integers(0, 2**32))
 def test_kept_answers_stay_true_as_the_ledger_changes(seed):
     rng = random.Random(seed)
+    with mock.patch("kubeplace.policy.table._WORTH_A_MENU", rng.choice([1, 2, 100])):
+        check_kept_answers(rng)
+
+
+def check_kept_answers(rng):
     world = random_world(rng)
     ledger, fragmentation = world.ledger(), Fragmentation()
     policy = build(PolicySpec(preset=rng.choice(["pack", "spread", "balanced"])), fragmentation)
@@ -206,3 +212,20 @@ def test_hosts_that_differ_by_a_little_memory_share_a_plan_and_keep_their_own_si
 def test_absurd_usage_of_one_class_stops_no_other():
     huge = [allocation(f"a{i}", ("n", "DISK_GB", "1P")) for i in range(20)]
     assert place([node("n", 1), *huge], pod(limits={GPU: 1})) == {("n.gpu-0", "PGPU"): 1000}
+
+
+@pytest.mark.parametrize("milli", [10, 100, 250, 300, 330, 470])
+def test_equal_shares_fill_one_card_before_they_take_the_next(milli):
+    fleet, per_card = Fleet(node("a", 4), node("b", 4)), 1000 // milli
+    for number in range(2 * per_card):
+        fleet.mirror.ledger.allocate(str(number), fleet.uses(pod(limits={MILLI: milli})))
+    assert [fleet.mirror.ledger.used((f"a.gpu-{i}", "PGPU")) for i in range(3)] == [per_card * milli] * 2 + [
+        0
+    ]
+
+
+def test_a_share_leaves_a_rest_that_only_a_combination_of_pods_fills():
+    """Copies of either size leave something of 700m; one of each leaves nothing."""
+    busy = allocation("busy", ("n.gpu-0", "PGPU", "150m"), ("n.gpu-1", "PGPU", "100m"))
+    seen = [pod(limits={MILLI: 300}), pod(limits={MILLI: 400})] * 20
+    assert place([node("n", 2), busy], pod(limits={MILLI: 200}), seen) == {("n.gpu-1", "PGPU"): 200}

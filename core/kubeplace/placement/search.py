@@ -54,18 +54,28 @@ class Search:
             return rejection
         choices: list[Choice] = []
         try:
-            choices.extend(islice(self._walk(symmetric=True), most))
+            choices.extend(islice(self._walk(self._state.alike), most))
         except SearchLimitError:
             return choices or TooComplex(len(self._plan.request.groups), curable=True)
         return choices or self._why_no_combination()
+
+    def unmirrored(self, most: int) -> list[Choice] | None:
+        """The choices as if no two twins were equally full; None if there are more than `most`."""
+        if self._plan.rejection or self._narrow():
+            return []
+        try:
+            choices = list(islice(self._walk(0), most + 1))
+        except SearchLimitError:
+            return None
+        return choices if len(choices) <= most else None
 
     def every(self) -> Iterator[Choice]:
         """All choices, mirror images included."""
         if (
             not (self._plan.rejection or self._narrow())
-            and next(self._walk(symmetric=True), None) is not None
+            and next(self._walk(self._state.alike), None) is not None
         ):
-            yield from self._walk(symmetric=False)
+            yield from self._walk(0, symmetric=False)
 
     def _narrow(self) -> Rejection | None:
         """Keep the options that have room for their part alone."""
@@ -88,14 +98,13 @@ class Search:
             narrowed.append(fitting)
         return None
 
-    def _walk(self, *, symmetric: bool) -> Iterator[Choice]:
+    def _walk(self, alike: int, *, symmetric: bool = True) -> Iterator[Choice]:
         plan, narrowed, room = self._plan, self._open, self._room.copy()
         parts, last = plan.parts, len(plan.parts) - 1
         if not parts:
             yield ()
             return
-        shadows = self._state.shadows if symmetric else []
-        own = len(shadows)
+        twins_before = plan.layout.family.twins_before if alike else {}
         spread = plan.unsuffixed - 1 if plan.unsuffixed and parts[0].group.traits.required else -1
         chosen = [options[0] for options in narrowed]
         # By depth: the next option to try, and a bit mask of the providers chosen above.
@@ -118,10 +127,9 @@ class Search:
             provider, takes = chosen[depth] = options[at]
 
             mirrored = False
-            if provider < own:
-                for twin in shadows[provider]:
-                    if not twin & touched[depth]:
-                        mirrored = True
+            for bit, twin in twins_before.get(provider, ()):
+                if bit & alike and not twin & touched[depth]:
+                    mirrored = True
             if (
                 mirrored
                 or (part.apart and any(chosen[other].provider == provider for other in part.apart))

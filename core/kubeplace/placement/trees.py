@@ -5,10 +5,11 @@ equal subtrees are twins. Twins lie side by side, fullest first, so hosts that d
 their identical cards is busy have the same state.
 """
 
+from array import array
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, groupby
+from itertools import chain, groupby, pairwise
 from typing import NamedTuple
 
 from kubeplace.placement.amounts import Amount
@@ -110,6 +111,27 @@ class Layout:
     def vacant(self) -> "State":
         return State(self, tuple(self.capacities))
 
+    @cached_property
+    def boundless(self) -> "State":
+        """Vacant, and at least as large as any host of its family."""
+        sized = {cell for name, cell in self.profiles[0].cells.items() if name in SIZED}
+        return State(self, tuple(UNLIMITED if i in sized else most for i, most in enumerate(self.capacities)))
+
+    @cached_property
+    def pairs(self) -> list[tuple[slice, slice]]:
+        """The cells of each two twins that lie side by side."""
+        return [pair for twins in self.twins for pair in pairwise(twins.cells)]
+
+    @cached_property
+    def twins_before(self) -> dict[int, list[tuple[int, int]]]:
+        """By provider, each twin just before it or an ancestor: the pair's bit, and the twin's providers."""
+        found: dict[int, list[tuple[int, int]]] = {}
+        spans = (pair for twins in self.twins for pair in pairwise(twins.providers))
+        for number, (first, second) in enumerate(spans):
+            for provider in range(second.start, second.stop):
+                found.setdefault(provider, []).append((1 << number, (1 << first.stop) - (1 << first.start)))
+        return found
+
 
 @dataclass(frozen=True)
 class State:
@@ -127,19 +149,17 @@ class State:
         )
 
     @cached_property
-    def shadows(self) -> list[tuple[int, ...]]:
-        """For each provider, bit masks of the equally full twins just before it or before an ancestor.
+    def alike(self) -> int:
+        """A bit for each of the layout's pairs whose twins are equally full.
 
-        While such a twin is unused, choosing the provider would only mirror a choice of the twin.
+        While the first of such a pair is unused, choosing the second would only mirror a choice of the first.
         """
-        shadows: list[tuple[int, ...]] = [()] * len(self.layout.profiles)
-        for providers, cells in self.layout.twins:
-            for i in range(1, len(providers)):
-                if self.free[cells[i]] == self.free[cells[i - 1]]:
-                    mask = (1 << providers[i - 1].stop) - (1 << providers[i - 1].start)
-                    for provider in range(providers[i].start, providers[i].stop):
-                        shadows[provider] += (mask,)
-        return shadows
+        free, pairs = self.free, self.layout.family.pairs
+        return sum([1 << i for i, (first, second) in enumerate(pairs) if free[first] == free[second]])
+
+    @cached_property
+    def packed(self) -> bytes:
+        return array("q", self.free).tobytes()
 
 
 @dataclass(frozen=True, slots=True)

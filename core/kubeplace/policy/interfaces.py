@@ -30,6 +30,13 @@ class Shape:
     managed_only: bool = False
     # Traits that it would like, and can do without.
     preferred: frozenset[str] = frozenset()
+    _hash: int = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_hash", hash((self.request, self.managed_only, self.preferred)))
+
+    def __hash__(self) -> int:
+        return self._hash
 
 
 @dataclass(frozen=True, slots=True)

@@ -47,7 +47,7 @@ def demand_of(request: Request) -> Demand | None:
 
 
 class Mix:
-    """`shares` is published anew each time the count has grown by half, since that outdates every score."""
+    """`shares` has the commonest first. A change outdates every score, so it waits for 50% more pods."""
 
     def __init__(self) -> None:
         self.shares: dict[Demand, float] = {}

@@ -13,7 +13,7 @@ from kubeplace.placement.names import CARD_CLASSES
 from kubeplace.placement.plan import Candidate
 from kubeplace.placement.providers import UNLIMITED, Cell
 from kubeplace.placement.rejections import NoProvider, Rejection
-from kubeplace.placement.trees import Tree
+from kubeplace.placement.trees import State, Tree
 from kubeplace.policy.hosts import Hosts
 from kubeplace.policy.interfaces import Look, Mask, Shape, Subject, Values
 from kubeplace.policy.policies import Policy
@@ -23,7 +23,9 @@ from kubeplace.policy.table import FITS, Table
 # Tables are dropped, least recently used first, to stay within both limits.
 _MAX_TABLES = 512
 _MAX_ANSWERS = 600_000
-_TRIM_EVERY = 16
+# In look-ups. A table that is there grows only with the fleet.
+_TRIM_AFTER = 256
+_WORK_OF_A_TABLE = 16
 _ANYBODY = Subject()
 
 _Weighed = tuple[Candidate, dict[str, float]]
@@ -59,6 +61,7 @@ class Decision:
         """For each kind of rejection, the nearest miss and the nodes that were refused in that way."""
         if len(self.passed) == len(self._slots):
             return []
+        self._table.explain(self._slots)
         verdicts, found = self._table.verdicts[self._slots], []
         for kind in np.flatnonzero(np.bincount(verdicts)).tolist():
             if kind != FITS:
@@ -71,6 +74,7 @@ class Decision:
 
     def nearest(self, count: int) -> list[tuple[Rejection, int]]:
         """The nodes that lack room by the least, each with its own numbers."""
+        self._table.explain(self._slots)
         outcomes = (self._table.outcomes[slot] for slot in self._slots.tolist())
         misses = [(why, at) for at, why in enumerate(outcomes) if isinstance(why, Rejection) and why.nearness]
         return sorted(misses, key=lambda miss: -miss[0].nearness / getattr(miss[0], "wanted", 1))[:count]
@@ -80,7 +84,7 @@ class Placer:
     def __init__(self, hosts: Hosts, policy: Policy) -> None:
         self._hosts, self._ledger, self.policy = hosts, hosts.ledger, policy
         self._tables: dict[Shape, Table] = {}
-        self._lookups = 0
+        self._work = 0
 
     def forget_values(self) -> None:
         """Call when a weigher has learned something."""
@@ -112,7 +116,9 @@ class Placer:
         index, table = self._ledger.index, self._table(shape)
         slots = index.slot_of_row[index.rows([node])]
         table.refresh(slots)
+        table.explain(slots)
         outcome = table.outcomes[slots[0]]
+        assert not isinstance(outcome, State)
         if isinstance(outcome, Rejection):
             return outcome
         return table.plan(tree.state.layout).candidate(outcome, tree)
@@ -186,8 +192,10 @@ class Placer:
                     "in_tree is for listing candidates; to place on one host, offer only that host"
                 )
             table = Table(self._ledger, self.policy, shape)
-        self._lookups += 1
-        if self._lookups % _TRIM_EVERY == 0:
+            self._work += _WORK_OF_A_TABLE
+        self._work += 1
+        if self._work >= _TRIM_AFTER:
+            self._work = 0
             self._trim()
         self._tables[shape] = table
         return table

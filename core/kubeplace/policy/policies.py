@@ -38,6 +38,11 @@ class Policy:
         ranked = (*self.levels, *sorted(self.weighers, key=lambda term: -abs(term.multiplier)))
         return [term for term in ranked if type(term.weigher).weigh is not Weigher.weigh]
 
+    @cached_property
+    def multipliers(self) -> Values:
+        """Of the terms `by_tree`."""
+        return np.array([term.multiplier for term in self.by_tree], np.float64)
+
     def scores(self, look: Look, of_trees: Values) -> Iterator[tuple[str, Values]]:
         """What each weigher adds to each host's weight, given a row of values for each term `by_tree`."""
         stored = dict(zip(map(id, self.by_tree), of_trees, strict=True))
