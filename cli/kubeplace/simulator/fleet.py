@@ -1,0 +1,66 @@
+"""A trace's nodes in a ledger, on which pods are placed by the core alone."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from kubeplace.api.catalogue import DEFAULT
+from kubeplace.api.holdings import Holding
+from kubeplace.api.manifests import load
+from kubeplace.api.names import Json, derived
+from kubeplace.api.needs import Needs, needs_of
+from kubeplace.api.pods import read_pod
+from kubeplace.placement.plan import Candidate
+from kubeplace.policy.placer import Placer
+from kubeplace.policy.policies import Policy
+from kubeplace.simulator.outcome import Placement
+from kubeplace.simulator.trace import TraceNode, TracePod
+
+
+class Fleet:
+    """Of hosts that weigh the same, the first in `nodes` wins."""
+
+    def __init__(self, nodes: Sequence[TraceNode]) -> None:
+        self._mirror, self.problems = load(node.manifest() for node in nodes)
+        self._needs: dict[TracePod, Needs] = {}
+        self._placer: Placer | None = None
+        self.offer(nodes)
+
+    def offer(self, nodes: Sequence[TraceNode]) -> None:
+        self._nodes, self._names = nodes, [derived(node.name) for node in nodes]
+        self._rows = self._mirror.ledger.index.rows(self._names)
+
+    def follow(self, policy: Json | Policy | None) -> None:
+        """A PlacementPolicy, or a policy with weighers that no PlacementPolicy can name."""
+        if isinstance(policy, Policy):
+            self._placer = Placer(self._mirror.hosts, policy)
+        else:
+            self._placer = None
+            self._mirror.catalogue.set_policy(DEFAULT, policy)
+
+    def needs(self, pod: TracePod) -> Needs:
+        size = replace(pod, name="pod")
+        if size not in self._needs:
+            self._needs[size] = needs_of(read_pod(size.manifest()))
+        return self._needs[size]
+
+    def place(self, key: str, pod: TracePod, *, new: bool = True) -> Placement:
+        """Raises InputError for a pod that cannot be read. One that is not `new` is in the mix already."""
+        catalogue = self._mirror.catalogue
+        case = catalogue.case("default", pod.name, self.needs(pod))
+        if new:
+            catalogue.observe(case.shape)
+        placer = self._placer or case.placer
+        best = placer.decide(case.shape, self._rows, case.pod).best
+        if best is None:
+            return Placement(pod)
+        candidate = placer.choose(case.shape, self._names[best], case.pod)
+        assert isinstance(candidate, Candidate)
+        holding = Holding(self._names[best], candidate.uses, {})
+        self._mirror.suppose(key, holding)
+        providers = self._mirror.ledger.forest.providers
+        cards = (providers[card].device for card in holding.cards)
+        return Placement(pod, self._nodes[best].name, tuple(sorted(card.index for card in cards if card)))
+
+    def release(self, key: str) -> None:
+        self._mirror.ledger.release(key)
+        self._mirror.hosts.occupy(key, None)
