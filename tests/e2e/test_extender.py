@@ -47,6 +47,33 @@ def test_filter_and_prioritize_replies(cluster, extra_extender, by_name):
     )
 
 
+def test_prioritize_follows_its_own_list_and_what_changed_since_filter(cluster, extra_extender):
+    cluster.add_nodes(node("plain"), node("empty", 1), node("half", 1))
+    cluster.create(allocation("a", ("half.gpu-0", "PGPU", "500m")))
+    extender, names = extra_extender(), ["plain", "empty", "half"]
+
+    def call(verb, name, nodes):
+        return cluster.verb(verb, {"Pod": pod(name, {MILLI: 500}), "NodeNames": nodes}, extender)
+
+    def scores(name, nodes):
+        return [entry["Score"] for entry in call("prioritize", name, nodes)]
+
+    for nodes, expected in ((names[1:], [0, 10]), (names[:0:-1], [10, 0]), (["empty"], [10])):
+        assert call("filter", "p", names)["NodeNames"] == names[1:]
+        assert scores("p", nodes) == expected
+    for name in ("p", "rival"):
+        call("filter", name, names)
+    assert (scores("rival", names[1:]), scores("p", names[1:])) == ([0, 10], [10, 0])
+
+
+def test_our_own_scheduler_gets_every_reason_only_when_no_node_fits(cluster):
+    cluster.add_nodes(node("n", 1))
+    unknown = [f"unknown-{number}" for number in range(40)]
+    for names, reasons in ((unknown, 40), ([*unknown, "n"], 16)):
+        reply = cluster.verb("filter", {"Pod": pod(), "NodeNames": names})
+        assert len(reply["FailedAndUnresolvableNodes"]) == reasons
+
+
 @pytest.mark.parametrize("by_name", [True, False], ids=["nodeCacheCapable", "whole Nodes"])
 def test_a_real_scheduler_that_is_offered_every_node(cluster, extra_extender, launch, tmp_path, by_name):
     cluster.add_nodes(node("a", 2), node("b", 2), node("c"))

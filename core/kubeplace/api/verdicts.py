@@ -1,13 +1,19 @@
 """The record, on an Allocation, of why its pod got that node and those cards."""
 
+from typing import TypeAlias
+
 import numpy as np
 from msgspec import Struct
 
 from kubeplace.api.catalogue import Case
 from kubeplace.api.holdings import Holding
+from kubeplace.placement.plan import Candidate
 from kubeplace.policy.placer import Decision
 
-_SHOWN = 4
+SHOWN = 4
+
+# Candidates on one host, best first, with the values that ranked them.
+Weighed: TypeAlias = list[tuple[Candidate, dict[str, float]]]
 
 
 class Scored(Struct):
@@ -27,7 +33,7 @@ class Verdict(Struct):
 
 def verdict_of(case: Case, decision: Decision, nodes: list[str]) -> Verdict:
     weights, best = decision.weights.copy(), []
-    for _ in range(min(_SHOWN, len(weights))):
+    for _ in range(min(SHOWN, len(weights))):
         best.append(at := int(weights.argmax()))
         weights[at] = -np.inf
     hosts = [
@@ -39,10 +45,9 @@ def verdict_of(case: Case, decision: Decision, nodes: list[str]) -> Verdict:
     return Verdict(case.policy, len(nodes), len(weights), hosts)
 
 
-def card_scores(case: Case, node: str) -> list[Scored]:
+def card_scores(node: str, weighed: Weighed) -> list[Scored]:
     """Only the weighers that tell them apart."""
-    weighed = case.placer.weighed(case.shape, node, case.pod, _SHOWN)
-    telling = [name for name in (weighed[0][1] if weighed else ()) if len({v[name] for _, v in weighed}) > 1]
+    telling = [name for name in weighed[0][1] if len({v[name] for _, v in weighed}) > 1]
     return [
         Scored(
             Holding(node, candidate.uses, {}).describe_cards(),

@@ -11,7 +11,7 @@ import msgspec
 
 from kubeplace.api.catalogue import Case
 from kubeplace.api.holdings import Holding, LivePod, claim_key
-from kubeplace.api.verdicts import card_scores
+from kubeplace.api.verdicts import SHOWN, Weighed, card_scores
 from kubeplace.cluster import claims
 from kubeplace.cluster.cache import Cache
 from kubeplace.cluster.client import Client, ClusterError
@@ -19,8 +19,6 @@ from kubeplace.extender.holds import Holds
 from kubeplace.extender.metrics import Metrics
 from kubeplace.extender.wire import BindRequest
 from kubeplace.placement.errors import InputError
-from kubeplace.placement.plan import Candidate
-from kubeplace.placement.rejections import Rejection
 
 log = logging.getLogger(__name__)
 
@@ -89,13 +87,13 @@ class Binder:
                     raise
 
     async def _attempt(self, pod: LivePod, case: Case, node: str, *, at_random: bool) -> None:
-        holding = Holding.of(
-            pod.needs.containers, node, self._choose(pod.key, case, node, at_random=at_random)
-        )
-        if (verdict := self._holds.verdicts.get(pod.key)) and holding.cards:
-            with self._cache.mirror.without(pod.key):
-                verdict.cards = card_scores(case, node)
-        self._holds.take(pod.key, holding, case.pod.group, BIND_SECONDS)
+        weighed = self._weigh(pod.key, case, node)
+        # Rivals that choose alike collide again, so after a conflict the choice is among the best few.
+        chosen, _ = random.choice(weighed[:_ALTERNATES]) if at_random else weighed[0]
+        holding = Holding.of(pod.needs.containers, node, chosen)
+        if (verdict := self._holds.verdict(pod.key)) and holding.cards:
+            verdict.cards = card_scores(node, weighed)
+        self._holds.take(pod.key, holding, case.pod.group, verdict, BIND_SECONDS)
         try:
             record = msgspec.json.encode(verdict).decode() if verdict else ""
             claim = await claims.claim(self._client, self._cache, pod, holding, verdict=record)
@@ -115,21 +113,16 @@ class Binder:
                 raise _RetryError(f"the pod changed while it was being bound: {error}") from None
             raise
 
-    def _choose(self, key: str, case: Case, node: str, *, at_random: bool) -> Candidate:
-        """Rivals that choose alike collide again, so after a conflict the choice is among the best few."""
+    def _weigh(self, key: str, case: Case, node: str) -> Weighed:
+        """The node's best few candidates: one search serves the choice and the record of it."""
         mirror = self._cache.mirror
-        chosen: Candidate | Rejection
         with mirror.without(key):
-            if vetoes := case.placer.decide(case.shape, mirror.ledger.index.rows([node]), case.pod).vetoes:
-                chosen = vetoes[0][0]
-            elif at_random:
-                found = case.placer.alternates(case.shape, node, case.pod)
-                chosen = found if isinstance(found, Rejection) else random.choice(found[:_ALTERNATES])
-            else:
-                chosen = case.placer.choose(case.shape, node, case.pod)
-        if isinstance(chosen, Rejection):
-            raise BindError(f"the pod no longer fits {node}. {chosen}")
-        return chosen
+            decision = case.placer.decide(case.shape, mirror.ledger.index.rows([node]), case.pod)
+            if refusals := decision.rejections():
+                raise BindError(f"the pod no longer fits {node}. {refusals[0][0]}")
+            if weighed := case.placer.weighed(case.shape, node, case.pod, max(SHOWN, _ALTERNATES)):
+                return weighed
+        raise BindError(f"the pod no longer fits {node}")
 
     async def _bound_after_all(self, request: BindRequest) -> bool:
         """After a write that failed or got no answer. If this fails too, the operator removes the claim."""

@@ -1,9 +1,10 @@
 """The filter and prioritize verbs."""
 
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,14 +23,33 @@ from kubeplace.extender.wire import FilterReply, HostScore, NodeList, Offer
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.plan import Candidate
 from kubeplace.policy.interfaces import Shape
+from kubeplace.policy.placer import Decision
 from kubeplace.policy.variables import NUMBERS
 
 MAX_SCORE = 10
 _REMEMBERED_PODS = 50_000
+# Pods between their filter and their prioritize. Each kube-scheduler that calls has one.
+_OPEN_CYCLES = 16
+# kube-scheduler decodes and files every reason, and reads them only if no node is left.
+_EXAMPLES = 16
+
+
+class _Filtered(NamedTuple):
+    """What filter found out, for the prioritize that follows it."""
+
+    case: Case
+    decision: Decision
+    offered: list[str]
+    passed: list[str]
+    stamp: object
 
 
 class Decisions:
-    """With `best_only`, filter passes the best node alone for a pod that has no soft preferences."""
+    """`best_only` is for a kube-scheduler in which ours is the last word on a node.
+
+    Filter then passes the best node alone for a pod that has no soft preferences, and names only a few of
+    the nodes for each reason while any node fits.
+    """
 
     def __init__(
         self,
@@ -44,8 +64,10 @@ class Decisions:
         self._mirror, self._holds, self._waiting, self._plugins = mirror, holds, waiting, plugins
         self._metrics, self._best_only = metrics, best_only
         self._observed: OrderedDict[str, None] = OrderedDict()
-        # What the plugins said in the last filter, for the prioritize that follows it.
-        self._answers: dict[str, dict[str, Answer]] = {}
+        self._filtered: dict[str, _Filtered] = {}
+        self._changes = 0
+        mirror.watchers.append(self._count_change)
+        mirror.ledger.watchers.append(self._count_change)
 
     def recall(self, scheduler: str) -> None:
         """After a start: learn the mix from the pods that exist, and take over those that wait."""
@@ -60,13 +82,13 @@ class Decisions:
         nodes, needs, key = offer.names(), needs_of(offer.pod), _key(offer.pod)
         self._holds.drop(key)
         self._waiting.remove(key)
-        self._answers.clear()
+        self._filtered.pop(key, None)
         try:
             case = self._mirror.catalogue.case(offer.pod.metadata.namespace, offer.pod.metadata.name, needs)
         except InputError as error:
             self._metrics.rejections.labels("Unreadable").inc()
             self._waiting.add(key, needs)
-            return _reply(offer, nodes, [], {}, dict.fromkeys(nodes, str(error)))
+            return _reply(offer, [], [], {}, dict.fromkeys(nodes, str(error)))
         self._observe(key, case.shape)
         case = await self._with_answers(case, offer, nodes)
 
@@ -76,8 +98,9 @@ class Decisions:
         with self._mirror.without(key):
             decision = case.placer.decide(case.shape, rows, case.pod)
             fitting = len(decision.passed)
+            most = _EXAMPLES if fitting and self._best_only else None
             for rejection, positions in decision.rejections():
-                refused = dict.fromkeys(map(nodes.__getitem__, positions.tolist()), str(rejection))
+                refused = dict.fromkeys(map(nodes.__getitem__, positions[:most].tolist()), str(rejection))
                 (curable if rejection.curable else incurable).update(refused)
                 if not fitting:
                     self._metrics.rejections.labels(type(rejection).__name__).inc()
@@ -85,6 +108,7 @@ class Decisions:
             alone = fitting == 1 or (self._best_only and not offer.pod.has_preferences)
             best = decision.best if alone else None
             chosen = None if best is None else _choose(case, nodes[best])
+            verdict = verdict_of(case, decision, nodes) if chosen else None
         if fitting:
             self._waiting.fits(key)
         else:
@@ -92,40 +116,64 @@ class Decisions:
                 key, needs, rows, offer.pod.spec.priority, [veto for veto, _ in decision.vetoes]
             )
         if best is not None and chosen:
-            self._holds.take(key, chosen, case.pod.group)
-            self._holds.verdicts[key] = verdict_of(case, decision, nodes)
-            return _reply(offer, nodes, [best], curable, incurable)
-        return _reply(offer, nodes, decision.passed.tolist(), curable, incurable)
+            self._holds.take(key, chosen, case.pod.group, verdict)
+            return _reply(offer, [best], [nodes[best]], curable, incurable)
+        kept = decision.passed.tolist()
+        passed = list(map(nodes.__getitem__, kept))
+        if passed:
+            self._filtered[key] = _Filtered(case, decision, nodes, passed, self._stamp())
+            if len(self._filtered) > _OPEN_CYCLES:
+                del self._filtered[next(iter(self._filtered))]
+        return _reply(offer, kept, passed, curable, incurable)
 
     async def prioritize(self, offer: Offer) -> list[HostScore]:
         """The best node alone gets the top score, so that the hold is on the node that will be chosen."""
         nodes, key, meta = offer.names(), _key(offer.pod), offer.pod.metadata
         scores = np.zeros(len(nodes), np.int64)
         self._holds.drop(key)
+        found = self._filtered.pop(key, None)
         with suppress(InputError):
             case = self._mirror.catalogue.case(meta.namespace, meta.name, needs_of(offer.pod))
-            case = await self._with_answers(case, offer, nodes)
+            case = await self._with_answers(case, offer, nodes, found.case.pod.answers if found else None)
+            current = found and (found.stamp, found.case) == (self._stamp(), case)
             with self._mirror.without(key):
-                decision = case.placer.decide(case.shape, self._mirror.ledger.index.rows(nodes), case.pod)
-                chosen = None if decision.best is None else _choose(case, nodes[decision.best])
+                if found and current and nodes in (found.passed, found.offered):
+                    decision, offered = found.decision, found.offered
+                else:
+                    rows = self._mirror.ledger.index.rows(nodes)
+                    decision, offered = case.placer.decide(case.shape, rows, case.pod), nodes
+                chosen = None if decision.best is None else _choose(case, offered[decision.best])
+                verdict = verdict_of(case, decision, offered) if chosen else None
             if chosen:
                 above = decision.weights - decision.weights.min()
+                scores = np.zeros(len(offered), np.int64)
                 scores[decision.passed] = above * ((MAX_SCORE - 1) / (above.max() or 1))
                 scores[decision.best] = MAX_SCORE
-                self._holds.take(key, chosen, case.pod.group)
-                self._holds.verdicts[key] = verdict_of(case, decision, nodes)
+                scores = scores if len(nodes) == len(offered) else scores[decision.passed]
+                self._holds.take(key, chosen, case.pod.group, verdict)
         return list(map(HostScore, nodes, scores.tolist()))
 
-    async def _with_answers(self, case: Case, offer: Offer, nodes: list[str]) -> Case:
-        """Plugins are asked about the hosts that pass all else."""
-        mirror, key = self._mirror, _key(offer.pod)
+    def _count_change(self, _: str) -> None:
+        self._changes += 1
+
+    def _stamp(self) -> object:
+        """It differs after any change that a decision could depend on."""
+        mirror = self._mirror
+        mirror.ledger.settle()
+        return self._changes, mirror.ledger.epoch, mirror.hosts.relief, mirror.catalogue.version
+
+    async def _with_answers(
+        self, case: Case, offer: Offer, nodes: list[str], known: Mapping[str, Answer] | None = None
+    ) -> Case:
+        """Plugins are asked once a cycle, about the hosts that pass all else."""
+        mirror = self._mirror
         policies = mirror.catalogue.policies
         if not (plugins := plugins_of(policies[case.policy])):
             return case
-        if key not in self._answers:
+        if not known:
             self._plugins.keep_only(p for spec in policies.values() for _, p in plugins_of(spec).values())
             rows = mirror.ledger.index.rows(nodes)
-            with mirror.without(key):
+            with mirror.without(_key(offer.pod)):
                 passed = case.placer.decide(case.shape, rows, case.pod).passed
                 columns = {
                     name: column(mirror.hosts)[rows[passed]].tolist() for name, column in NUMBERS.items()
@@ -140,8 +188,8 @@ class Decisions:
                     map(nodes.__getitem__, passed.tolist()), *columns.values(), strict=True
                 )
             ]
-            self._answers = {key: await self._plugins.ask(plugins, offer.pod, hosts) if hosts else {}}
-        return replace(case, pod=replace(case.pod, answers=self._answers[key]))
+            known = await self._plugins.ask(plugins, offer.pod, hosts) if hosts else {}
+        return replace(case, pod=replace(case.pod, answers=known))
 
     def _observe(self, key: str, shape: Shape) -> None:
         """A pod that is tried many times is still one pod of the mix."""
@@ -150,6 +198,7 @@ class Decisions:
             if len(self._observed) > _REMEMBERED_PODS:
                 self._observed.popitem(last=False)
             self._mirror.catalogue.observe(shape)
+            self._changes += 1
 
 
 def _choose(case: Case, node: str) -> Holding | None:
@@ -162,13 +211,17 @@ def _key(pod: Pod) -> str:
 
 
 def _reply(
-    offer: Offer, nodes: list[str], passed: Sequence[int], curable: dict[str, str], incurable: dict[str, str]
+    offer: Offer,
+    positions: Sequence[int],
+    names: list[str],
+    curable: dict[str, str],
+    incurable: dict[str, str],
 ) -> FilterReply:
     reply = FilterReply(curable, incurable, "")
     if offer.node_names is not None:
-        reply.node_names = list(map(nodes.__getitem__, passed))
+        reply.node_names = names
     elif offer.nodes:
         # Whole, because kube-scheduler's score plugins go on with the Nodes that it gets back.
         items = offer.nodes.items or []
-        reply.nodes = NodeList([items[position] for position in passed])
+        reply.nodes = NodeList([items[position] for position in positions])
     return reply

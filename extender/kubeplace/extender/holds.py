@@ -16,12 +16,18 @@ class Holds:
     def __init__(self, mirror: Mirror) -> None:
         self._mirror = mirror
         self._timers: dict[str, asyncio.TimerHandle] = {}
-        # Why each was taken, until the claim records it.
-        self.verdicts: dict[str, Verdict] = {}
+        self._verdicts: dict[str, Verdict | None] = {}
 
-    def take(self, key: str, holding: Holding, group: str, seconds: float = HOLD_SECONDS) -> None:
+    def take(
+        self, key: str, holding: Holding, group: str, verdict: Verdict | None, seconds: float = HOLD_SECONDS
+    ) -> None:
         self._mirror.hold(key, holding, group)
+        self._verdicts[key] = verdict
         self.extend(key, seconds)
+
+    def verdict(self, key: str) -> Verdict | None:
+        """Why it was taken, for the claim to record."""
+        return self._verdicts.get(key)
 
     def extend(self, key: str, seconds: float) -> None:
         if timer := self._timers.get(key):
@@ -31,5 +37,5 @@ class Holds:
     def drop(self, key: str) -> None:
         if timer := self._timers.pop(key, None):
             timer.cancel()
-            self.verdicts.pop(key, None)
+            self._verdicts.pop(key, None)
             self._mirror.hold(key, None)
