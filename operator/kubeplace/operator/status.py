@@ -1,7 +1,10 @@
 """Writes usage and conditions into the status of our resources, coalesced, and only when they differ."""
 
+import asyncio
+import time
 from collections.abc import Callable
 from http import HTTPStatus
+from itertools import islice
 
 from kubeplace.api.discovery.providers import Trouble
 from kubeplace.api.mirror import Mirror
@@ -19,6 +22,64 @@ from kubeplace.placement.names import CARD_CLASSES, DISABLED
 _COALESCE_SECONDS = 1.0
 # Few, so that reports never crowd out claims.
 _WORKERS = 2
+# A pod changes the usage of three or four Inventories, and each such write costs the API server more than
+# the pod's claim. So while this many Allocations have changed within these seconds, usage trickles.
+_BURST_CLAIMS, _BURST_SECONDS = 20, 4.0
+# It then gets what the claims leave of this many writes a second, and at least one.
+_WRITES_A_SECOND = 30
+
+
+class Trickle:
+    """Lets items through one by one, oldest first, during a burst of claims, and all at once after it."""
+
+    def __init__(self, resume: Callable[[str], None], clock: Callable[[], float] = time.monotonic) -> None:
+        self._resume, self._clock = resume, clock
+        # When each of the latest claims changed, oldest first.
+        self._claims: dict[str, float] = {}
+        self._held: dict[str, None] = {}
+        self._due = ""
+        self._ticking = False
+
+    def claim_changed(self, key: str) -> None:
+        self._claims.pop(key, None)
+        self._claims[key] = self._clock()
+        if len(self._claims) > _BURST_CLAIMS:
+            del self._claims[next(iter(self._claims))]
+
+    def admits(self, item: str) -> bool:
+        """If not, the item is resumed when its turn has come."""
+        if item == self._due or not self._in_burst():
+            self._due = ""
+            return True
+        self._held[item] = None
+        if not self._ticking:
+            self._tick_later()
+        return False
+
+    def tick(self) -> None:
+        self._ticking = False
+        for item in list(islice(self._held, 1 if self._in_burst() else None)):
+            del self._held[item]
+            self._due = item
+            self._resume(item)
+        if self._held:
+            self._tick_later()
+
+    def pause(self) -> float:
+        """The seconds between two turns."""
+        return 1 / max(_WRITES_A_SECOND - self._claims_a_second(), 1)
+
+    def _tick_later(self) -> None:
+        self._ticking = True
+        asyncio.get_running_loop().call_later(self.pause(), self.tick)
+
+    def _in_burst(self) -> bool:
+        return self._claims_a_second() > _BURST_CLAIMS / _BURST_SECONDS
+
+    def _claims_a_second(self) -> float:
+        if len(self._claims) < _BURST_CLAIMS:
+            return 0
+        return _BURST_CLAIMS / max(self._clock() - next(iter(self._claims.values())), 1e-3)
 
 
 class StatusReport:
@@ -33,8 +94,11 @@ class StatusReport:
         self._client, self._mirror, self._stored = client, mirror, stored
         self._trouble_of, self._syncing = trouble_of, syncing
         self.queue = WorkQueue("status of", self._report, _WORKERS)
+        self._trickle = Trickle(self.queue.add)
 
     def changed(self, plural: str, key: str) -> None:
+        if plural == "allocations":
+            self._trickle.claim_changed(key)
         self.queue.add_after(f"{plural} {key}", _COALESCE_SECONDS)
 
     def provider_changed(self, name: str) -> None:
@@ -68,7 +132,8 @@ class StatusReport:
         status = figures | (
             {"conditions": stamped(conditions, record.status, record.generation)} if conditions else {}
         )
-        if status != record.status:
+        usage_alone = all(status.get(part) == record.status.get(part) for part in ("conditions", "capacity"))
+        if status != record.status and (not usage_alone or self._trickle.admits(item)):
             target = (
                 allocation_path(key, "status") if plural == "allocations" else path(plural, key, "", "status")
             )
