@@ -40,6 +40,8 @@ podMaxBackoffSeconds: 3
 profiles:
 - schedulerName: "{{ .Values.schedulerName }}{{ $suffix }}"
   plugins:
+    filter:
+      disabled: [{name: NodeName}]
     postFilter:
       disabled: [{name: "*"}]
     preScore:
