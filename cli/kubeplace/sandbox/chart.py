@@ -1,13 +1,16 @@
 """What the sandbox takes from the Helm chart: the CRDs, the accounts' rights and the scheduler's settings."""
 
+import asyncio
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
 
+from kubeplace.api.crds import KINDS
 from kubeplace.api.manifests import parse_manifests
 from kubeplace.api.names import Json
+from kubeplace.cluster.client import Client, path
 from kubeplace.placement.errors import InputError
 
 # Not the names of a real installation, so that one can be tried beside it.
@@ -56,6 +59,15 @@ def render(helm: Path) -> Rendered:
     return Rendered(
         [(_address(manifest), manifest) for manifest in (namespace, *wanted)], yaml.safe_load(config)
     )
+
+
+async def install(client: Client, chart: Rendered) -> None:
+    for address, manifest in chart.objects:
+        await client.apply(address, manifest, "sandbox")
+    async with asyncio.timeout(60):
+        for kind in KINDS:
+            while await client.get(path(kind.plural) + "?limit=1") is None:  # noqa: ASYNC110
+                await asyncio.sleep(0.05)
 
 
 def _address(manifest: Json) -> str:

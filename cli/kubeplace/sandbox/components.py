@@ -153,7 +153,7 @@ def local_config(config: Json, extender_url: str, kubeconfig: Path) -> Json:
     return config | {
         "clientConnection": config["clientConnection"] | {"kubeconfig": str(kubeconfig)},
         "leaderElection": {"leaderElect": False},
-        "extenders": [config["extenders"][0] | {"urlPrefix": extender_url}],
+        "extenders": [extender | {"urlPrefix": extender_url} for extender in config.get("extenders", ())],
     }
 
 

@@ -36,7 +36,7 @@ def running(
     if not (find_spec("trustme") and (find_spec("rattler") or os.environ.get("KUBEPLACE_BIN"))):
         raise InputError("the sandbox needs an extra: install kubeplace with [sandbox] or [all]")
     folder = Folder(path.resolve())
-    programs = _prepare(folder, tell, fresh=fresh)
+    programs = prepare(folder, tell, fresh=fresh)
     ours = "" if bare else ", extender, operator, rest"
     tell(f"Starting etcd, kube-apiserver, kube-controller-manager, kube-scheduler{ours}")
     with folder.log("supervisor").open("ab") as log:
@@ -67,7 +67,8 @@ def running(
             supervisor.wait()
 
 
-def _prepare(folder: Folder, tell: Callable[[str], None], *, fresh: bool) -> Path:
+def prepare(folder: Folder, tell: Callable[[str], None], *, fresh: bool) -> Path:
+    """Makes the folder ready for a start, and returns where the programs are."""
     if folder.running():
         raise InputError(f"a sandbox is already running in {folder.path}; `kubeplace sandbox down` stops it")
     ours = (folder.kubeconfig, folder.endpoints, folder.kubectl, folder.helm, folder.etcd, folder.private(""))

@@ -74,3 +74,33 @@ class Process:
             self._child.kill()
             self._child.wait()
         self._folder.private(f"{self._component.name}.pid").unlink(missing_ok=True)
+
+
+class Stages:
+    """Processes that start in stages, each when the one before is healthy, and stop in reverse."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._stages: list[list[Process]] = []
+
+    async def start(self, *components: Component) -> None:
+        stage: list[Process] = []
+        self._stages.append(stage)
+        for component in components:
+            stage.append(Process(component, self._folder))
+        tls = ssl.create_default_context(cafile=self._folder.private("ca.crt"))
+        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=5)) as session:
+            for process in stage:
+                await process.healthy(session, tls)
+
+    def revive(self) -> None:
+        for stage in self._stages:
+            for process in stage:
+                process.revive()
+
+    def stop(self) -> None:
+        for stage in reversed(self._stages):
+            for process in stage:
+                process.terminate()
+            for process in stage:
+                process.reap()

@@ -9,45 +9,41 @@ import json
 import logging
 import os
 import signal
-import ssl
 import sys
 from contextlib import suppress
 from pathlib import Path
 
-import aiohttp
-
-from kubeplace.api.crds import KINDS
-from kubeplace.cluster.client import Client, ClusterError, path
+from kubeplace.cluster.client import Client, ClusterError
 from kubeplace.placement.errors import InputError
-from kubeplace.sandbox.chart import Rendered, render
-from kubeplace.sandbox.components import Component, Components
+from kubeplace.sandbox.chart import install, render
+from kubeplace.sandbox.components import Components
 from kubeplace.sandbox.control import BARE, READY, STAY
 from kubeplace.sandbox.credentials import write_credentials
 from kubeplace.sandbox.files import Folder
 from kubeplace.sandbox.kubelets import Kubelets
-from kubeplace.sandbox.process import Process
+from kubeplace.sandbox.process import Stages
 
 
 class Supervisor:
     def __init__(self, folder: Folder, programs: Path) -> None:
         self._folder, self._components = folder, Components(folder, programs)
         self._helm = programs / "helm"
-        self._stages: list[list[Process]] = []
+        self._stages = Stages(folder)
 
     async def run(self, *, bare: bool) -> None:
         parts, folder = self._components, self._folder
         chart = None if bare else render(self._helm)
         token = write_credentials(folder, parts.url("api", "https"))
-        await self._start(parts.etcd())
-        await self._start(parts.api_server(real_pods=bare))
+        await self._stages.start(parts.etcd())
+        await self._stages.start(parts.api_server(real_pods=bare))
         stock = parts.controller_manager(), parts.default_scheduler()
         if chart is None:
-            await self._start(*stock)
+            await self._stages.start(*stock)
             await self._keep_alive()
             return
         async with Client(folder.kubeconfig) as client:
-            await _install(client, chart)
-            await self._start(
+            await install(client, chart)
+            await self._stages.start(
                 parts.extender(),
                 parts.operator(),
                 parts.rest(),
@@ -65,36 +61,11 @@ class Supervisor:
         _answer(READY)
         while True:
             await asyncio.sleep(0.5)
-            for stage in self._stages:
-                for process in stage:
-                    process.revive()
-
-    async def _start(self, *components: Component) -> None:
-        stage: list[Process] = []
-        self._stages.append(stage)
-        for component in components:
-            stage.append(Process(component, self._folder))
-        tls = ssl.create_default_context(cafile=self._folder.private("ca.crt"))
-        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=5)) as session:
-            for process in stage:
-                await process.healthy(session, tls)
+            self._stages.revive()
 
     def stop(self) -> None:
         self._folder.endpoints.unlink(missing_ok=True)
-        for stage in reversed(self._stages):
-            for process in stage:
-                process.terminate()
-            for process in stage:
-                process.reap()
-
-
-async def _install(client: Client, chart: Rendered) -> None:
-    for address, manifest in chart.objects:
-        await client.apply(address, manifest, "sandbox")
-    async with asyncio.timeout(60):
-        for kind in KINDS:
-            while await client.get(path(kind.plural) + "?limit=1") is None:  # noqa: ASYNC110
-                await asyncio.sleep(0.05)
+        self._stages.stop()
 
 
 def _answer(line: str) -> None:
