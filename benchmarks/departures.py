@@ -1,0 +1,158 @@
+"""Pods that come and go at the trace's own times, on too small a fleet: python -m benchmarks.departures
+
+A pod arrives when it was created, waits until it fits, and runs as long as it ran in the trace. Waiting pods
+are tried in order of arrival, and one that does not fit holds up no other, as in kube-scheduler.
+"""
+
+import argparse
+import heapq
+import multiprocessing
+import random
+import sys
+from collections import defaultdict, deque
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks import rivals
+from benchmarks.harness import Targets, trace_files
+from kubeplace.simulator.fleet import Fleet
+from kubeplace.simulator.tables import read_table
+from kubeplace.simulator.trace import TracePod, read_trace
+
+# The multigpu traces have no times.
+TRACES = "gpushare100", "gpushare40", "default", "cpu050", "cpu250", "gpuspec10", "gpuspec33"
+OURS, WHOLE = "kubeplace", "whole cards"
+POLICIES = OURS, "best fit", WHOLE
+# The pods ask for this many times the fleet's GPUs, as in the packing benchmark.
+LOAD = 1.3
+# Stock Kubernetes gives whole cards, on the node with the most CPU and memory free.
+STOCK = {"spec": {"preset": "none", "weighers": [{"name": "CPU"}, {"name": "RAM"}]}}
+
+
+class Job(NamedTuple):
+    arrival: int
+    seconds: int
+    pod: TracePod
+
+
+def read(name):
+    """A pod that was never scheduled runs as long as it existed."""
+    files = trace_files(name)
+    trace, jobs = read_trace(*files), []
+    columns = "creation_time", "deletion_time", "scheduled_time"
+    for pod, row in zip(trace.pods, read_table(files[1], columns), strict=True):
+        created, deleted, scheduled = (int(row.cells[column] or 0) for column in columns)
+        jobs.append(Job(created, deleted - (scheduled or created), pod))
+    return trace.nodes, sorted(jobs, key=lambda job: job.arrival)
+
+
+def busy_period(jobs):
+    """The first hundredth of the pods arrives over 16 weeks, and the rest over 5."""
+    return jobs[len(jobs) // 100].arrival, jobs[-1].arrival
+
+
+def mean_gpus(jobs, starts, period):
+    """What the pods asked for, not what they were given."""
+    starts = np.array(starts, np.float64)
+    seconds = np.clip(starts + [job.seconds for job in jobs], *period) - np.clip(starts, *period)
+    return seconds @ [job.pod.gpu_demand / 1000 for job in jobs] / (period[1] - period[0])
+
+
+def small_fleet(nodes, jobs, seed):
+    """Random nodes, as long as they keep the load at least LOAD; and the jobs that could ever run on them."""
+    left, chosen = mean_gpus(jobs, [job.arrival for job in jobs], busy_period(jobs)) / LOAD, []
+    for node in random.Random(seed).sample(nodes, len(nodes)):
+        if node.gpus <= left:
+            chosen.append(node)
+            left -= node.gpus
+    fleet, fits = Fleet(chosen), {}
+    for size in {replace(job.pod, name="pod") for job in jobs}:
+        fits[size] = bool(fleet.place("trial", size, new=False).node)
+        fleet.release("trial")
+    return chosen, [job for job in jobs if fits[replace(job.pod, name="pod")]]
+
+
+def no_smaller(pod, other):
+    return (
+        pod.gpu_milli >= other.gpu_milli
+        and pod.gpus >= other.gpus
+        and pod.cpu_milli >= other.cpu_milli
+        and pod.memory_mib >= other.memory_mib
+        and other.models in ((), pod.models)
+    )
+
+
+def start_times(fleet, jobs):
+    starts, running, waiting = {}, [], defaultdict(deque)
+
+    def start(number, now, new):
+        if placed := fleet.place(str(number), jobs[number].pod, new=new).node:
+            starts[number] = now
+            heapq.heappush(running, (now + jobs[number].seconds, number))
+        return placed
+
+    def depart():
+        now, number = heapq.heappop(running)
+        fleet.release(str(number))
+        heads, refused = sorted((queue[0], id(queue), queue) for queue in waiting.values() if queue), []
+        while heads:
+            number, _, queue = heapq.heappop(heads)
+            # Only to save time: where a pod does not fit, no larger one does.
+            if any(no_smaller(jobs[number].pod, other) for other in refused):
+                continue
+            if not start(number, now, new=False):
+                refused.append(jobs[number].pod)
+                continue
+            queue.popleft()
+            if queue:
+                heapq.heappush(heads, (queue[0], id(queue), queue))
+
+    for number, job in enumerate(jobs):
+        while running and running[0][0] <= job.arrival:
+            depart()
+        if not start(number, job.arrival, new=True):
+            waiting[replace(job.pod, name="pod")].append(number)
+    while running:
+        depart()
+    return [starts[number] for number in range(len(jobs))]
+
+
+def run(name, seed):
+    """By policy: the percent of the fleet's GPU that was of use, and the mean and median wait in hours."""
+    nodes, jobs = read(name)
+    period = busy_period(jobs)
+    nodes, jobs = small_fleet(nodes, jobs, seed)
+    gpus, figures = sum(node.gpus for node in nodes), []
+    for policy in POLICIES:
+        fleet, asked = Fleet(nodes), jobs
+        if policy == WHOLE:
+            fleet.follow(STOCK)
+            asked = [job._replace(pod=replace(job.pod, gpu_milli=1000 * bool(job.pod.gpus))) for job in jobs]
+        elif policy != OURS:
+            fleet.follow(rivals.best_fit())
+        starts = start_times(fleet, asked)
+        hours = (np.array(starts) - [job.arrival for job in jobs]) / 3600
+        figures.append((100 * mean_gpus(jobs, starts, period) / gpus, hours.mean(), np.median(hours)))
+    return gpus, len(jobs), figures
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("traces", nargs="*", default=TRACES, metavar="TRACE")
+    parser.add_argument("--seeds", type=int, default=3, help="fleets for each trace")
+    parser.add_argument("--jobs", type=int, help="by default, one for each core")
+    options, targets = parser.parse_args(), Targets()
+    with multiprocessing.Pool(options.jobs) as pool:
+        pending = {n: [pool.apply_async(run, (n, s)) for s in range(options.seeds)] for n in options.traces}
+        for name, runs in pending.items():
+            gpus, pods, figures = zip(*(one.get() for one in runs), strict=True)
+            targets.report(f"{name}: fleets of {gpus} GPUs, which can run {pods} of the pods")
+            means = dict(zip(POLICIES, np.mean(figures, axis=0), strict=True))
+            for policy, (useful, mean, median) in means.items():
+                targets.report(f"  {policy}: {useful:.1f}% of use; waits {mean:.1f} h, median {median:.2f} h")
+            gain = means[OURS][0] / means[WHOLE][0] - 1
+            target = ("30%", gain >= 0.3) if name == "gpushare100" else ()
+            targets.report(f"  {gain:+.1%} useful GPU work against whole cards", *target)
+    sys.exit(targets.missed)
