@@ -45,7 +45,7 @@ class Fgd(Weigher):
 
     def __init__(self, shapes):
         def size(shape):
-            demand = demand_of(shape.request)
+            demand = demand_of(shape)
             if demand:
                 return demand._replace(memory=0)
             return sum(a.amount for g in shape.request.groups for a in g.asks if a.resource_class == VCPU)

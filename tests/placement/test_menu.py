@@ -1,10 +1,11 @@
 import random
 
+import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kubeplace.api.manifests import load
-from kubeplace.placement.menu import Menu, free_rows
+from kubeplace.placement.menu import Menu
 from kubeplace.placement.parts import parts_of
 from kubeplace.placement.plan import Plan
 from kubeplace.placement.query import parse_query
@@ -25,7 +26,11 @@ def test_a_menu_gives_what_the_search_gives_in_its_order(seed):
         plan = Plan(request, parts_of(request), family, [x for x in ledger.lenders() if x.lends_to(family)])
         states = [tree.state, tree.state.layout.vacant]
         if menu := Menu.of(plan, lent := plan.lent(ledger.used)):
-            hosts, options = menu.open_in(states, free_rows(states), most)
+            free, alike = (
+                np.array([state.free for state in states]),
+                np.array([state.alike for state in states]),
+            )
+            hosts, options = menu.open_in(free, alike, most)
             for host, state in enumerate(states):
                 found = Search(plan, state, lent).best(most)
                 expected = [] if isinstance(found, Rejection) else found

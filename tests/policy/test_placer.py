@@ -84,6 +84,9 @@ def test_a_filter_is_asked_once_for_each_state_and_then_only_about_new_ones():
     class Counting:
         calls = 0
 
+        def may_reject(self, shape, family):
+            return True
+
         def reject(self, shape, state):
             self.calls += 1
 

@@ -24,6 +24,11 @@ class StateIndex:
     def __init__(self) -> None:
         self.states: list[State | None] = [None]
         self.serials: NDArray[np.int64] = np.zeros(16, np.int64)
+        # By slot: the identities of its family and its layout, and for a small layout `free` and `alike`.
+        self.families: NDArray[np.int64] = np.zeros(16, np.int64)
+        self.layouts: NDArray[np.int64] = np.zeros(16, np.int64)
+        self.free: NDArray[np.int64] = np.zeros((16, 0), np.int64)
+        self.alike: NDArray[np.int64] = np.zeros(16, np.int64)
         self.slot_of_row: Indexes = np.zeros(16, np.intp)
         self.roster = 0  # changes when a node comes or goes
         self._rows: dict[str, int] = {}
@@ -73,12 +78,20 @@ class StateIndex:
             slot = len(self.states)
             self.states.append(state)
             self._population.append(0)
-            self.serials = _at_least(self.serials, slot + 1)
+            self.serials, self.families, self.layouts, self.free, self.alike = (
+                _at_least(array, slot + 1)
+                for array in (self.serials, self.families, self.layouts, self.free, self.alike)
+            )
         self._serial += 1
         self.serials[slot] = self._serial
         self._slots[state] = slot
+        self.families[slot], self.layouts[slot] = id(state.layout.family), id(state.layout)
+        if state.layout.family.is_small:
+            if (wider := len(state.free) - self.free.shape[1]) > 0:
+                self.free = np.pad(self.free, ((0, 0), (0, wider)))
+            self.free[slot, : len(state.free)], self.alike[slot] = state.free, state.alike
         return slot
 
 
 def _at_least(array: NDArray[np.int64], size: int) -> NDArray[np.int64]:
-    return array if len(array) >= size else np.pad(array, (0, len(array) // 4))
+    return array if len(array) >= size else np.concatenate((array, np.zeros_like(array[::4])))

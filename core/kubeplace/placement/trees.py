@@ -5,11 +5,11 @@ equal subtrees are twins. Twins lie side by side, fullest first, so hosts that d
 their identical cards is busy have the same state.
 """
 
-from array import array
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, groupby, pairwise
+from operator import itemgetter
 from typing import NamedTuple
 
 from kubeplace.placement.amounts import Amount
@@ -17,6 +17,11 @@ from kubeplace.placement.names import DISABLED, DISK, MEMORY, VCPU
 from kubeplace.placement.providers import UNLIMITED, Cell, Inventory, Price
 
 SIZED = frozenset({VCPU, MEMORY, DISK})
+
+_SMALL_CELLS = 128
+# One bit each, in a signed word.
+_SMALL_PAIRS = 63
+_FULLNESS = itemgetter(0, 1)
 
 
 class Outline(NamedTuple):
@@ -123,6 +128,11 @@ class Layout:
         return [pair for twins in self.twins for pair in pairwise(twins.cells)]
 
     @cached_property
+    def is_small(self) -> bool:
+        """Whether the index has its states as rows of numbers."""
+        return len(self.capacities) <= _SMALL_CELLS and len(self.pairs) <= _SMALL_PAIRS
+
+    @cached_property
     def twins_before(self) -> dict[int, list[tuple[int, int]]]:
         """By provider, each twin just before it or an ancestor: the pair's bit, and the twin's providers."""
         found: dict[int, list[tuple[int, int]]] = {}
@@ -133,7 +143,7 @@ class Layout:
         return found
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class State:
     """A layout and what is free in each cell, which is negative over capacity."""
 
@@ -148,7 +158,7 @@ class State:
             if (cell := profile.cells.get(resource_class)) is not None
         )
 
-    @cached_property
+    @property
     def alike(self) -> int:
         """A bit for each of the layout's pairs whose twins are equally full.
 
@@ -156,10 +166,6 @@ class State:
         """
         free, pairs = self.free, self.layout.family.pairs
         return sum([1 << i for i, (first, second) in enumerate(pairs) if free[first] == free[second]])
-
-    @cached_property
-    def packed(self) -> bytes:
-        return array("q", self.free).tobytes()
 
 
 @dataclass(frozen=True, slots=True)
@@ -182,19 +188,18 @@ class Tree:
             for capacity, cell in zip(layout.capacities, layout.cells(names), strict=True)
         ]
         for providers, cells in layout.twins:
-            blocks = [(free[span], ordered[members]) for span, members in zip(cells, providers, strict=True)]
-            blocks.sort(key=lambda block: _fullness(block[0]), reverse=not fullest_first)
-            for span, members, (amounts, block_names) in zip(cells, providers, blocks, strict=True):
+            blocks = [
+                (sum(amounts := free[span]), amounts, ordered[members])
+                for span, members in zip(cells, providers, strict=True)
+            ]
+            blocks.sort(key=_FULLNESS, reverse=not fullest_first)
+            for span, members, (_, amounts, block_names) in zip(cells, providers, blocks, strict=True):
                 free[span], ordered[members] = amounts, block_names
         return cls(tuple(ordered), State(layout, tuple(free)))
 
     @property
     def root(self) -> str:
         return self.names[0]
-
-
-def _fullness(free: list[Amount]) -> tuple[int, list[Amount]]:
-    return sum(free), free
 
 
 @dataclass(frozen=True, slots=True)

@@ -31,7 +31,9 @@ class Cards:
 
     def free(self, free: Free) -> Values:
         """What is left of each card, in thousandths: the lesser of its compute and its memory."""
-        left: Values = np.minimum(free[:, self._compute], free[:, self._memory] * self._per_memory + 1e-6)
+        left: Values = np.minimum(
+            free.take(self._compute, 1), free.take(self._memory, 1) * self._per_memory + 1e-6
+        )
         return np.maximum(left, 0, out=left)
 
 

@@ -17,8 +17,7 @@ class Connections(Weigher):
     """The mean worth of the links between each two of the chosen cards."""
 
     def weigh(self, shape: Shape, layout: Layout, before: Free, after: Free) -> Values:
-        worth = pair_worth(layout) if wants_several_gpus(shape) else None
-        if worth is None:
+        if (worth := pair_worth(layout)) is None or not wants_several_gpus(shape):
             return np.zeros(len(before))
         taken = cards_of(layout).taken(before, after)
         count = taken.sum(axis=1)

@@ -34,6 +34,10 @@ class PluginMayChoose(Rejection):
 
 
 class Delivery:
+    def may_reject(self, shape: Shape, family: Layout) -> bool:
+        traits = family.profiles[0].traits
+        return MANAGED not in traits or UNDELIVERABLE in traits
+
     def reject(self, shape: Shape, state: State) -> Rejection | None:
         profiles = state.layout.profiles
         if MANAGED in profiles[0].traits:

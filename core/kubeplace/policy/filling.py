@@ -45,10 +45,7 @@ class Filling:
     def usable(self, left: Values, room: Values) -> Values:
         """In thousandths, from what is left of each card and of the host."""
         rows = (left * self._steps).astype(np.intp) + self._first
-        bounds = room @ self._prices
-        for column in rows.T:
-            bounds += self._worth[column]
-        usable: Values = bounds.min(axis=1)
+        usable: Values = (self._worth.take(rows.T, axis=0).sum(axis=0) + room @ self._prices).min(axis=1)
         return usable
 
 

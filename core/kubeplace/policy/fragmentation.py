@@ -31,7 +31,7 @@ class Fragmentation(Weigher):
         self._models: WeakKeyDictionary[Layout, _Stranding] = WeakKeyDictionary()
 
     def observe(self, shape: Shape) -> bool:
-        if changed := self._mix.observe(shape.request):
+        if changed := self._mix.observe(shape):
             self._models.clear()
         return changed
 

@@ -74,6 +74,9 @@ class Look:
 
 
 class Filter(Protocol):
+    def may_reject(self, shape: Shape, family: Layout) -> bool:
+        """False saves asking about each state of this family."""
+
     def reject(self, shape: Shape, state: State) -> Rejection | None:
         """Why this host must not be used. The answer is kept, so it may depend on nothing else."""
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from kubeplace.placement.amounts import Amount
 from kubeplace.placement.names import GPU_MEMORY, MEMORY, PGPU, VCPU
-from kubeplace.placement.requests import Match, Request
+from kubeplace.placement.requests import Match
+from kubeplace.policy.interfaces import Shape
 
 # Scoring costs time in proportion to the demands that it looks at, so rare ones are left out.
 _MAX_DEMANDS = 512
@@ -30,11 +31,11 @@ class Demand(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def demand_of(request: Request) -> Demand | None:
+def demand_of(shape: Shape) -> Demand | None:
     """None if it wants no GPU. Unequal cards are taken as that many of the largest."""
     totals: Counter[str] = Counter()
     cards = []
-    for group in request.groups:
+    for group in shape.request.groups:
         amounts = {ask.resource_class: ask.amount for ask in group.asks}
         totals.update(amounts)
         if amounts.get(PGPU) or amounts.get(GPU_MEMORY):
@@ -55,8 +56,8 @@ class Mix:
         self._seen = 0
         self._due = 1.0
 
-    def observe(self, request: Request) -> bool:
-        demand = demand_of(request)
+    def observe(self, shape: Shape) -> bool:
+        demand = demand_of(shape)
         if demand is None:
             return False
         self._counts[demand] += 1

@@ -42,11 +42,12 @@ class Decision:
     _policy: Policy
     _table: Table
     _slots: Indexes
+    _states: list[State | None]
 
     @cached_property
     def scores(self) -> dict[str, Values]:
         """By weigher, for the hosts that passed."""
-        values = self._table.values[:, self._slots[self.passed]]
+        values = self._table.values.take(self._slots[self.passed], axis=1)
         return dict(self._policy.scores(self._look, values)) if len(self.passed) else {}
 
     @cached_property
@@ -61,7 +62,7 @@ class Decision:
         """For each kind of rejection, the nearest miss and the nodes that were refused in that way."""
         if len(self.passed) == len(self._slots):
             return []
-        self._table.explain(self._slots)
+        self._table.explain(self._slots, self._states)
         verdicts, found = self._table.verdicts[self._slots], []
         for kind in np.flatnonzero(np.bincount(verdicts)).tolist():
             if kind != FITS:
@@ -74,8 +75,8 @@ class Decision:
 
     def nearest(self, count: int) -> list[tuple[Rejection, int]]:
         """The nodes that lack room by the least, each with its own numbers."""
-        self._table.explain(self._slots)
-        outcomes = (self._table.outcomes[slot] for slot in self._slots.tolist())
+        self._table.explain(self._slots, self._states)
+        outcomes = self._table.outcomes[self._slots]
         misses = [(why, at) for at, why in enumerate(outcomes) if isinstance(why, Rejection) and why.nearness]
         return sorted(misses, key=lambda miss: -miss[0].nearness / getattr(miss[0], "wanted", 1))[:count]
 
@@ -93,9 +94,10 @@ class Placer:
 
     def decide(self, shape: Shape, rows: Indexes, pod: Subject = _ANYBODY) -> Decision:
         """Filter the nodes with these rows of the ledger's index. They are weighed on demand."""
-        table, slots = self._table(shape), self._ledger.index.slot_of_row[rows]
+        table, index = self._table(shape), self._ledger.index
+        slots = index.slot_of_row[rows]
         table.refresh(slots)
-        passed, vetoes = np.flatnonzero(table.verdicts[slots] == FITS), []
+        passed, vetoes = (table.verdicts[slots] == FITS).nonzero()[0], []
         look = Look(shape, pod, self._hosts, rows[passed])
         for rule in (*(rule.refuse for rule in self.policy.host_filters), self._refuse_by_card):
             left = None
@@ -105,7 +107,7 @@ class Placer:
                     left = ~refused if left is None else left & ~refused
             if left is not None:
                 passed, look = passed[left], replace(look, rows=look.rows[left])
-        return Decision(passed, vetoes, look, self.policy, table, slots)
+        return Decision(passed, vetoes, look, self.policy, table, slots, index.states.copy())
 
     def choose(self, shape: Shape, node: str, pod: Subject = _ANYBODY) -> Candidate | Rejection:
         """The best candidate on a node that has passed the filters."""
@@ -114,11 +116,7 @@ class Placer:
             found = self.alternates(shape, node, pod)
             return found if isinstance(found, Rejection) else found[0]
         index, table = self._ledger.index, self._table(shape)
-        slots = index.slot_of_row[index.rows([node])]
-        table.refresh(slots)
-        table.explain(slots)
-        outcome = table.outcomes[slots[0]]
-        assert not isinstance(outcome, State)
+        outcome = table.outcome(index.slot_of_row[index.rows([node])])
         if isinstance(outcome, Rejection):
             return outcome
         return table.plan(tree.state.layout).candidate(outcome, tree)

@@ -4,6 +4,7 @@ import random
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -45,11 +46,15 @@ class Policy:
 
     def scores(self, look: Look, of_trees: Values) -> Iterator[tuple[str, Values]]:
         """What each weigher adds to each host's weight, given a row of values for each term `by_tree`."""
-        stored = dict(zip(map(id, self.by_tree), of_trees, strict=True))
+        stored: dict[int, Values] = dict(zip(map(id, self.by_tree), of_trees, strict=True))
+        # Most weighers have nothing to say of most pods.
+        silent = set(compress(stored, np.logical_not(of_trees.any(axis=1))))
 
         def raw(term: Term) -> Values | None:
             of_tree, of_host = stored.get(id(term)), term.weigher.weigh_hosts(look)
-            return of_host if of_tree is None else of_tree if of_host is None else of_tree + of_host
+            if of_tree is None or (id(term) in silent and term.weigher.floor is None):
+                return of_host
+            return of_tree if of_host is None else of_tree + of_host
 
         for term in self.weighers:
             if (values := raw(term)) is not None:
@@ -76,4 +81,6 @@ class Policy:
             None if self.seed is None else f"{self.seed} {look.pod.namespace}/{look.pod.name}"
         )
         ties = look.hosts.order()[look.rows]
+        if self.subset_size >= len(ties):
+            return int(ties.argpartition(place := draw.randrange(len(ties)))[place])
         return int(draw.choice(np.lexsort((ties, -weights))[: self.subset_size].tolist()))

@@ -1,15 +1,16 @@
 """One shape's answers for every state, in arrays that are indexed by the state's slot."""
 
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kubeplace.placement.amounts import Amount
 from kubeplace.placement.candidates import useful_lenders
-from kubeplace.placement.index import Indexes
+from kubeplace.placement.index import Indexes, StateIndex
 from kubeplace.placement.ledger import Ledger
-from kubeplace.placement.menu import Menu, free_rows, taken
+from kubeplace.placement.menu import Menu, taken
 from kubeplace.placement.parts import parts_of
 from kubeplace.placement.plan import Choice, Plan
 from kubeplace.placement.providers import Cell
@@ -38,6 +39,14 @@ _PLAN_SIZE = 64
 _WORTH_A_MENU = 4
 
 
+class _Weighed(NamedTuple):
+    """An entry for each choice; those of one slot lie side by side."""
+
+    slots: Indexes
+    choices: NDArray[np.object_]
+    values: Values
+
+
 class Table:
     """`verdicts` holds FITS or the rejection's kind; `outcomes` the best choice or the rejection.
 
@@ -64,7 +73,7 @@ class Table:
         self.verdicts = np.zeros(1, np.int32)
         self.nearness = np.zeros(1, np.int64)
         self.values: Values = np.zeros((len(policy.by_tree), 1))
-        self.outcomes: list[Choice | Rejection | State] = [()]
+        self.outcomes: NDArray[np.object_] = np.empty(1, object)
         self._reject(0, NoProvider())
 
     def refresh(self, slots: Indexes) -> None:
@@ -72,31 +81,38 @@ class Table:
         index = self._ledger.index
         self._grow(len(index.serials))
         self._follow_lenders()
-        stale = list(set(slots[self._serials[slots] != index.serials[slots]].tolist()))
-        if not stale:
+        outdated = np.zeros(len(self._serials), np.bool_)
+        outdated[slots] = True
+        (stale,) = (outdated & (self._serials != index.serials)).nonzero()
+        if not len(stale):
             return
         self._steps_left = _DECISION_STEPS
-        groups: defaultdict[Layout, dict[int, State]] = defaultdict(dict)
-        for slot in stale:
-            state = index.states[slot]
-            assert state is not None
-            self.outcomes[slot] = state
-            groups[state.layout.family if self._by_family else state.layout][slot] = state
-        done = np.array(stale)
-        self.verdicts[done] = _NO_ROOM
-        for layout, states in groups.items():
-            self._answer(layout, states)
-        self._serials[done] = index.serials[done]
+        self.verdicts[stale] = _NO_ROOM
+        groups = (index.families if self._by_family else index.layouts)[stale]
+        answers = (self._answer(index, stale[groups == group]) for group in dict.fromkeys(groups.tolist()))
+        if weighed := [answer for answer in answers if answer]:
+            hosts, choices, values = (np.concatenate(parts, axis=-1) for parts in zip(*weighed, strict=True))
+            winners = _first_best(hosts, values, self._policy.multipliers)
+            fitting = hosts[winners]
+            self.verdicts[fitting] = FITS
+            self.outcomes[fitting], self.values[:, fitting] = choices[winners], values[:, winners]
+        self._serials[stale] = index.serials[stale]
 
-    def explain(self, slots: Indexes) -> None:
-        """Find out why those of these states that have no room have none."""
+    def explain(self, slots: Indexes, states: Sequence[State | None]) -> None:
+        """Find out why those of these slots that have no room have none. `states` is as at the refresh."""
         self._steps_left = _DECISION_STEPS
         for slot in set(slots[self.verdicts[slots] == _NO_ROOM].tolist()):
-            state = self.outcomes[slot]
-            assert isinstance(state, State)
-            rejection = self._search(state)
+            rejection = self._search(_state(states, slot))
             assert isinstance(rejection, Rejection)
             self._reject(slot, rejection)
+
+    def outcome(self, slots: Indexes) -> Choice | Rejection:
+        """For one slot."""
+        self.refresh(slots)
+        if self.verdicts[slots[0]] == _NO_ROOM:
+            self.explain(slots, self._ledger.index.states)
+        outcome: Choice | Rejection = self.outcomes[slots[0]]
+        return outcome
 
     def forget_values(self) -> None:
         """Rejections stay: they do not depend on the weighers."""
@@ -109,7 +125,7 @@ class Table:
         found = self._search(state)
         if isinstance(found, Rejection):
             return found
-        family, before = state.layout.family, free_rows([state] * len(found))
+        family, before = state.layout.family, np.array([state.free] * len(found), np.int64)
         keys = (
             self._weigh(family, before, before - taken(family, found)).T * self._policy.multipliers
         ).tolist()
@@ -128,43 +144,43 @@ class Table:
             plan = self._plans[layout] = Plan(self._shape.request, self._parts, layout, lenders)
         return plan
 
-    def _answer(self, layout: Layout, states: dict[int, State]) -> None:
+    def _answer(self, index: StateIndex, slots: Indexes) -> _Weighed | None:
         """For states that share a plan."""
-        plan = self.plan(layout)
-        if plan not in self._menus and len(states) >= _WORTH_A_MENU:
+        first = _state(index.states, slots[0])
+        plan, family = self.plan(first.layout), first.layout.family
+        if plan not in self._menus and len(slots) >= _WORTH_A_MENU:
             self._menus[plan] = Menu.of(plan, plan.lent(self._pool_usage.__getitem__))
-        slots, listed = list(states), list(states.values())
-        free = free_rows(listed)
-        if menu := self._menus.get(plan):
-            hosts, options = menu.open_in(listed, free, self._most(layout))
-            choices, takes = menu.choices, menu.takes
-            if vetoed := [host for host in set(hosts.tolist()) if self._vetoes(listed[host])]:
-                kept = np.isin(hosts, vetoed, invert=True)
-                hosts, options = hosts[kept], options[kept]
-        else:
-            hosts, choices = self._search_each(states)
-            options, takes = np.arange(len(choices)), taken(layout, choices)
-        if not len(hosts):
-            return
-        before = free[hosts]
-        values = self._weigh(layout.family, before, before - takes[options])
-        winners = _first_best(hosts, values, self._policy.multipliers)
-        fitting = np.array(slots)[hosts[winners]]
-        self.verdicts[fitting], self.values[:, fitting] = FITS, values[:, winners]
-        for slot, option in zip(fitting.tolist(), options[winners].tolist(), strict=True):
-            self.outcomes[slot] = choices[option]
+        if (menu := self._menus.get(plan)) is None:
+            return self._search_each(family, index.states, slots)
+        free = index.free[slots, : len(family.capacities)]
+        rows, options = menu.open_in(free, index.alike[slots], self._most(family))
+        if len(rows) and any(rule.may_reject(self._shape, family) for rule in self._policy.filters):
+            kept = np.ones(len(slots), np.bool_)
+            for row in set(rows.tolist()):
+                kept[row] = not self._vetoes(_state(index.states, slots[row]))
+            rows, options = rows[kept[rows]], options[kept[rows]]
+        if not len(rows):
+            return None
+        before = free[rows]
+        return _Weighed(
+            slots[rows], menu.choices[options], self._weigh(family, before, before - menu.takes[options])
+        )
 
-    def _search_each(self, states: dict[int, State]) -> tuple[Indexes, Sequence[Choice]]:
+    def _search_each(self, family: Layout, states: Sequence[State | None], slots: Indexes) -> _Weighed | None:
         hosts: list[int] = []
         choices: list[Choice] = []
-        for host, (slot, state) in enumerate(states.items()):
-            found = self._search(state)
+        for slot in slots.tolist():
+            found = self._search(_state(states, slot))
             if isinstance(found, Rejection):
                 self._reject(slot, found)
             else:
-                hosts += [host] * len(found)
+                hosts += [slot] * len(found)
                 choices += found
-        return np.array(hosts, np.intp), choices
+        if not hosts:
+            return None
+        before = np.array([_state(states, slot).free for slot in hosts], np.int64)
+        values = self._weigh(family, before, before - taken(family, choices))
+        return _Weighed(np.array(hosts), np.fromiter(choices, object, len(choices)), values)
 
     def _search(self, state: State) -> list[Choice] | Rejection:
         plan, vetoes = self.plan(state.layout), self._vetoes(state)
@@ -221,6 +237,8 @@ class Table:
     def _follow_lenders(self) -> None:
         """A pool's usage changes no answer while it has room for all that the request could take from it."""
         lenders = useful_lenders(self._ledger, self._shape.request)
+        if not (lenders or self._lenders):
+            return
         pools = {(one.name, name): inventory for one in lenders for name, inventory in one.inventories}
         self._pool_usage = {cell: self._ledger.used(cell) for cell in pools}
         lent = [
@@ -244,12 +262,19 @@ class Table:
             self.verdicts = np.concatenate((self.verdicts, np.zeros(more, np.int32)))
             self.nearness = np.concatenate((self.nearness, np.zeros(more, np.int64)))
             self.values = np.concatenate((self.values, np.zeros((len(self.values), more))), axis=1)
-            self.outcomes += [()] * more
+            self.outcomes = np.concatenate((self.outcomes, np.empty(more, object)))
+
+
+def _state(states: Sequence[State | None], slot: int) -> State:
+    state = states[slot]
+    assert state is not None
+    return state
 
 
 def _first_best(hosts: Indexes, values: Values, multipliers: Values) -> Indexes:
     """For each run of one host, the column that the weighers prefer, the first of them deciding."""
-    starts = np.ones(len(hosts), np.bool_)
+    starts = np.empty(len(hosts), np.bool_)
+    starts[0] = True
     np.not_equal(hosts[1:], hosts[:-1], out=starts[1:])
     if starts.all():
         return np.arange(len(hosts))
