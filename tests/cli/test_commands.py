@@ -35,6 +35,7 @@ def fleet(tmp_path):
         "extender",
         "operator",
         "audit",
+        "character",
         "uninstall",
     ],
 )
@@ -162,3 +163,16 @@ def test_the_production_trace_fills_the_cards(test_data, tmp_path, trace):
         test_data / "traces" / f"openb_{name}.csv" for name in ("node_list_gpu_node", f"pod_list_{trace}")
     )
     assert simulate_and_check(nodes, pods, tmp_path / "out.csv", "--demand", 130) >= 95
+
+
+@pytest.mark.parametrize(
+    ("value", "status", "output"),
+    [
+        ("cpu_util=91", 0, "true\n"),
+        ("cpu_util=9", 1, "false\n"),
+        ("a=1", 1, "unknown: no value for cpu_util\n"),
+    ],
+)
+def test_character(value, status, output):
+    done = kubeplace("character", "cpu_util > 90 %", value)
+    assert (done.returncode, done.stdout) == (status, output)

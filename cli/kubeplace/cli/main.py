@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from kubeplace.cli import demo, discover, ledger, questions, sandbox, servers, traces, upkeep
+from kubeplace.cli import character, demo, discover, ledger, questions, sandbox, servers, traces, upkeep
 from kubeplace.cli.output import BAD_INPUT, complain
 from kubeplace.placement.errors import InputError
 
@@ -23,6 +23,7 @@ app.command()(questions.fit)
 app.command()(questions.report)
 app.command()(ledger.candidates)
 app.command()(discover.discover)
+app.command()(character.character)
 app.command()(upkeep.audit)
 app.command()(upkeep.uninstall)
 app.command()(traces.simulate)

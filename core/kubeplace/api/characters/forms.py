@@ -1,0 +1,54 @@
+"""Tells the two forms apart."""
+
+import re
+from collections.abc import Hashable
+from importlib.util import find_spec
+from typing import Any
+
+import yaml
+
+from kubeplace.api.characters.text import parse_text
+from kubeplace.placement.errors import InputError
+from kubeplace.policy.characters import Character
+
+MAX_LENGTH = 8192
+_MAX_YAML_DEPTH = 16
+_TOSCA = re.compile(r"""\b(derived_from|imports|node_types|properties)["']?\s*:\s*["'\[{\w#-]""")
+
+
+def read_character(text: str) -> Character:
+    if len(text) > MAX_LENGTH:
+        raise InputError(f"a character of {len(text)} letters is above the limit of {MAX_LENGTH}")
+    text = text.removeprefix("\ufeff")
+    if not _TOSCA.search(text):
+        return parse_text(text)
+    if not find_spec("toscaparser"):
+        raise InputError("the TOSCA form needs an extra: install kubeplace with [tosca] or [all]")
+    from kubeplace.api.characters.tosca import read_tosca
+
+    try:
+        _check_plain(text)
+        document = yaml.load(text, _Loader)
+    except (yaml.YAMLError, ValueError) as error:
+        raise InputError(f"the TOSCA form cannot be read: {' '.join(str(error).split())}") from None
+    if not isinstance(document, dict):
+        raise InputError("the TOSCA form is a YAML map")
+    return read_tosca(document)
+
+
+def _check_plain(text: str) -> None:
+    depth = 0
+    for event in yaml.parse(text, yaml.SafeLoader):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if depth > _MAX_YAML_DEPTH:
+            raise InputError(f"it is nested past the limit of {_MAX_YAML_DEPTH}")
+        if isinstance(event, yaml.AliasEvent) or getattr(event, "tag", None):
+            raise InputError("YAML aliases and tags are refused")
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        mapping = super().construct_mapping(node, deep)
+        if len(mapping) < len(node.value):
+            raise InputError(f"a key stands twice in the map at line {node.start_mark.line + 1}")
+        return mapping

@@ -1,0 +1,64 @@
+"""A workload character: a condition on a pod's size and live metrics, which may be true, false or unknown."""
+
+import operator
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+COMPARISONS = {">": operator.gt, "<": operator.lt, "=": operator.eq, ">=": operator.ge, "<=": operator.le}
+
+
+@dataclass(frozen=True, slots=True)
+class Unknown:
+    """The metrics whose values could still decide it. It has no truth value, so nothing can act on it."""
+
+    missing: frozenset[str]
+
+    def __bool__(self) -> bool:
+        raise TypeError("an unknown result is neither true nor false")
+
+
+Truth: TypeAlias = bool | Unknown
+
+
+@dataclass(frozen=True, slots=True)
+class PerformanceUnit:
+    """`value` is in the metric's own unit. The lower the weight, the higher the priority."""
+
+    metric: str
+    comparison: str
+    value: float
+    weight: int = 0
+
+    def evaluate(self, values: Mapping[str, float]) -> Truth:
+        if self.metric not in values:
+            return Unknown(frozenset({self.metric}))
+        return bool(COMPARISONS[self.comparison](values[self.metric], self.value))
+
+
+@dataclass(frozen=True, slots=True)
+class Junction:
+    """An OR of its terms, or else an AND."""
+
+    either: bool
+    terms: tuple["Condition", ...]
+
+    def evaluate(self, values: Mapping[str, float]) -> Truth:
+        results = [term.evaluate(values) for term in self.terms]
+        if any(result is self.either for result in results):
+            return self.either
+        missing = [result.missing for result in results if isinstance(result, Unknown)]
+        return Unknown(frozenset[str]().union(*missing)) if missing else not self.either
+
+
+Condition: TypeAlias = PerformanceUnit | Junction
+
+
+def joined(terms: list[Condition], *, either: bool) -> Condition:
+    return terms[0] if len(terms) == 1 else Junction(either, tuple(terms))
+
+
+@dataclass(frozen=True, slots=True)
+class Character:
+    name: str
+    condition: Condition
