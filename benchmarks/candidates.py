@@ -236,10 +236,11 @@ def wide_host(folder, rounds, targets):
         assert all(summaries == expected for (_, summaries), (_, expected) in pairs)
         fast, slow = (median(milliseconds for milliseconds, _ in side) for side in zip(*pairs, strict=True))
         targets.report(f"{what}: {fast:.1f} ms", "milliseconds, taken as under 100", fast < 100)
-        early = peak_megabytes(pid)
+        early, started = peak_megabytes(pid), cpu_milliseconds(pid)
         for _ in range(10 * rounds):
             eight_cards(mine, providers)
-        late = peak_megabytes(pid)
+        late, spent = peak_megabytes(pid), (cpu_milliseconds(pid) - started) / (10 * rounds)
+        targets.report(f"  the server's CPU for a claim and a query: {spent:.1f} ms")
         targets.report(
             f"  peak memory: {before:.0f} MB before, {early:.0f} MB after {rounds} queries, "
             f"{late:.0f} MB after {11 * rounds}",
