@@ -15,7 +15,6 @@ import socket
 import subprocess
 import sys
 import tempfile
-import urllib.request
 from collections import Counter, defaultdict, deque
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -28,6 +27,7 @@ import uvloop
 from aiohttp import web
 
 from benchmarks import generated
+from benchmarks.processes import fetch
 from kubeplace.cluster.cache import UNFINISHED
 
 HISTORY = 5000
@@ -72,9 +72,7 @@ class Feed:
         self._call("POST", "expire")
 
     def _call(self, method, name):
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(urllib.request.Request(f"{self.url}/feed/{name}", method=method)) as response:
-            return json.load(response)
+        return json.loads(fetch(f"{self.url}/feed/{name}", method))
 
 
 @contextmanager

@@ -16,11 +16,12 @@ def test_a_relist_finds_deletions_and_checks_new_claims_against_all(cluster):
             assert (await cache.snapshot()).ledger.used(("n", "VCPU")) == 1000
             cluster.delete("allocations", "gone")
             cluster.create(*(allocation(name, ("n.gpu-0", "PGPU", "600m")) for name in "ab"))
-            return await cache.snapshot()
+            mirror = await cache.snapshot()
+            return mirror, [await cache.seen(key, claim.uid) for key, claim in mirror.claims.items()]
 
-    mirror = asyncio.run(with_a_gap())
+    mirror, claims = asyncio.run(with_a_gap())
     assert mirror.ledger.used(("n", "VCPU")) == 0
-    assert [bool(claim.conflict) for claim in mirror.claims.values()] == [True, True]
+    assert [bool(claim.conflict) for claim in claims] == [True, True]
 
 
 def test_a_quiet_watch_is_renewed_before_it_counts_as_dead(cluster, monkeypatch):

@@ -3,8 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from sys import intern
+from typing import NamedTuple, TypeVar
 
 from kubeplace.api.catalogue import Catalogue
 from kubeplace.api.holdings import Holding, LivePod, claim_key, followed
@@ -14,7 +16,7 @@ from kubeplace.api.schema import read_spec
 from kubeplace.api.seats import seat
 from kubeplace.placement.forest import Fault
 from kubeplace.placement.ledger import Ledger
-from kubeplace.placement.providers import Cell, Inventory
+from kubeplace.placement.providers import Cell, Inventory, Provider
 from kubeplace.placement.rejections import Rejection
 from kubeplace.policy.hosts import Hosts, Occupant, Stage
 from kubeplace.policy.server_groups import group_conflict
@@ -22,7 +24,7 @@ from kubeplace.policy.server_groups import group_conflict
 
 @dataclass(slots=True)
 class Claim:
-    """A stored Allocation. `conflict` is what was overdrawn at the moment that it was first seen."""
+    """A stored Allocation. `conflict` is what was overdrawn at the moment that it was `verified`."""
 
     key: str
     uid: str
@@ -36,6 +38,13 @@ class Claim:
     unconfirmed: bool
     group: str
     conflict: Rejection | None = None
+    verified: bool = False
+
+
+class _Rival(NamedTuple):
+    created: str
+    name: str
+    inventory: Inventory
 
 
 class Mirror:
@@ -57,7 +66,8 @@ class Mirror:
         # The keys of the claims that this process is making. Only those are checked against their groups.
         self.claiming: Counter[str] = Counter()
         self._cell_of: dict[str, Cell] = {}
-        self._rivals: defaultdict[Cell, dict[str, tuple[str, Inventory]]] = defaultdict(dict)
+        # Of several Inventories for one provider and class, the oldest is first, and counts.
+        self._rivals: dict[Cell, tuple[_Rival, ...]] = {}
         self._holds: dict[str, tuple[Holding, str]] = {}
         self._seats: dict[str, Holding] = {}
         self._node_of: dict[str, str] = {}
@@ -80,46 +90,38 @@ class Mirror:
 
     def set_provider(self, name: str, manifest: Json | None) -> None:
         spec = manifest and read_spec(ProviderSpec, manifest.get("spec"), strict=self._strict)
-        self._ledger.set_provider(name, spec.to_core(name) if spec else None)
+        self._ledger.set_provider(name, _compact_provider(spec.to_core(intern(name))) if spec else None)
 
     def set_inventory(self, name: str, manifest: Json | None) -> None:
         spec = manifest and read_spec(InventorySpec, manifest.get("spec"), strict=self._strict)
         cells = set()
         if former := self._cell_of.pop(name, None):
-            del self._rivals[former][name]
+            self._rivals[former] = tuple(rival for rival in self._rivals[former] if rival.name != name)
             cells.add(former)
         if manifest and spec:
             cell = self._cell_of[name] = intern(spec.provider), intern(spec.resource_class)
-            self._rivals[cell][name] = (
-                str(manifest["metadata"].get("creationTimestamp") or ""),
-                spec.to_core(),
-            )
+            created = str(manifest["metadata"].get("creationTimestamp") or "")
+            rival = _Rival(_shared(created), name, _shared(spec.to_core()))
+            self._rivals[cell] = tuple(sorted((*self._rivals.get(cell, ()), rival)))
             cells.add(cell)
         for cell in cells:
-            winner = self._in_force(cell)
-            inventory = self._rivals[cell][winner][1] if winner else None
-            if not winner:
+            if not (rivals := self._rivals[cell]):
                 del self._rivals[cell]
-            self._ledger.set_inventory(*cell, inventory)
-
-    def _in_force(self, cell: Cell) -> str | None:
-        """Of several Inventories for one provider and class, the oldest counts."""
-        rivals = self._rivals.get(cell, {})
-        return min(rivals, key=lambda name: (rivals[name][0], name), default=None)
+            self._ledger.set_inventory(*cell, rivals[0].inventory if rivals else None)
 
     def inventory_fault(self, name: str) -> Fault | None:
         """Why an Inventory serves nobody."""
         cell = self._cell_of.get(name)
         if cell is None:
             return None
-        if (winner := self._in_force(cell)) != name:
+        if (winner := self._rivals[cell][0].name) != name:
             return Fault("Duplicate", f"Inventory {winner} already gives the {cell[1]} of {cell[0]}")
         return self._ledger.forest.fault(cell[0])
 
     def set_node(self, name: str, manifest: Json | None) -> None:
         self.hosts.set_labels(name, manifest and (manifest["metadata"].get("labels") or {}))
 
-    def set_allocation(self, key: str, manifest: Json | None) -> None:
+    def set_allocation(self, key: str, manifest: Json | None, *, verify: bool = True) -> None:
         former = self.claims.get(key)
         if manifest is None:
             self.claims.pop(key, None)
@@ -130,7 +132,7 @@ class Mirror:
             self._guess_again(former.holding.node if former else None)
             return
         spec = read_spec(AllocationSpec, manifest.get("spec"), strict=self._strict)
-        holding = Holding.stored(spec)
+        holding = _compact_holding(Holding.stored(spec))
         pod_uid = spec.consumer.uid if spec.consumer.kind == "Pod" else None
         metadata = manifest["metadata"]
         uid, labels = str(metadata.get("uid", "")), metadata.get("labels")
@@ -151,14 +153,14 @@ class Mirror:
         self._bereft.pop(key, None)
         self._count(key)
         if former and former.uid == uid:
-            claim.conflict = former.conflict
-        else:
+            claim.conflict, claim.verified = former.conflict, former.verified
+        elif verify:
             self.verify(claim)
         # A guess about a foreign pod's cards gives way, but only after the claim was checked against it.
         self._guess_again(holding.node)
 
     def verify(self, claim: Claim) -> None:
-        claim.conflict = self.ledger.conflict(claim.holding.uses)
+        claim.conflict, claim.verified = self.ledger.conflict(claim.holding.uses), True
         if claim.key in self.claiming and (occupant := self._occupant(claim.key)):
             claim.conflict = claim.conflict or group_conflict(self.hosts, claim.key, occupant)
 
@@ -233,7 +235,7 @@ class Mirror:
         return list(self._on_node.get(node, ()))
 
     def _guess_again(self, node: str | None) -> None:
-        seated = (key for key in self.keys_on(node or "") if key in self._seats)
+        seated = self._seats.keys() & self._on_node.get(node or "", set())
         self._unsettled.update(key for key in seated if self.pods[key].needs.cards.request.groups)
 
     def _count(self, key: str) -> None:
@@ -270,6 +272,33 @@ class Mirror:
             cards = self._bereft.get(key) or seat(self._ledger, pod)
         self._seats[key] = followed(self._ledger, pod.needs, cards)
         self._ledger.allocate(_seat_key(key), self._seats[key].uses)
+
+
+_Value = TypeVar("_Value")
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _shared(value: _Value) -> _Value:
+    """One object for equal values, of which a large fleet has few."""
+    return value
+
+
+def _compact_provider(provider: Provider) -> Provider:
+    return replace(
+        provider,
+        parent=provider.parent and intern(provider.parent),
+        traits=_shared(provider.traits),
+        aggregates=_shared(provider.aggregates),
+    )
+
+
+def _compact_holding(holding: Holding) -> Holding:
+    """Only names that outlive pods are interned: Python 3.12 never frees an interned string."""
+    return Holding(
+        holding.node and intern(holding.node),
+        {(intern(provider), intern(name)): amount for (provider, name), amount in holding.uses.items()},
+        {name: tuple(map(intern, cards)) for name, cards in holding.containers.items()},
+    )
 
 
 def _seat_key(key: str) -> str:

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias, TypedDict
 
 import msgspec
 from msgspec import Raw
@@ -16,7 +16,7 @@ from kubeplace.api.mirror import Claim, Mirror
 from kubeplace.api.names import Json
 from kubeplace.api.pods import Pod
 from kubeplace.cluster.client import Client
-from kubeplace.cluster.watch import Watch, by_uid
+from kubeplace.cluster.watch import Watch, Watches, by_uid
 
 # Told (plural, key, manifest or None) for each of our resources, after the mirror.
 Observer: TypeAlias = Callable[[str, str, Json | None], None]
@@ -26,12 +26,32 @@ UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 decode_pod = msgspec.json.Decoder(Pod).decode
 
 
-class _Head(msgspec.Struct):
-    metadata: Json
+class _Metadata(TypedDict, total=False):
+    uid: str
+    generation: int
+    creationTimestamp: str | None
+    labels: dict[str, str]
+    annotations: dict[str, str]
+
+
+class _Head(TypedDict):
+    metadata: _Metadata
+
+
+class _Brief(_Head, total=False):
+    """Without managedFields, which are most of an object."""
+
+    spec: Any
+    status: Any
+
+
+_decode_head: Callable[[Raw], Any] = msgspec.json.Decoder(_Head).decode
+_decode_brief: Callable[[Raw], Any] = msgspec.json.Decoder(_Brief).decode
+_decode_whole = msgspec.json.Decoder(Json).decode
 
 
 def _set_metadata(store: Callable[[str, Json | None], None], key: str, raw: Raw | None) -> None:
-    store(key, None if raw is None else {"metadata": msgspec.json.decode(raw, type=_Head).metadata})
+    store(key, None if raw is None else _decode_head(raw))
 
 
 class Cache:
@@ -47,10 +67,9 @@ class Cache:
         self._observer = observer
         # Claims that this process waits for, by key.
         self._awaited: dict[str, list[asyncio.Event]] = {}
-        self._relisted: set[str] = set()
-        self._allocations = self._watch(client, "allocations", self._set_allocation, self._verify_again)
+        self._allocations = self._watch(client, "allocations", self._set_allocation, self._wake_all)
         selectors = (f"{names.CELL}={cell},{names.NODE}", f"!{names.NODE}") if cell else ("",)
-        self._watches = [
+        forest = [
             self._watch(client, plural, store, selector=selector)
             for plural, store in (
                 ("resourceproviders", mirror.set_provider),
@@ -58,13 +77,10 @@ class Cache:
             )
             for selector in selectors
         ]
-        self._watches += [
-            self._allocations,
-            Watch(client, "pods", self._set_pod, selectors=UNFINISHED, key=by_uid),
-        ]
+        rest = [self._allocations, Watch(client, "pods", self._set_pod, selectors=UNFINISHED, key=by_uid)]
         if policies:
             catalogue = mirror.catalogue
-            self._watches += [
+            rest += [
                 self._watch(client, "placementpolicies", catalogue.set_policy),
                 self._watch(client, "flavors", catalogue.set_flavor),
                 self._watch(client, "servergroups", catalogue.set_group),
@@ -72,6 +88,7 @@ class Cache:
                 Watch(client, "nodes", partial(_set_metadata, mirror.set_node)),
                 Watch(client, "namespaces", partial(_set_metadata, catalogue.set_namespace)),
             ]
+        self._forest, self._rest, self._watches = Watches(*forest), Watches(*rest), Watches(*forest, *rest)
 
     def _watch(
         self,
@@ -81,8 +98,10 @@ class Cache:
         listed: Callable[[], None] = lambda: None,
         selector: str = "",
     ) -> Watch:
+        decode = _decode_whole if self._observer else _decode_brief
+
         def sink(key: str, raw: Raw | None) -> None:
-            manifest = None if raw is None else msgspec.json.decode(raw, type=Json)
+            manifest = None if raw is None else decode(raw)
             store(key, manifest)
             if self._observer:
                 self._observer(plural, key, manifest)
@@ -94,23 +113,24 @@ class Cache:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            for watch in self._watches:
-                tasks.create_task(watch.run())
+            tasks.create_task(self._forest.run())
+            # A pod that came before its node's tree would have to be counted again.
+            await self._forest.wait_synced()
+            self.mirror.ledger.settle()
+            await self._rest.run()
 
     async def snapshot(self) -> Mirror:
         """List once, for a command that does not watch."""
-        for watch in self._watches:
-            await watch.relist()
+        await self._watches.relist()
         return self.mirror
 
     async def wait_synced(self) -> None:
-        for watch in self._watches:
-            await watch.synced.wait()
+        await self._watches.wait_synced()
 
     @property
     def trouble(self) -> str:
         """Why the mirror may be behind the cluster; empty if it is not."""
-        return next((watch.trouble for watch in self._watches if watch.trouble), "")
+        return self._watches.trouble
 
     @property
     def relisting(self) -> bool:
@@ -120,10 +140,13 @@ class Cache:
     def export_age(self, registry: CollectorRegistry) -> None:
         text = "How long the quietest watch has been silent. Up to two minutes is normal."
         gauge = Gauge("kubeplace_cache_age_seconds", text, registry=registry)
-        gauge.set_function(lambda: time.monotonic() - min(watch.heard for watch in self._watches))
+        gauge.set_function(lambda: time.monotonic() - self._watches.heard)
 
     async def seen(self, key: str, uid: str) -> Claim:
-        """Wait until a claim has come through the watch, which is when it is verified."""
+        """Wait until a claim has come through the watch, which is when it is verified.
+
+        A list tells nothing of the order of its claims, so one from there is checked against all others.
+        """
         arrived = asyncio.Event()
         self._awaited.setdefault(key, []).append(arrived)
         try:
@@ -132,6 +155,8 @@ class Cache:
             ):
                 await arrived.wait()
                 arrived.clear()
+            if not claim.verified:
+                self.mirror.verify(claim)
             return claim
         finally:
             self._awaited[key].remove(arrived)
@@ -139,16 +164,11 @@ class Cache:
                 del self._awaited[key]
 
     def _set_allocation(self, key: str, manifest: Json | None) -> None:
-        self.mirror.set_allocation(key, manifest)
-        if self._allocations.listing:
-            self._relisted.add(key)
+        in_order = not self._allocations.listing
+        self.mirror.set_allocation(key, manifest, verify=in_order and key in self.mirror.claiming)
         self._wake(key)
 
-    def _verify_again(self) -> None:
-        """A list tells nothing of the order of its claims, so each new one is checked against all others."""
-        relisted, self._relisted = self._relisted, set()
-        for key in relisted & self.mirror.claims.keys():
-            self.mirror.verify(self.mirror.claims[key])
+    def _wake_all(self) -> None:
         for key in self._awaited:
             self._wake(key)
 

@@ -2,13 +2,14 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 
 from kubeplace.cluster.client import ClusterError
 
 log = logging.getLogger(__name__)
 
 _MAX_BACKOFF = 30.0
+_BATCH = 256
 
 
 class WorkQueue:
@@ -16,7 +17,7 @@ class WorkQueue:
 
     def __init__(self, name: str, work: Callable[[str], Awaitable[None]], workers: int) -> None:
         self._name, self._work, self._workers = name, work, workers
-        self._queue: asyncio.Queue[str] = asyncio.Queue()
+        self._queue: asyncio.Queue[str | asyncio.Event] = asyncio.Queue()
         self._waiting: set[str] = set()
         self._active: set[str] = set()
         self._timers: dict[str, asyncio.TimerHandle] = {}
@@ -37,6 +38,19 @@ class WorkQueue:
             timer.cancel()
         self._timers[key] = loop.call_later(seconds, self._due, key)
 
+    async def caught_up(self) -> None:
+        """Wait until all that waits now has had its turn."""
+        reached = asyncio.Event()
+        self._queue.put_nowait(reached)
+        await reached.wait()
+
+    async def add_slowly(self, keys: Sequence[str]) -> None:
+        """A few at a time, so that a key that is added meanwhile does not wait behind them all."""
+        for start in range(0, len(keys), _BATCH):
+            for key in keys[start : start + _BATCH]:
+                self.add(key)
+            await self.caught_up()
+
     def busy_with(self, key: str) -> bool:
         return key in self._waiting or key in self._active
 
@@ -52,6 +66,9 @@ class WorkQueue:
     async def _worker(self) -> None:
         while True:
             key = await self._queue.get()
+            if isinstance(key, asyncio.Event):
+                key.set()
+                continue
             self._waiting.remove(key)
             self._active.add(key)
             try:

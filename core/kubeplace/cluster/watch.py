@@ -116,7 +116,7 @@ class Watch:
 
     async def relist(self) -> None:
         """Objects that are gone are reported last, so the sink overcounts meanwhile and never undercounts."""
-        present, self._resource_version = set(), ""
+        missing, self._resource_version = set(self._versions), ""
         params = {**self._selectors, "limit": str(_PAGE)}
         while True:
             try:
@@ -130,12 +130,12 @@ class Watch:
                 raise
             for item in page.items:
                 meta = _object(item).metadata
-                present.add(self._key(meta))
+                missing.discard(self._key(meta))
                 self._put(meta, item)
             if not page.metadata.next_page:
                 break
             params["continue"] = page.metadata.next_page
-        for key in self._versions.keys() - present:
+        for key in missing:
             self._remove(key)
         self._resource_version = page.metadata.resource_version
         self.heard = time.monotonic()
@@ -177,6 +177,35 @@ class Watch:
     def _remove(self, key: str) -> None:
         if self._versions.pop(key, None) is not None:
             self._sink(key, None)
+
+
+class Watches:
+    """Several watches that run, and are ready, together."""
+
+    def __init__(self, *watches: Watch) -> None:
+        self._watches = watches
+
+    @property
+    def trouble(self) -> str:
+        return next((watch.trouble for watch in self._watches if watch.trouble), "")
+
+    @property
+    def heard(self) -> float:
+        """When the quietest last heard from the API server."""
+        return min(watch.heard for watch in self._watches)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for watch in self._watches:
+                tasks.create_task(watch.run())
+
+    async def relist(self) -> None:
+        for watch in self._watches:
+            await watch.relist()
+
+    async def wait_synced(self) -> None:
+        for watch in self._watches:
+            await watch.synced.wait()
 
 
 async def _lines(stream: aiohttp.StreamReader) -> AsyncIterator[bytes]:

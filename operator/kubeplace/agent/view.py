@@ -1,6 +1,5 @@
 """What the agent watches: its Node, that Node's pods, and its own report."""
 
-import asyncio
 from collections.abc import Callable
 
 import msgspec
@@ -14,10 +13,10 @@ from kubeplace.api.reports import ReportSpec
 from kubeplace.api.schema import read_spec
 from kubeplace.cluster.cache import UNFINISHED, decode_pod
 from kubeplace.cluster.client import Client
-from kubeplace.cluster.watch import Watch, by_uid
+from kubeplace.cluster.watch import Watch, Watches, by_uid
 
 
-class NodeView:
+class NodeView(Watches):
     def __init__(self, client: Client, name: str, changed: Callable[[], None]) -> None:
         self.name, self._changed = name, changed
         self.uid = ""
@@ -28,26 +27,15 @@ class NodeView:
         self.report: ReportSpec | None = None
         own = {"fieldSelector": f"metadata.name={name}"}
         here = {"fieldSelector": f"spec.nodeName={name},{UNFINISHED['fieldSelector']}"}
-        self._watches = [
+        super().__init__(
             Watch(client, "nodes", self._set_node, selectors=own),
             Watch(client, "devicereports", self._set_report, selectors=own),
             Watch(client, "pods", self._set_pod, selectors=here, key=by_uid),
-        ]
+        )
 
     @property
     def managed(self) -> bool:
         return self.labels.get(names.DEVICES) == "managed"
-
-    @property
-    def trouble(self) -> str:
-        return next((watch.trouble for watch in self._watches if watch.trouble), "")
-
-    async def run(self) -> None:
-        await asyncio.gather(*(watch.run() for watch in self._watches))
-
-    async def wait_synced(self) -> None:
-        for watch in self._watches:
-            await watch.synced.wait()
 
     def _set_node(self, _: str, raw: Raw | None) -> None:
         node = {} if raw is None else msgspec.json.decode(raw, type=Json)

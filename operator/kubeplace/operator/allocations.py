@@ -49,9 +49,8 @@ class AllocationSync:
             for key in self._given[node]:
                 self.queue.add(key)
 
-    def sweep(self) -> None:
-        for key in self._mirror.claims.keys() | self._mirror.pods.keys():
-            self.queue.add(key)
+    async def sweep(self) -> None:
+        await self.queue.add_slowly(list(self._mirror.claims.keys() | self._mirror.pods.keys()))
 
     async def _sync(self, key: str) -> None:
         claim, pod = self._mirror.claims.get(key), self._mirror.pods.get(key)

@@ -1,13 +1,16 @@
 """The wiring of Kopf, the watches and the work queues."""
 
 import asyncio
+import gc
 import logging
+import time
 from collections.abc import Coroutine
 from dataclasses import dataclass, field
 from typing import Any
 
 import kopf
 from msgspec import Raw
+from prometheus_client import Counter
 
 from kubeplace.api.names import SCHEDULER_NAME, Json
 from kubeplace.api.reports import ReportSpec
@@ -26,7 +29,9 @@ from kubeplace.operator.stored import FIELD_MANAGER, Record, Stored
 
 log = logging.getLogger(__name__)
 
-_SWEEP_SECONDS = 60.0
+# The least and the most between sweeps. Within those, sweeps take a tenth of a core.
+_SWEEP_SECONDS = 60.0, 600.0
+_SWEEP_SHARE = 0.1
 _SETTLE_SECONDS = 0.5
 
 
@@ -46,6 +51,8 @@ class Operator:
         self._client, self._settings = client, settings
         self._monitor = Monitor(client, settings.monitor, self._trouble)
         self._starting = settings.lease is None
+        # Until then changes are not queued: the first sweep looks at everything.
+        self._working = False
         self._stored = Stored()
         self._cache = Cache(client, self._resource_changed)
         mirror = self._cache.mirror
@@ -66,12 +73,6 @@ class Operator:
         self._allocations = AllocationSync(
             client, self._cache, syncing, settings.scheduler_name, settings.stale_claim_seconds
         )
-        mirror.watchers.append(self._consumer_changed)
-        mirror.ledger.watchers += [
-            self._status.provider_changed,
-            self._nodes.usage_changed,
-            self._provider_changed,
-        ]
 
     async def serve(self, stop: asyncio.Event) -> None:
         """A replica that loses its lease ends, as Kubernetes' own controllers do, and starts afresh."""
@@ -108,26 +109,49 @@ class Operator:
         return (
             self._cache.trouble
             or self._sources.trouble
-            or self._steering.trouble
+            or self._steering.watches.trouble
             or ("reading the ledger" if self._starting else "")
         )
 
     async def _wait_synced(self) -> None:
         await self._cache.wait_synced()
         await self._sources.wait_synced()
-        await self._steering.wait_synced()
+        await self._steering.watches.wait_synced()
 
     async def _work(self) -> None:
         await self._wait_synced()
-        parts = self._nodes, self._allocations, self._dra, self._status
+        mirror = self._cache.mirror
+        mirror.ledger.settle()
+        # What exists now lives long, and each full collection would walk it.
+        gc.freeze()
+        self._working = True
+        mirror.watchers.append(self._consumer_changed)
+        mirror.ledger.watchers += [
+            self._status.provider_changed,
+            self._nodes.usage_changed,
+            self._provider_changed,
+        ]
         async with asyncio.TaskGroup() as tasks:
-            for part in parts:
+            for part in (self._nodes, self._allocations, self._dra, self._status):
                 tasks.create_task(part.queue.run())
             tasks.create_task(self._settle())
-            while True:
-                await asyncio.sleep(_SWEEP_SECONDS)
-                for part in parts:
-                    part.sweep()
+            await self._sweep()
+
+    async def _sweep(self) -> None:
+        text = "Passes over every node, pod and resource, which find what no event told of."
+        sweeps = Counter("kubeplace_sweeps", text, registry=self._monitor.registry)
+        (least, most), began = _SWEEP_SECONDS, time.process_time()
+        while True:
+            self._dra.sweep()
+            await self._allocations.sweep()
+            # The first time, the lists have queued the nodes. A status depends on what their syncs find.
+            await self._nodes.queue.caught_up()
+            self._status.sweep()
+            await self._status.queue.caught_up()
+            sweeps.inc()
+            await asyncio.sleep(min(max((time.process_time() - began) / _SWEEP_SHARE, least), most))
+            began = time.process_time()
+            self._nodes.sweep()
 
     async def _settle(self) -> None:
         """The ledger finds out what a change did, and tells its watchers, only when it is read."""
@@ -146,7 +170,8 @@ class Operator:
         former = self._stored.put((plural, key), record)
         if former and record and (former.uid, former.generation) == (record.uid, record.generation):
             return
-        self._status.changed(plural, key)
+        if self._working:
+            self._status.changed(plural, key)
         for node in {version.node for version in (former, record) if version and version.node}:
             self._nodes.queue.add(node)
 
@@ -194,6 +219,7 @@ class Operator:
         settings = kopf.OperatorSettings()
         settings.posting.enabled = False
         settings.scanning.disabled = True
+        settings.watching.chunk_size = 100
         settings.watching.server_timeout = 300
         settings.watching.client_timeout = 330
         log.info("ready")

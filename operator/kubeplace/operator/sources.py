@@ -11,7 +11,7 @@ from kubeplace.api.names import Json
 from kubeplace.api.reports import ReportSpec
 from kubeplace.api.schema import read_spec
 from kubeplace.cluster.client import Client, ClusterError, path
-from kubeplace.cluster.watch import Watch, by_uid
+from kubeplace.cluster.watch import Watch, Watches, by_uid
 
 _DRA = path("resourceslices").rpartition("/")[0]
 _RETRY_SECONDS = 1.0
@@ -36,7 +36,7 @@ class Sources:
         # By driver and pool.
         self.node_of_pool: dict[tuple[str, str], str] = {}
         self._reports = Watch(client, "devicereports", self._set_report, spec_only=True)
-        self._dra = (
+        self._dra = Watches(
             Watch(client, "resourceslices", self._set_slice),
             Watch(client, "resourceclaims", claimed, key=by_uid),
         )
@@ -47,7 +47,7 @@ class Sources:
 
     @property
     def trouble(self) -> str:
-        return next((watch.trouble for watch in (self._reports, *self._dra) if watch.trouble), "")
+        return self._reports.trouble or self._dra.trouble
 
     async def wait_synced(self) -> None:
         await self._reports.synced.wait()
@@ -57,10 +57,8 @@ class Sources:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._reports.run())
             await self._until_dra_is_served()
-            for watch in self._dra:
-                tasks.create_task(watch.run())
-            for watch in self._dra:
-                await watch.synced.wait()
+            tasks.create_task(self._dra.run())
+            await self._dra.wait_synced()
             self._dra_known.set()
 
     async def _until_dra_is_served(self) -> None:

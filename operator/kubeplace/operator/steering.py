@@ -15,7 +15,7 @@ from kubeplace.api.policy_kinds import FlavorSpec, PolicySpec, RuleSpec
 from kubeplace.api.schema import read_spec
 from kubeplace.cluster.client import Client, path
 from kubeplace.cluster.queue import WorkQueue
-from kubeplace.cluster.watch import Watch
+from kubeplace.cluster.watch import Watch, Watches
 from kubeplace.operator.conditions import ready, stamped
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.forest import Fault
@@ -34,18 +34,10 @@ class Steering:
         # By "plural name": the patch that its status needs.
         self._patches: dict[str, list[Json]] = {}
         self._queue = WorkQueue("status of", self._report, 1)
-        self._watches = [Watch(client, plural, partial(self._set, plural)) for plural in _CHECKS]
-
-    @property
-    def trouble(self) -> str:
-        return next((watch.trouble for watch in self._watches if watch.trouble), "")
+        self.watches = Watches(*(Watch(client, plural, partial(self._set, plural)) for plural in _CHECKS))
 
     async def run(self) -> None:
-        await asyncio.gather(self._queue.run(), *(watch.run() for watch in self._watches))
-
-    async def wait_synced(self) -> None:
-        for watch in self._watches:
-            await watch.synced.wait()
+        await asyncio.gather(self._queue.run(), self.watches.run())
 
     def _set(self, plural: str, name: str, raw: Raw | None) -> None:
         item, good = f"{plural} {name}", None

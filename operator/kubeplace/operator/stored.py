@@ -2,6 +2,9 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from sys import intern
+
+import msgspec
 
 from kubeplace.api import names
 from kubeplace.api.names import Json
@@ -11,15 +14,18 @@ FIELD_MANAGER = "kubeplace-operator"
 # (plural, key)
 Address = tuple[str, str]
 
+_NO_FIELDS = frozenset[str]()
+_decode = msgspec.json.Decoder(Json).decode
+
 
 @dataclass(frozen=True, slots=True)
 class Record:
     uid: str
     generation: int
     resource_version: str
-    # Empty for an Allocation, whose spec is in the mirror.
-    spec: Json
-    status: Json
+    # As JSON, which takes a fifth of the memory.
+    _spec: bytes
+    _status: bytes
     # For what the operator made from a Node: that node, and the digest of what was applied.
     node: str | None
     synced: str | None
@@ -38,15 +44,29 @@ class Record:
             metadata["uid"],
             metadata["generation"],
             metadata["resourceVersion"],
-            {} if "namespace" in metadata else manifest.get("spec", {}),
-            manifest.get("status", {}),
-            node.get("name"),
+            _packed(None if "namespace" in metadata else manifest.get("spec")),
+            _packed(manifest.get("status")),
+            intern(node["name"]) if node else None,
             synced,
-            node.get("uid"),
+            intern(node["uid"]) if node else None,
             frozenset(
                 key.removeprefix("f:") for m in others for key in m.get("fieldsV1", {}).get("f:spec", ())
-            ),
+            )
+            or _NO_FIELDS,
         )
+
+    @property
+    def spec(self) -> Json:
+        """Empty for an Allocation, whose spec is in the mirror."""
+        return _decode(self._spec)
+
+    @property
+    def status(self) -> Json:
+        return _decode(self._status)
+
+
+def _packed(content: Json | None) -> bytes:
+    return msgspec.json.encode(content) if content else b"{}"
 
 
 class Stored:

@@ -1,0 +1,81 @@
+"""A server of kubeplace's in a process of its own, and what a process costs. Linux only."""
+
+import os
+import re
+import socket
+import subprocess
+import tempfile
+import time
+import urllib.request
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from benchmarks.harness import KUBEPLACE, wait_for
+
+
+class Server(NamedTuple):
+    pid: int
+    url: str
+
+
+@contextmanager
+def serving(name, kubeconfig, *flags):
+    """The extender or the operator, once it is ready."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+    listening = f"--port={port}" if name == "extender" else f"--monitor-port={port}"
+    command = [*KUBEPLACE, name, f"--kubeconfig={kubeconfig}", listening, *flags]
+    with tempfile.TemporaryFile("w+") as log, subprocess.Popen(command, stderr=log) as process:
+        server = Server(process.pid, f"http://127.0.0.1:{port}")
+
+        def ready():
+            if process.poll() is not None:
+                log.seek(0)
+                raise SystemExit(f"The {name} ended: {log.read()[-2000:]}")
+            with suppress(OSError):
+                return fetch(f"{server.url}/readyz")
+
+        try:
+            assert wait_for(ready, 900, 0.05), f"the {name} did not get ready"
+            yield server
+        finally:
+            process.kill()
+
+
+def fetch(url, method="GET"):
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(urllib.request.Request(url, method=method)) as response:
+        return response.read().decode()
+
+
+async def ask(session, verb, body):
+    """One of kube-scheduler's calls, on a session whose base is an extender."""
+    async with session.post(f"/{verb}", data=msgspec.json.encode(body), raise_for_status=True) as response:
+        return msgspec.json.decode(await response.read())
+
+
+def sweeps(operator_url):
+    """How many the operator has finished."""
+    found = re.search(r"^kubeplace_sweeps_total (\S+)", fetch(f"{operator_url}/metrics"), re.MULTILINE)
+    return float(found[1]) if found else 0
+
+
+def cpu_seconds(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def resident_megabytes(pid):
+    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 1e6
+
+
+def wait_until_quiet(pid):
+    def quiet():
+        before = cpu_seconds(pid)
+        time.sleep(2)
+        return cpu_seconds(pid) - before < 0.05
+
+    assert wait_for(quiet, 900, 0), f"process {pid} stays busy"
