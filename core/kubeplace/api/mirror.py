@@ -45,6 +45,7 @@ class _Rival(NamedTuple):
     created: str
     name: str
     inventory: Inventory
+    cell: Cell
 
 
 class Mirror:
@@ -101,7 +102,7 @@ class Mirror:
         if manifest and spec:
             cell = self._cell_of[name] = intern(spec.provider), intern(spec.resource_class)
             created = str(manifest["metadata"].get("creationTimestamp") or "")
-            rival = _Rival(_shared(created), name, _shared(spec.to_core()))
+            rival = _Rival(_shared(created), name, _shared(spec.to_core()), cell)
             self._rivals[cell] = tuple(sorted((*self._rivals.get(cell, ()), rival)))
             cells.add(cell)
         for cell in cells:
@@ -132,7 +133,7 @@ class Mirror:
             self._guess_again(former.holding.node if former else None)
             return
         spec = read_spec(AllocationSpec, manifest.get("spec"), strict=self._strict)
-        holding = _compact_holding(Holding.stored(spec))
+        holding = self._compact(Holding.stored(spec))
         pod_uid = spec.consumer.uid if spec.consumer.kind == "Pod" else None
         metadata = manifest["metadata"]
         uid, labels = str(metadata.get("uid", "")), metadata.get("labels")
@@ -158,6 +159,15 @@ class Mirror:
             self.verify(claim)
         # A guess about a foreign pod's cards gives way, but only after the claim was checked against it.
         self._guess_again(holding.node)
+
+    def _compact(self, holding: Holding) -> Holding:
+        """Only names that outlive pods are interned: Python 3.12 never frees an interned string."""
+        uses = {
+            rivals[0].cell if (rivals := self._rivals.get(cell)) else cell: _shared(amount)
+            for cell, amount in holding.uses.items()
+        }
+        containers = {_shared(name): tuple(map(intern, cards)) for name, cards in holding.containers.items()}
+        return Holding(holding.node and intern(holding.node), uses, containers)
 
     def verify(self, claim: Claim) -> None:
         claim.conflict, claim.verified = self.ledger.conflict(claim.holding.uses), True
@@ -277,7 +287,7 @@ class Mirror:
 _Value = TypeVar("_Value")
 
 
-@lru_cache(maxsize=1024, typed=True)
+@lru_cache(maxsize=4096, typed=True)
 def _shared(value: _Value) -> _Value:
     """One object for equal values, of which a large fleet has few."""
     return value
@@ -289,15 +299,6 @@ def _compact_provider(provider: Provider) -> Provider:
         parent=provider.parent and intern(provider.parent),
         traits=_shared(provider.traits),
         aggregates=_shared(provider.aggregates),
-    )
-
-
-def _compact_holding(holding: Holding) -> Holding:
-    """Only names that outlive pods are interned: Python 3.12 never frees an interned string."""
-    return Holding(
-        holding.node and intern(holding.node),
-        {(intern(provider), intern(name)): amount for (provider, name), amount in holding.uses.items()},
-        {name: tuple(map(intern, cards)) for name, cards in holding.containers.items()},
     )
 
 

@@ -83,7 +83,8 @@ class Watch:
         self._client, self._plural, self._path = client, plural, path(plural, namespace=namespace)
         self._sink, self._key, self._spec_only, self._listed = sink, key, spec_only, listed
         self._selectors = dict(selectors or {})
-        self._versions: dict[str, str] = {}
+        # As hashes, which take less memory than the texts.
+        self._versions: dict[str, int] = {}
         self._resource_version = ""
         self.synced = asyncio.Event()
         # Why the last list or watch failed; empty while all is well.
@@ -165,7 +166,7 @@ class Watch:
 
     def _put(self, meta: Meta, item: Raw) -> None:
         key = self._key(meta)
-        version = f"{meta.uid} {meta.generation}" if self._spec_only else meta.resource_version
+        version = hash(f"{meta.uid} {meta.generation}" if self._spec_only else meta.resource_version)
         if self._versions.get(key) != version:
             self._versions[key] = version
             try:

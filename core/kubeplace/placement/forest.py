@@ -96,24 +96,30 @@ class Forest:
             provider = self.providers.get(provider.parent or "")
 
     def root_of(self, name: str) -> str | None:
-        return next((provider.name for provider in self.lineage(name) if not provider.parent), None)
+        for _ in range(MAX_DEPTH):
+            provider = self.providers.get(name)
+            if provider is None or not provider.parent:
+                return provider.name if provider else None
+            name = provider.parent
+        return None
 
     def roots_naming(self, node: str) -> set[str]:
         return self._roots_of_node.get(node, set())
 
     def root_of_node(self, node: str) -> str | None:
-        roots = self.roots_naming(node)
+        roots = self._roots_of_node.get(node, ())
         return node if node in roots else min(roots, default=None)
 
     def fault(self, name: str) -> Fault | None:
+        if root := self.root_of(name):
+            node = self.providers[root].node_name
+            if node and (first := self.root_of_node(node)) != root:
+                return Fault("DuplicateNode", f"node {node} is already provider {first}")
+            return None
         lineage = list(self.lineage(name))
         if not lineage:
             return Fault("MissingProvider", f"provider {name} does not exist")
         path, top = [provider.name for provider in lineage], lineage[-1]
-        if top.parent is None:
-            if top.node_name and (root := self.root_of_node(top.node_name)) != top.name:
-                return Fault("DuplicateNode", f"node {top.node_name} is already provider {root}")
-            return None
         if top.parent not in self.providers:
             return Fault("MissingParent", f"parent {top.parent} of provider {top.name} does not exist")
         if top.parent in path:

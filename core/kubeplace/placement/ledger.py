@@ -16,11 +16,6 @@ from kubeplace.placement.requests import Ask, Match
 from kubeplace.placement.trees import Layout, Lender, Tree
 
 
-class _Entry(NamedTuple):
-    uses: Uses
-    tentative: bool
-
-
 class _Frame(NamedTuple):
     layout: Layout
     names: list[str]
@@ -38,7 +33,8 @@ class Ledger:
         self.epoch = 0
         # Told the name of each provider whose usage, inventory or place in the forest changed.
         self.watchers: list[Callable[[str], None]] = []
-        self._consumers: dict[str, _Entry] = {}
+        self._consumers: dict[str, Uses] = {}
+        self._tentative_consumers: set[str] = set()
         self._used: dict[Cell, Amount] = {}
         self._tentative: dict[Cell, Amount] = {}
         self._frames: dict[str, _Frame] = {}
@@ -68,20 +64,22 @@ class Ledger:
 
     def allocate(self, consumer: str, uses: Uses, *, tentative: bool = False) -> None:
         """Replace a consumer's uses, whether they fit or not. Tentative uses do not count in `conflict`."""
-        former = self._consumers.pop(consumer, _Entry({}, False))
+        former = self._consumers.pop(consumer, {})
+        if consumer in self._tentative_consumers:
+            self._tentative_consumers.remove(consumer)
+            _add(self._tentative, former, -1)
         if uses:
-            self._consumers[consumer] = _Entry(uses, tentative)
-        if former.tentative:
-            _add(self._tentative, former.uses, -1)
-        if tentative:
+            self._consumers[consumer] = uses
+        if uses and tentative:
+            self._tentative_consumers.add(consumer)
             _add(self._tentative, uses, 1)
-        if former.uses == uses:
+        if former == uses:
             return
-        _add(self._used, former.uses, -1)
+        _add(self._used, former, -1)
         _add(self._used, uses, 1)
-        if any(amount > uses.get(cell, 0) for cell, amount in former.uses.items()):
+        if any(amount > uses.get(cell, 0) for cell, amount in former.items()):
             self.relief += 1
-        providers = {provider for provider, _ in (*former.uses, *uses)}
+        providers = {provider for provider, _ in (*former, *uses)}
         self._stale.update(self._root_of[name] for name in providers if name in self._root_of)
         self._notify(providers)
 
@@ -91,12 +89,13 @@ class Ledger:
     @contextmanager
     def without(self, consumer: str) -> Iterator[None]:
         """The ledger as it would be without one consumer."""
-        entry, relief = self._consumers.get(consumer, _Entry({}, False)), self.relief
+        uses, relief = self._consumers.get(consumer, {}), self.relief
+        tentative = consumer in self._tentative_consumers
         self.release(consumer)
         try:
             yield
         finally:
-            self.allocate(consumer, entry.uses, tentative=entry.tentative)
+            self.allocate(consumer, uses, tentative=tentative)
             self.relief = relief
 
     def used(self, cell: Cell) -> Amount:
