@@ -31,6 +31,7 @@ from benchmarks.processes import fetch
 from kubeplace.cluster.cache import UNFINISHED
 
 HISTORY = 5000
+UNREAD_LISTS = 100
 # Kopf watches nothing until it has found both.
 KINDS = [
     {
@@ -252,8 +253,11 @@ class Server:
             version, items, start = store.version, list(store.objects[plural].values()), 0
         end, metadata = start + int(query.get("limit", len(items))), {"resourceVersion": str(version)}
         if end < len(items):
+            metadata["remainingItemCount"] = len(items) - end
             metadata["continue"] = str(next(self._serials))
             self._lists[metadata["continue"]] = version, items, end
+            if len(self._lists) > UNREAD_LISTS:
+                del self._lists[next(iter(self._lists))]
         return b'{"metadata":%b,"items":[%b]}' % (encode(metadata), b",".join(items[start:end]))
 
     async def _watch(self, request, plural):

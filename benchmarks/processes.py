@@ -15,6 +15,8 @@ import msgspec
 
 from benchmarks.harness import KUBEPLACE, wait_for
 
+QUIET_SECONDS = 3
+
 
 class Server(NamedTuple):
     pid: int
@@ -73,9 +75,12 @@ def resident_megabytes(pid):
 
 
 def wait_until_quiet(pid):
+    """Returns since when, by the monotonic clock, the process has been idle."""
+
     def quiet():
         before = cpu_seconds(pid)
-        time.sleep(2)
-        return cpu_seconds(pid) - before < 0.05
+        time.sleep(QUIET_SECONDS)
+        return cpu_seconds(pid) - before < 0.035
 
     assert wait_for(quiet, 900, 0), f"process {pid} stays busy"
+    return time.monotonic() - QUIET_SECONDS

@@ -59,15 +59,16 @@ class Replay:
 
     async def _create_nodes(self) -> None:
         manifests = [node.manifest() for node in self._trace.nodes]
-        existing: dict[str, bool] = {}
+        existing: dict[str, Json] = {}
 
         def note(name: str, raw: Raw | None) -> None:
-            labels = msgspec.json.decode(raw or b"{}", type=Json)["metadata"].get("labels", {})
-            existing[name] = LABELS.items() <= labels.items()
+            existing[name] = msgspec.json.decode(raw or b"{}", type=Json)
 
         await Watch(self._client, "nodes", note).relist()
-        if foreign := [name for m in manifests if existing.get(name := m["metadata"]["name"]) is False]:
-            raise InputError(f"the cluster has a Node {foreign[0]} already, and it is not from a replay")
+        for manifest in manifests:
+            node = existing.get(name := manifest["metadata"]["name"])
+            if node and not LABELS.items() <= node["metadata"].get("labels", {}).items():
+                raise InputError(f"the cluster has a Node {name} already, and it is not from a replay")
         # The operator writes a node's root last, so the root says that the tree is whole.
         awaited = {
             part["metadata"]["name"]
@@ -81,9 +82,11 @@ class Replay:
 
         for done, manifest in enumerate(manifests, start=1):
             name = manifest["metadata"]["name"]
-            await self._client.apply(path("nodes", name), manifest, "kubeplace-replay")
-            if name in existing:
-                await self._client.apply(path("nodes", name, "", "status"), manifest, "kubeplace-replay")
+            if name not in existing:
+                await self._client.apply(path("nodes", name), manifest, "kubeplace-replay")
+            elif read_node(existing[name]) != read_node(manifest):
+                for part in ("", "status"):
+                    await self._client.apply(path("nodes", name, "", part), manifest, "kubeplace-replay")
             self._report("Nodes", done, len(manifests))
         await self._until(
             "Providers", arrived, len(awaited), len(awaited), "is the kubeplace operator running?"
