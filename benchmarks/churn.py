@@ -8,7 +8,6 @@ kube-scheduler, and offers each pod a few nodes out of a window that goes round 
 import argparse
 import asyncio
 import os
-import ssl
 import sys
 import tempfile
 import time
@@ -26,14 +25,12 @@ from benchmarks.feed import feed
 from benchmarks.generated import fleet
 from benchmarks.harness import Targets, trace_files
 from benchmarks.processes import ask, cpu_seconds, resident_megabytes, serving, wait_until_quiet
-from kubeplace.api.crds import KINDS
+from benchmarks.throughput import control_plane
 from kubeplace.cluster.client import Client, path
 from kubeplace.sandbox.chart import render
-from kubeplace.sandbox.components import Components
-from kubeplace.sandbox.credentials import kubeconfig_of, write_credentials
+from kubeplace.sandbox.control import prepare
+from kubeplace.sandbox.credentials import kubeconfig_of
 from kubeplace.sandbox.files import Folder
-from kubeplace.sandbox.process import Process
-from kubeplace.sandbox.programs import find_programs
 from kubeplace.simulator.replay import Replay
 from kubeplace.simulator.trace import Trace, read_trace
 
@@ -44,31 +41,6 @@ OFFERED = 8
 MOST_UNRELEASED = 100
 # Growth after the first tenth. Of 100,000 pods and 150 MB that is 50 bytes a pod, less than its key takes.
 FLAT_PERCENT = 3
-
-
-async def control_plane(stack, folder):
-    """etcd and the API server, with the chart's kinds and roles. Returns their process ids."""
-    programs = find_programs(print)
-    for subfolder in (folder.private(""), folder.log("any").parent):
-        subfolder.mkdir()
-    parts = Components(folder, programs)
-    write_credentials(folder, parts.url("api", "https"))
-    etcd, api = parts.etcd(), parts.api_server(real_pods=False)
-    etcd.command.append(f"--quota-backend-bytes={8 * 2**30}")
-    api.command.append("--etcd-compaction-interval=1m")
-    async with aiohttp.ClientSession() as session:
-        for component in (etcd, api):
-            process = Process(component, folder)
-            stack.callback(process.reap)
-            stack.callback(process.terminate)
-            await process.healthy(session, ssl.create_default_context(cafile=folder.private("ca.crt")))
-    async with Client(folder.kubeconfig) as client, asyncio.timeout(60):
-        for address, manifest in render(programs / "helm").objects:
-            await client.apply(address, manifest, "benchmark")
-        for kind in KINDS:
-            while await client.get(path(kind.plural) + "?limit=1") is None:  # noqa: ASYNC110
-                await asyncio.sleep(0.05)
-    return {part.name: int(folder.private(f"{part.name}.pid").read_text()) for part in (etcd, api)}
 
 
 class Churn:
@@ -134,7 +106,11 @@ async def measure(stack, options, targets):
         accounts = dict.fromkeys(("extender", "operator"), kubeconfig)
     else:
         folder = Folder(Path(stack.enter_context(tempfile.TemporaryDirectory())))
-        pids, kubeconfig = await control_plane(stack, folder), folder.kubeconfig
+        programs, kubeconfig = prepare(folder, print, fresh=True), folder.kubeconfig
+        # The API server compacts only every five minutes, and a fast machine writes 2 GB sooner.
+        os.environ["ETCD_QUOTA_BACKEND_BYTES"] = str(8 * 2**30)
+        await stack.enter_async_context(control_plane(folder, programs, render(programs / "helm")))
+        pids = {name: int(folder.private(f"{name}.pid").read_text()) for name in ("etcd", "kube-apiserver")}
         accounts = {name: kubeconfig_of(folder, name) for name in ("extender", "operator")}
     client = await stack.enter_async_context(Client(kubeconfig))
     operator = stack.enter_context(serving("operator", accounts["operator"]))
