@@ -10,7 +10,7 @@ import multiprocessing
 import random
 import sys
 from collections import defaultdict, deque
-from dataclasses import replace
+from dataclasses import astuple, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ from kubeplace.simulator.trace import TracePod, read_trace
 
 # The multigpu traces have no times.
 TRACES = "gpushare100", "gpushare40", "default", "cpu050", "cpu250", "gpuspec10", "gpuspec33"
+TARGETED = "gpushare100"
 OURS, WHOLE = "kubeplace", "whole cards"
 POLICIES = OURS, "best fit", WHOLE
 # The pods ask for this many times the fleet's GPUs, as in the packing benchmark.
@@ -61,17 +62,23 @@ def mean_gpus(jobs, starts, period):
 
 
 def small_fleet(nodes, jobs, seed):
-    """Random nodes, as long as they keep the load at least LOAD; and the jobs that could ever run on them."""
+    """Random nodes, as long as they keep the load at least LOAD. Fleets of the same machines are equal."""
     left, chosen = mean_gpus(jobs, [job.arrival for job in jobs], busy_period(jobs)) / LOAD, []
     for node in random.Random(seed).sample(nodes, len(nodes)):
         if node.gpus <= left:
             chosen.append(node)
             left -= node.gpus
-    fleet, fits = Fleet(chosen), {}
+    chosen.sort(key=lambda node: astuple(node)[1:])
+    return tuple(replace(node, name=f"node-{number}") for number, node in enumerate(chosen))
+
+
+def runnable(nodes, jobs):
+    """Those that fit the fleet when it is empty."""
+    fleet, fits = Fleet(nodes), {}
     for size in {replace(job.pod, name="pod") for job in jobs}:
         fits[size] = bool(fleet.place("trial", size, new=False).node)
         fleet.release("trial")
-    return chosen, [job for job in jobs if fits[replace(job.pod, name="pod")]]
+    return [job for job in jobs if fits[replace(job.pod, name="pod")]]
 
 
 def no_smaller(pod, other):
@@ -119,11 +126,10 @@ def start_times(fleet, jobs):
     return [starts[number] for number in range(len(jobs))]
 
 
-def run(name, seed):
+def run(name, nodes):
     """By policy: the percent of the fleet's GPU that was of use, and the mean and median wait in hours."""
-    nodes, jobs = read(name)
-    period = busy_period(jobs)
-    nodes, jobs = small_fleet(nodes, jobs, seed)
+    jobs = read(name)[1]
+    period, jobs = busy_period(jobs), runnable(nodes, jobs)
     gpus, figures = sum(node.gpus for node in nodes), []
     for policy in POLICIES:
         fleet, asked = Fleet(nodes), jobs
@@ -141,11 +147,19 @@ def run(name, seed):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("traces", nargs="*", default=TRACES, metavar="TRACE")
-    parser.add_argument("--seeds", type=int, default=3, help="fleets for each trace")
+    parser.add_argument(
+        "--seeds", type=int, help="fleets for each trace: 10 for the target's, and 3 for others"
+    )
     parser.add_argument("--jobs", type=int, help="by default, one for each core")
     options, targets = parser.parse_args(), Targets()
     with multiprocessing.Pool(options.jobs) as pool:
-        pending = {n: [pool.apply_async(run, (n, s)) for s in range(options.seeds)] for n in options.traces}
+        pending = {}
+        for name in options.traces:
+            nodes, jobs = read(name)
+            seeds = range(options.seeds or (10 if name == TARGETED else 3))
+            fleets = [small_fleet(nodes, jobs, seed) for seed in seeds]
+            distinct = {fleet: pool.apply_async(run, (name, fleet)) for fleet in set(fleets)}
+            pending[name] = [distinct[fleet] for fleet in fleets]
         for name, runs in pending.items():
             gpus, pods, figures = zip(*(one.get() for one in runs), strict=True)
             targets.report(f"{name}: fleets of {gpus} GPUs, which can run {pods} of the pods")
@@ -153,6 +167,9 @@ if __name__ == "__main__":
             for policy, (useful, mean, median) in means.items():
                 targets.report(f"  {policy}: {useful:.1f}% of use; waits {mean:.1f} h, median {median:.2f} h")
             gain = means[OURS][0] / means[WHOLE][0] - 1
-            target = ("30%", gain >= 0.3) if name == "gpushare100" else ()
-            targets.report(f"  {gain:+.1%} useful GPU work against whole cards", *target)
+            target = ("30%", gain >= 0.3) if name == TARGETED else ()
+            each = [f"{ours[0] / whole[0] - 1:+.0%}" for ours, _, whole in figures]
+            targets.report(
+                f"  {gain:+.1%} useful GPU work against whole cards; by fleet {' '.join(each)}", *target
+            )
     sys.exit(targets.missed)
