@@ -34,15 +34,17 @@ def serving(name, kubeconfig, *flags):
         server = Server(process.pid, f"http://127.0.0.1:{port}")
 
         def ready():
-            if process.poll() is not None:
-                log.seek(0)
-                raise SystemExit(f"The {name} ended: {log.read()[-2000:]}")
+            assert process.poll() is None, f"the {name} ended"
             with suppress(OSError):
                 return fetch(f"{server.url}/readyz")
 
         try:
             assert wait_for(ready, 900, 0.05), f"the {name} did not get ready"
             yield server
+        except Exception as error:
+            log.seek(0)
+            error.add_note(f"The end of the {name}'s log:\n{log.read()[-3000:]}")
+            raise
         finally:
             process.kill()
 
