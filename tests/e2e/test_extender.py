@@ -66,10 +66,10 @@ def test_prioritize_follows_its_own_list_and_what_changed_since_filter(cluster, 
     assert (scores("rival", names[1:]), scores("p", names[1:])) == ([0, 10], [10, 0])
 
 
-def test_our_own_scheduler_gets_every_reason_only_when_no_node_fits(cluster):
+def test_a_large_offer_gets_reasons_only_when_no_node_fits(cluster):
     cluster.add_nodes(node("n", 1))
-    unknown = [f"unknown-{number}" for number in range(40)]
-    for names, reasons in ((unknown, 40), ([*unknown, "n"], 16)):
+    unknown = [f"unknown-{number}" for number in range(200)]
+    for names, reasons in ((unknown, 200), ([*unknown, "n"], 0)):
         reply = cluster.verb("filter", {"Pod": pod(), "NodeNames": names})
         assert len(reply["FailedAndUnresolvableNodes"]) == reasons
 

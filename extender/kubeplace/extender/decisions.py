@@ -30,8 +30,9 @@ MAX_SCORE = 10
 _REMEMBERED_PODS = 50_000
 # Pods between their filter and their prioritize. Each kube-scheduler that calls has one.
 _OPEN_CYCLES = 16
-# kube-scheduler decodes and files every reason, and reads them only if no node is left.
-_EXAMPLES = 16
+# kube-scheduler reads reasons only if no node is left. While one fits, they are worked out and sent only for
+# an offer of up to this many nodes, such as a person makes by hand.
+_ALWAYS_EXPLAINED = 100
 
 
 class _Filtered(NamedTuple):
@@ -45,11 +46,7 @@ class _Filtered(NamedTuple):
 
 
 class Decisions:
-    """`best_only` is for a kube-scheduler in which ours is the last word on a node.
-
-    Filter then passes the best node alone for a pod that has no soft preferences, and names only a few of
-    the nodes for each reason while any node fits.
-    """
+    """With `best_only`, filter passes the best node alone for a pod that has no soft preferences."""
 
     def __init__(
         self,
@@ -98,9 +95,9 @@ class Decisions:
         with self._mirror.without(key):
             decision = case.placer.decide(case.shape, rows, case.pod)
             fitting = len(decision.passed)
-            most = _EXAMPLES if fitting and self._best_only else None
-            for rejection, positions in decision.rejections():
-                refused = dict.fromkeys(map(nodes.__getitem__, positions[:most].tolist()), str(rejection))
+            explained = not fitting or len(nodes) <= _ALWAYS_EXPLAINED
+            for rejection, positions in decision.rejections() if explained else ():
+                refused = dict.fromkeys(map(nodes.__getitem__, positions.tolist()), str(rejection))
                 (curable if rejection.curable else incurable).update(refused)
                 if not fitting:
                     self._metrics.rejections.labels(type(rejection).__name__).inc()

@@ -93,6 +93,8 @@ class Extender:
     async def _start(self) -> None:
         await self._cache.wait_synced()
         self._decisions.recall(self._settings.scheduler_name)
+        # Otherwise the first pod would wait for every tree to be built.
+        self._cache.mirror.ledger.settle()
         # What exists now lives long, and a collection that walked it would pause a verb.
         gc.freeze()
         self._ready = True
