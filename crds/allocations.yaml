@@ -148,6 +148,7 @@ spec:
             required:
             - consumer
             type: object
+            x-kubernetes-map-type: atomic
             x-kubernetes-validations:
             - message: consumer cannot be changed
               rule: self.consumer == oldSelf.consumer

@@ -164,8 +164,10 @@ class ContainerDevices(Model):
 
 
 class AllocationSpec(Model):
+    # A claim has one writer at a time. Tracking an owner for each field would be a fifth of its cost.
     model_config = ConfigDict(
         json_schema_extra=rules(("self.consumer == oldSelf.consumer", "consumer cannot be changed"))
+        | {"x-kubernetes-map-type": "atomic"}
     )
 
     consumer: Consumer
