@@ -20,7 +20,7 @@ def test_usage_trickles_during_a_burst_of_claims_and_none_is_lost():
 
         assert trickle.pause() == 1
         now += 2
-        assert trickle.pause() == 1 / 20
+        assert trickle.pause() == 1 / 10
         now += 3
         trickle.tick()
         assert resumed == ["a", "b", "c", "a"]

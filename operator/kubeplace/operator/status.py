@@ -26,7 +26,7 @@ _WORKERS = 2
 # the pod's claim. So while this many Allocations have changed within these seconds, usage trickles.
 _BURST_CLAIMS, _BURST_SECONDS = 20, 4.0
 # It then gets what the claims leave of this many writes a second, and at least one.
-_WRITES_A_SECOND = 30
+_WRITES_A_SECOND = 20
 
 
 class Trickle:
@@ -95,11 +95,20 @@ class StatusReport:
         self._trouble_of, self._syncing = trouble_of, syncing
         self.queue = WorkQueue("status of", self._report, _WORKERS)
         self._trickle = Trickle(self.queue.add)
+        self._changed: dict[str, None] = {}
 
     def changed(self, plural: str, key: str) -> None:
         if plural == "allocations":
             self._trickle.claim_changed(key)
-        self.queue.add_after(f"{plural} {key}", _COALESCE_SECONDS)
+        if not self._changed:
+            asyncio.get_running_loop().call_later(_COALESCE_SECONDS, self._flush)
+        self._changed[f"{plural} {key}"] = None
+
+    def _flush(self) -> None:
+        """One timer for all: being woken for each costs more than the look at it."""
+        changed, self._changed = self._changed, {}
+        for item in changed:
+            self.queue.add(item)
 
     def provider_changed(self, name: str) -> None:
         for address in (("resourceproviders", name), *self._stored.inventories_of(name)):
@@ -129,15 +138,16 @@ class StatusReport:
             figures, conditions = self._inventory(key, record)
         else:
             conditions = self._provider(key) if plural == "resourceproviders" else self._allocation(key)
+        former = record.status
         status = figures | (
-            {"conditions": stamped(conditions, record.status, record.generation)} if conditions else {}
+            {"conditions": stamped(conditions, former, record.generation)} if conditions else {}
         )
-        usage_alone = all(status.get(part) == record.status.get(part) for part in ("conditions", "capacity"))
-        if status != record.status and (not usage_alone or self._trickle.admits(item)):
+        usage_alone = all(status.get(part) == former.get(part) for part in ("conditions", "capacity"))
+        if status != former and (not usage_alone or self._trickle.admits(item)):
             target = (
                 allocation_path(key, "status") if plural == "allocations" else path(plural, key, "", "status")
             )
-            patch = {"metadata": {"uid": record.uid}, "status": dict.fromkeys(record.status) | status}
+            patch = {"metadata": {"uid": record.uid}, "status": dict.fromkeys(former) | status}
             try:
                 await self._client.patch(target, patch)
             except ClusterError as error:
@@ -155,7 +165,8 @@ class StatusReport:
 
     def _inventory(self, name: str, record: Record) -> tuple[Json, list[Condition]]:
         ledger, fault = self._mirror.ledger, self._mirror.inventory_fault(name)
-        provider, resource_class = record.spec["provider"], record.spec["resourceClass"]
+        spec = record.spec
+        provider, resource_class = spec["provider"], spec["resourceClass"]
         inventory = ledger.forest.inventories(provider).get(resource_class)
         conditions = [ready(fault, "InLedger")]
         if inventory is None or (fault and fault.reason == "Duplicate"):
@@ -164,7 +175,7 @@ class StatusReport:
         if used > capacity:
             message = f"{format_amount(used)} is used of {format_amount(capacity)}; it takes no new claims"
             conditions.append(Condition("OverCapacity", True, "UsedAboveCapacity", message))
-        if parse_amount(record.spec.get("allocationRatio", 1)) > ONE >= inventory.ratio:
+        if parse_amount(spec.get("allocationRatio", 1)) > ONE >= inventory.ratio:
             message = (
                 "the kubelet admits CPU and memory against allocatable, so an allocationRatio of 1 applies"
             )
