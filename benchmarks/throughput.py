@@ -36,7 +36,7 @@ PODS = path("pods", namespace="default")
 QUIET_CORES = 0.1
 # Longer than the operator takes to see that a burst of claims is over.
 AFTERMATH_SECONDS = 6
-STALL_SECONDS = 60
+STALL_SECONDS, PATIENCE_SECONDS = 60, 1200
 WRITES = re.compile(
     r'^apiserver_request_total\{.*resource="(\w+)".*subresource="(\w*)",verb="(?:POST|PUT|PATCH|APPLY|DELETE)"'
     r".* (\S+)$",
@@ -116,28 +116,37 @@ class Plane:
             return counts
 
     async def quiet(self, seconds=2):
-        before = -math.inf
+        before, deadline = -math.inf, time.monotonic() + PATIENCE_SECONDS
         while (spent := self.cpu_seconds().total()) - before > QUIET_CORES * seconds:
+            assert time.monotonic() < deadline, "the control plane does not fall quiet"
             before = spent
             await asyncio.sleep(seconds)
 
-    async def reported(self, cards):
-        """Waits until the Inventories' status shows this many cards in use."""
-        async with asyncio.timeout(900):
+    async def reported(self, nodes, pods):
+        """Waits until the Inventories' status shows the nodes' cards, and the pods' use of them.
+
+        Returns the time by which that was so, and the CPU seconds before it was looked at.
+        """
+        expected = sum(node.gpus for node in nodes), sum(pod.gpu_demand for pod in pods)
+        async with asyncio.timeout(PATIENCE_SECONDS):
             while True:
-                await self.quiet()
-                inventories = await self.items(path("inventories"))
-                if all("status" in inventory for inventory in inventories) and cards == sum(
-                    check.parse_quantity(inventory["status"]["used"])
-                    for inventory in inventories
-                    if inventory["spec"]["resourceClass"] == "PGPU"
-                ):
-                    return inventories
+                await self.quiet(AFTERMATH_SECONDS)
+                mark = time.monotonic() - AFTERMATH_SECONDS, self.cpu_seconds()
+                used = [
+                    check.parse_quantity(item["status"]["used"])
+                    for item in await self.items(path("inventories"))
+                    if item["spec"]["resourceClass"] == "PGPU" and "used" in item.get("status", ())
+                ]
+                if (len(used), 1000 * sum(used)) == expected:
+                    return mark
 
 
 @asynccontextmanager
 async def control_plane(folder, programs, chart):
     parts, stages = Components(folder, programs), Stages(folder)
+    # A run that was killed has left its own.
+    for file in folder.private("").glob("*.pid"):
+        file.unlink()
     write_credentials(folder, parts.url("api", "https"))
     try:
         await stages.start(parts.etcd())
@@ -152,9 +161,7 @@ async def control_plane(folder, programs, chart):
 async def store_fleet(plane, nodes):
     await plane.create((path("nodes"), node.manifest()) for node in nodes)
     await plane.stages.start(plane.parts.operator())
-    cards = sum(node.gpus for node in nodes)
-    while sum(item["spec"]["resourceClass"] == "PGPU" for item in await plane.reported(0)) < cards:
-        pass
+    await plane.reported(nodes, [])
 
 
 def scheduler_config(contender, chart):
@@ -247,11 +254,10 @@ async def run(contender, plane, chart, nodes, pods, targets):
     targets.report(f"  CPU ms a pod: {1000 * cpu.total() / (len(pods) - 1):.1f} = {each(cpu, 1000)}")
     targets.report(f"  writes a pod: {each(during - before)}")
     if contender.extender == "kubeplace":
-        await plane.quiet(AFTERMATH_SECONDS)
-        cpu, seconds = plane.cpu_seconds() - cpu_then, time.monotonic() - ended - AFTERMATH_SECONDS
-        await plane.reported(check.parse_quantity(f"{sum(pod.gpu_demand for pod in pods)}m"))
+        settled, cpu = await plane.reported(nodes, pods)
+        seconds, cpu = settled - ended, cpu - cpu_then
         targets.report(
-            f"  afterwards, until every status is right: under {seconds:.0f} s, "
+            f"  afterwards, until the status of every card is right: under {seconds:.0f} s, "
             f"CPU ms a pod: {1000 * cpu.total() / len(pods):.1f}, "
             f"writes a pod: {each(await plane.writes() - during)}"
         )
