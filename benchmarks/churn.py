@@ -2,7 +2,8 @@
 
 A real etcd and API server hold the trace's nodes. The trace's pods, repeated, are created, bound by the
 extender, deleted, and released by the operator. So that each costs little, nothing else runs: this plays
-kube-scheduler, and offers each pod a few nodes out of a window that goes round the fleet.
+kube-scheduler, and offers each pod a few nodes out of a window that goes round the fleet. The first pod of
+each shape is offered them all, as every pod would be, so that the extender's tables fill as early.
 """
 
 import argparse
@@ -47,6 +48,7 @@ class Churn:
     def __init__(self, client, extender, nodes):
         self._client, self._extender, self._nodes = client, extender, [node.name for node in nodes]
         self._pods, self._serials, self._standing = read_trace(*trace_files()).pods, count(), deque()
+        self._shapes = set()
         self.bound = self.refused = 0
 
     async def until(self, goal):
@@ -65,7 +67,9 @@ class Churn:
         wanted = replace(self._pods[serial % len(self._pods)], name=f"churn-{serial}")
         pod = await self._client.create(path("pods", namespace="default"), wanted.manifest())
         few = [self._nodes[(serial // OFFERED + step) % len(self._nodes)] for step in range(OFFERED)]
-        if await self._schedule(pod, few) or await self._schedule(pod, self._nodes):
+        offered = few if (shape := replace(wanted, name="")) in self._shapes else self._nodes
+        self._shapes.add(shape)
+        if await self._schedule(pod, offered) or await self._schedule(pod, self._nodes):
             self.bound += 1
         else:
             self.refused += 1

@@ -27,6 +27,7 @@ from kubeplace.simulator.trace import Trace, read_trace
 # neither kind of write.
 SCHEDULERS = ("pods/status", "events.events.k8s.io")
 LEASES = "leases.coordination.k8s.io"
+IDLE_SECONDS = 70
 
 
 def thinned(file, every, folder):
@@ -116,6 +117,7 @@ def idle(folder, operator, meanwhile, targets):
     wait_until_quiet(operator)
     swept, before, began = sweeps(url), written(folder), time.monotonic()
     meanwhile()
+    time.sleep(max(began + IDLE_SECONDS - time.monotonic(), 0))
     assert wait_for(lambda: sweeps(url) > swept, 900, 2), "the operator does not sweep"
     wait_until_quiet(operator)
     found = without(written(folder) - before, LEASES)
