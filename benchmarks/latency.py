@@ -2,7 +2,7 @@
 
 This plays kube-scheduler, and benchmarks/feed.py the API server. Both extenders get the same two calls for
 each pod, in rotating order, and then ours really binds the pod, so its ledger fills as it would in service.
-The trace's nodes and pods are repeated for a larger fleet. In the first run, a second process of ours gets
+The trace's nodes are repeated for a larger fleet. In the first run, a second process of ours gets
 the same calls for a copy of the pod that picks a policy with ten more filters and weighers.
 """
 
@@ -169,12 +169,12 @@ def measure(size, pods, targets, *, new_shapes, with_policy):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, nargs="+", default=[1213, 5000])
-    parser.add_argument("--pods", type=int, help="default: as many a node as the trace has, which fills them")
+    parser.add_argument("--pods", type=int, help="default: the trace, once; 33600 would fill 5,000 nodes")
     parser.add_argument("--shapes", nargs="+", choices=["trace", "new"], default=["trace", "new"])
     options, targets, trace = parser.parse_args(), Targets(), read_trace(*trace_files())
+    numbers = range(options.pods or len(trace.pods))
+    pods = [replace(pod, name=f"pod-{number}") for number, pod in zip(numbers, cycle(trace.pods))]
     for size in options.nodes:
-        numbers = range(options.pods or len(trace.pods) * size // len(trace.nodes))
-        pods = [replace(pod, name=f"pod-{number}") for number, pod in zip(numbers, cycle(trace.pods))]
         for shapes in options.shapes:
             first = (size, shapes) == (options.nodes[0], "trace")
             measure(size, pods, targets, new_shapes=shapes == "new", with_policy=first)
