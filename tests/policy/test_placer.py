@@ -232,3 +232,17 @@ def test_a_share_leaves_a_rest_that_only_a_combination_of_pods_fills():
     busy = allocation("busy", ("n.gpu-0", "PGPU", "150m"), ("n.gpu-1", "PGPU", "100m"))
     seen = [pod(limits={MILLI: 300}), pod(limits={MILLI: 400})] * 20
     assert place([node("n", 2), busy], pod(limits={MILLI: 200}), seen) == {("n.gpu-1", "PGPU"): 200}
+
+
+def test_each_host_of_a_mixed_fleet_gets_the_best_of_its_own_choices():
+    rng = random.Random(0)
+    fleet = Fleet(*(node(f"n{i:02}", rng.choice([2, 4, 8])) for i in range(30)))
+    for number in range(80):
+        size = rng.choice([100, 230, 320, 470, 650])
+        decision = fleet.decide(pod(limits={MILLI: size, "cpu": rng.choice([1, 4])}))
+        placer, shape = fleet.case.placer, fleet.case.shape
+        best = {host: placer.alternates(shape, host) for host in fleet.nodes}
+        fitting = [host for host in fleet.nodes if not isinstance(best[host], Rejection)]
+        assert [fleet.nodes[position] for position in decision.passed] == fitting
+        assert [placer.choose(shape, host) for host in fitting] == [best[host][0] for host in fitting]
+        fleet.mirror.ledger.allocate(str(number), best[rng.choice(fitting)][0].uses)

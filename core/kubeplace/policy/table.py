@@ -273,10 +273,7 @@ def _state(states: Sequence[State | None], slot: int) -> State:
 
 def _first_best(hosts: Indexes, values: Values, multipliers: Values) -> Indexes:
     """For each run of one host, the column that the weighers prefer, the first of them deciding."""
-    starts = np.empty(len(hosts), np.bool_)
-    starts[0] = True
-    np.not_equal(hosts[1:], hosts[:-1], out=starts[1:])
-    if starts.all():
-        return np.arange(len(hosts))
     order: Indexes = np.lexsort((*(values * -multipliers[:, None])[::-1], hosts))
+    ranked, starts = hosts[order], np.ones(len(hosts), np.bool_)
+    np.not_equal(ranked[1:], ranked[:-1], out=starts[1:])
     return order[starts]
