@@ -1,6 +1,8 @@
 import asyncio
 
-from kubeplace.operator.status import Trickle
+from kubeplace.api.mirror import Mirror
+from kubeplace.operator.status import StatusReport, Trickle
+from kubeplace.operator.stored import Record, Stored
 
 
 def test_usage_trickles_during_a_burst_of_claims_and_none_is_lost():
@@ -25,5 +27,21 @@ def test_usage_trickles_during_a_burst_of_claims_and_none_is_lost():
         trickle.tick()
         assert resumed == ["a", "b", "c", "a"]
         assert all(map(trickle.admits, "bca"))
+
+    asyncio.run(scenario())
+
+
+def test_claims_that_are_only_counted_again_make_no_burst():
+    async def scenario():
+        stored = Stored()
+        report = StatusReport(None, Mirror(), stored, lambda _: None, lambda _: False)
+        record = Record.of({"metadata": {"uid": "u", "generation": 1, "resourceVersion": "1"}})
+        for number in range(40):
+            stored.put(("allocations", f"old-{number}"), record)
+            report.changed("allocations", f"old-{number}")
+        assert report._trickle.admits("a")
+        for number in range(40):
+            report.changed("allocations", f"new-{number}")
+        assert not report._trickle.admits("a")
 
     asyncio.run(scenario())

@@ -98,7 +98,9 @@ class StatusReport:
         self._changed: dict[str, None] = {}
 
     def changed(self, plural: str, key: str) -> None:
-        if plural == "allocations":
+        # Only one that comes or goes. Our own writes have a node's claims counted again, and would otherwise
+        # keep the burst alive.
+        if plural == "allocations" and (plural, key) not in self._stored.records:
             self._trickle.claim_changed(key)
         if not self._changed:
             asyncio.get_running_loop().call_later(_COALESCE_SECONDS, self._flush)
