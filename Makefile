@@ -3,8 +3,10 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; 
 	$$p -c '$(NEW_ENOUGH)' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
 IMAGE ?= kubeplace:0.1.0
+# Runs them all, and then fails if one missed a target.
+benchmarks = missed=0; for one in $(1); do $(BIN)/python -m benchmarks.$$one || missed=1; done; exit $$missed
 
-.PHONY: demo test lint install-test verify bench chaos differential node-test kind-test image crds constraints
+.PHONY: demo test lint install-test verify bench bench-packing bench-scale bench-churn chaos differential node-test kind-test image crds constraints
 
 demo: .venv/all.installed
 	@$(BIN)/kubeplace demo
@@ -23,9 +25,17 @@ install-test: .venv/dev.installed
 
 verify: lint test install-test
 
-bench: .venv/all.installed
-	$(BIN)/python -m benchmarks.packing
-	$(BIN)/python -m benchmarks.production_trace
+bench: .venv/bench.installed
+	$(call benchmarks,throughput latency candidates)
+
+bench-packing: .venv/bench.installed
+	$(call benchmarks,"packing --plot docs/packing.png" departures)
+
+bench-scale: .venv/bench.installed
+	$(call benchmarks,scale production_trace)
+
+bench-churn: .venv/bench.installed
+	$(call benchmarks,churn)
 
 chaos: .venv/dev.installed
 	$(BIN)/python -m tests.chaos.run

@@ -150,7 +150,9 @@ class Cluster:
 
     def delete(self, plural, name="", **options):
         response = self.call("DELETE", plural, name, options or None)
-        assert response.ok, response.text
+        # A forced deletion is two writes, and the kubelet may finish it between them.
+        overtaken = options.get("gracePeriodSeconds") == 0 and response.status_code == 404
+        assert response.ok or overtaken, response.text
 
     def kubectl(self, *arguments, stdin=None):
         command = [*self.kubectl_command, "-n", self.namespace, *map(str, arguments)]

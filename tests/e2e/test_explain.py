@@ -258,8 +258,8 @@ def test_explain_as_a_user_runs_it(cluster):
         2,
         host,
     )
-    assert "Fragmentation" in verdict["hosts"][1]["scores"]
-    assert "FRAGMENTATION" in cluster.kubeplace("explain", "placed", "-n", cluster.namespace).stdout
+    assert "FreeDevices" in verdict["hosts"][1]["scores"]
+    assert "FREEDEVICES" in cluster.kubeplace("explain", "placed", "-n", cluster.namespace).stdout
     absent = cluster.kubeplace("explain", "placed")
     assert (absent.returncode, absent.stderr) == (2, "error: the namespace default has no pod 'placed'\n")
 

@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable
+from itertools import islice
 
 from kubeplace.cluster.client import ClusterError
 
@@ -44,10 +45,11 @@ class WorkQueue:
         self._queue.put_nowait(reached)
         await reached.wait()
 
-    async def add_slowly(self, keys: Sequence[str]) -> None:
+    async def add_slowly(self, keys: Iterable[str]) -> None:
         """A few at a time, so that a key that is added meanwhile does not wait behind them all."""
-        for start in range(0, len(keys), _BATCH):
-            for key in keys[start : start + _BATCH]:
+        left = iter(keys)
+        while batch := list(islice(left, _BATCH)):
+            for key in batch:
                 self.add(key)
             await self.caught_up()
 

@@ -47,13 +47,17 @@ class Forest:
             return self._children, provider.parent
         return self._roots_of_node, provider.node_name or ""
 
-    def set_inventory(self, provider: str, resource_class: str, inventory: Inventory | None) -> None:
+    def set_inventory(self, provider: str, resource_class: str, inventory: Inventory | None) -> bool:
+        """Whether that changed anything."""
+        if self._inventories.get(provider, {}).get(resource_class) == inventory:
+            return False
         if inventory:
             self._inventories[provider][resource_class] = inventory
-            return
-        self._inventories[provider].pop(resource_class, None)
-        if not self._inventories[provider]:
-            del self._inventories[provider]
+        else:
+            del self._inventories[provider][resource_class]
+            if not self._inventories[provider]:
+                del self._inventories[provider]
+        return True
 
     def inventories(self, name: str) -> dict[str, Inventory]:
         """A provider's inventories as they apply: a node gives no more CPU or memory than it has."""

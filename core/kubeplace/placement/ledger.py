@@ -58,9 +58,9 @@ class Ledger:
         self.relief += 1
 
     def set_inventory(self, provider: str, resource_class: str, inventory: Inventory | None) -> None:
-        self.forest.set_inventory(provider, resource_class, inventory)
-        self._edited.add(provider)
-        self.relief += 1
+        if self.forest.set_inventory(provider, resource_class, inventory):
+            self._edited.add(provider)
+            self.relief += 1
 
     def allocate(self, consumer: str, uses: Uses, *, tentative: bool = False) -> None:
         """Replace a consumer's uses, whether they fit or not. Tentative uses do not count in `conflict`."""

@@ -63,14 +63,16 @@ class Decisions:
         self._observed: OrderedDict[str, None] = OrderedDict()
         self._filtered: dict[str, _Filtered] = {}
         self._changes = 0
-        mirror.watchers.append(self._count_change)
+        mirror.watchers.append(self._consumer_changed)
         mirror.ledger.watchers.append(self._count_change)
 
     def recall(self, scheduler: str) -> None:
         """After a start: learn the mix from the pods that exist, and take over those that wait."""
         for key, pod in self._mirror.pods.items():
             if pod.scheduler == scheduler and (pod.node or pod.refused):
-                if pod.needs.shape:
+                if pod.needs.shape and pod.node:
+                    self._mirror.catalogue.observe(pod.needs.shape)
+                elif pod.needs.shape:
                     self._observe(key, pod.needs.shape)
                 if not pod.node:
                     self._waiting.add(key, pod.needs)
@@ -149,6 +151,12 @@ class Decisions:
                 scores = scores if len(nodes) == len(offered) else scores[decision.passed]
                 self._holds.take(key, chosen, case.pod.group, verdict)
         return list(map(HostScore, nodes, scores.tolist()))
+
+    def _consumer_changed(self, key: str) -> None:
+        self._changes += 1
+        # Only a pod that still waits can be offered again.
+        if (pod := self._mirror.pods.get(key)) is None or pod.node:
+            self._observed.pop(key, None)
 
     def _count_change(self, _: str) -> None:
         self._changes += 1

@@ -74,12 +74,17 @@ class AllocationSync:
 
     async def _check_unbound(self, claim: Claim) -> None:
         """Our pod watch may trail the claim, so only the API server can say that a pod is gone."""
-        pod = self._mirror.pods.get(claim.key)
+        pod, released = self._mirror.pods.get(claim.key), f"released {claim.uid}"
+        # A release takes two writes, and the event of the first brings the key back.
+        was_released = self._suspect.get(claim.key, ("", 0))[0] == released
+        if was_released and not self._has_lasted(claim.key, released, _CLAIM_LAG_SECONDS):
+            return
         if pod is None:
             namespace = claim.key.partition("/")[0]
             pod = await claims.fetch_pod(self._client, namespace, claim.consumer, claim.pod_uid or "")
         if pod is None:
             await claims.release(self._client, claim.key, claim.uid)
+            self._suspect[claim.key] = released, asyncio.get_running_loop().time()
         elif pod.key == claim.key and self._has_lasted(claim.key, claim.uid, self._stale_seconds):
             await claims.fence(self._client, pod, claim.uid)
 

@@ -146,8 +146,7 @@ class Operator:
             await self._allocations.sweep()
             # The first time, the lists have queued the nodes. A status depends on what their syncs find.
             await self._nodes.queue.caught_up()
-            self._status.sweep()
-            await self._status.queue.caught_up()
+            await self._status.sweep()
             sweeps.inc()
             await asyncio.sleep(min(max((time.process_time() - began) / _SWEEP_SHARE, least), most))
             began = time.process_time()

@@ -122,9 +122,8 @@ class StatusReport:
         for key in self._mirror.keys_on(record.node) if record and record.node else ():
             self.changed("allocations", key)
 
-    def sweep(self) -> None:
-        for plural, key in self._stored.records:
-            self.queue.add(f"{plural} {key}")
+    async def sweep(self) -> None:
+        await self.queue.add_slowly(" ".join(address) for address in list(self._stored.records))
 
     async def _report(self, item: str) -> None:
         plural, _, key = item.partition(" ")
