@@ -10,7 +10,5 @@ RUN python -m venv /opt/kubeplace \
 FROM ${PYTHON_IMAGE}
 COPY --from=build /opt/kubeplace /opt/kubeplace
 ENV PATH=/opt/kubeplace/bin:$PATH PYTHONDONTWRITEBYTECODE=1 PYTHONUNBUFFERED=1
-# Otherwise numpy starts a thread for each of the node's cores.
-ENV OPENBLAS_NUM_THREADS=1
 USER 65532:65532
 ENTRYPOINT ["kubeplace"]

@@ -4,7 +4,7 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; 
 BIN := .venv/bin
 IMAGE ?= kubeplace:0.1.0
 # Runs them all, and then fails if one missed a target.
-benchmarks = missed=0; for one in $(1); do $(BIN)/python -m benchmarks.$$one || missed=1; done; exit $$missed
+benchmarks = missed=0; for one in $(1); do OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.$$one || missed=1; done; exit $$missed
 
 .PHONY: demo test lint install-test verify bench bench-packing bench-scale bench-churn chaos differential node-test kind-test image crds constraints
 

@@ -9,8 +9,6 @@ with the chart's qps. The clock runs from the first Binding to the last. There a
 import argparse
 import asyncio
 import math
-import os
-import re
 import shutil
 import sys
 import tempfile
@@ -19,9 +17,12 @@ from collections import Counter
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import median
 
 from benchmarks import check, dra
+from benchmarks.api_writes import writes
 from benchmarks.harness import Targets, trace_files
+from benchmarks.processes import cpu_seconds
 from kubeplace.cluster.client import Client, path
 from kubeplace.cluster.watch import Watch
 from kubeplace.sandbox.chart import install, render
@@ -37,11 +38,6 @@ QUIET_CORES = 0.1
 # Longer than the operator takes to see that a burst of claims is over.
 AFTERMATH_SECONDS = 6
 STALL_SECONDS, PATIENCE_SECONDS = 60, 1200
-WRITES = re.compile(
-    r'^apiserver_request_total\{.*resource="(\w+)".*subresource="(\w*)",verb="(?:POST|PUT|PATCH|APPLY|DELETE)"'
-    r".* (\S+)$",
-    re.MULTILINE,
-)
 
 
 @dataclass(frozen=True)
@@ -60,7 +56,6 @@ CONTENDERS = {
     "do-nothing": Contender("the chart's kube-scheduler with the do-nothing extender", "do-nothing"),
     "all-nodes": Contender("stock kube-scheduler, looking at all nodes", stock=True),
     "sampling": Contender("stock kube-scheduler, sampling nodes as by default", stock=True, sampling=True),
-    "unscored": Contender("the chart's kube-scheduler alone, which leaves it nothing to choose by"),
     "whole": Contender("kubeplace, whole cards", "kubeplace", whole_cards=True),
     "dra": Contender(
         "stock kube-scheduler with DRA, sampling nodes as by default",
@@ -75,7 +70,6 @@ RATIOS = (
     ("kubeplace", "do-nothing", "faster", lambda ratio: ratio > 1),
     ("kubeplace", "all-nodes", "at least 0.9 times", lambda ratio: ratio >= 0.9),
     ("kubeplace", "sampling", None, None),
-    ("kubeplace", "unscored", None, None),
     ("whole", "dra", "at least 2 times", lambda ratio: ratio >= 2),
 )
 
@@ -103,17 +97,8 @@ class Plane:
         """By process. Linux only."""
         seconds = Counter({"this benchmark": time.process_time()})
         for file in self.folder.private("").glob("*.pid"):
-            fields = Path(f"/proc/{file.read_text()}/stat").read_text().rpartition(")")[2].split()
-            seconds[file.stem] = (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+            seconds[file.stem] = cpu_seconds(file.read_text())
         return seconds
-
-    async def writes(self):
-        """By resource, as the API server has counted them."""
-        async with self.client.open("GET", "/metrics") as response:
-            counts = Counter()
-            for resource, part, count in WRITES.findall(await response.text()):
-                counts[f"{resource}/{part}".rstrip("/")] += int(float(count))
-            return counts
 
     async def quiet(self, seconds=2):
         before, deadline = -math.inf, time.monotonic() + PATIENCE_SECONDS
@@ -241,9 +226,9 @@ async def run(contender, plane, chart, nodes, pods, targets):
         await plane.create((path("resourceclaims", namespace="default"), dra.claim(pod)) for pod in pods)
     await plane.create((PODS, dra.pod_manifest(pod) if contender.dra else pod.manifest()) for pod in pods)
     await plane.quiet()
-    scheduler, before = plane.parts.scheduler(scheduler_config(contender, chart)), await plane.writes()
+    scheduler, before = plane.parts.scheduler(scheduler_config(contender, chart)), await writes(plane.client)
     seconds, cpu = await timed_binds(plane, scheduler, len(pods))
-    ended, cpu_then, during = time.monotonic(), plane.cpu_seconds(), await plane.writes()
+    ended, cpu_then, during = time.monotonic(), plane.cpu_seconds(), await writes(plane.client)
 
     def each(counts, unit=1):
         shares = ((name, count * unit / (len(pods) - 1)) for name, count in counts.most_common())
@@ -259,7 +244,7 @@ async def run(contender, plane, chart, nodes, pods, targets):
         targets.report(
             f"  afterwards, until the status of every card is right: under {seconds:.0f} s, "
             f"CPU ms a pod: {1000 * cpu.total() / len(pods):.1f}, "
-            f"writes a pod: {each(await plane.writes() - during)}"
+            f"writes a pod: {each(await writes(plane.client) - during)}"
         )
     faults = await faults_of(contender, plane)
     targets.report(f"  {len(pods)} pods bound, {len(faults)} faults {faults[:3]}", "no fault", not faults)
@@ -279,18 +264,20 @@ async def main(options, scratch, targets):
             await store_fleet(plane, nodes)
         folder.etcd.rename(fleet)
     targets.report(f"{len(nodes)} nodes, {sum(node.gpus for node in nodes)} cards, {count} waiting pods")
-    rates = {}
-    for name in options.only:
+    rates = {name: [] for name in options.only}
+    # In turns, since a shared machine's speed drifts.
+    for name in options.only * options.rounds:
         contender = CONTENDERS[name]
         shutil.copytree(fleet, folder.etcd)
         async with control_plane(folder, programs, chart) as plane:
             pods = (whole if contender.whole_cards else trace.pods)[:count]
-            rates[name] = await run(contender, plane, chart, nodes, pods, targets)
+            rates[name].append(await run(contender, plane, chart, nodes, pods, targets))
         shutil.rmtree(folder.etcd)
     for ours, other, target, met in RATIOS:
         if {ours, other} <= rates.keys():
-            ratio = rates[ours] / rates[other]
-            figure = f"against {CONTENDERS[other].title}: {ratio:.2f} times"
+            mine, theirs = median(rates[ours]), median(rates[other])
+            ratio = mine / theirs
+            figure = f"against {CONTENDERS[other].title}: {mine:.1f} to {theirs:.1f}, {ratio:.2f} times"
             targets.report(figure, target, not met or met(ratio))
 
 
@@ -299,6 +286,7 @@ if __name__ == "__main__":
     parser.add_argument("--nodes", type=int, default=1213, help="how many of the trace's nodes")
     parser.add_argument("--pods", type=int, help="default: 1,500 for all nodes, and fewer in proportion")
     parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
+    parser.add_argument("--rounds", type=int, default=3, help="the ratios are of their medians")
     parser.add_argument("--dir", type=Path, help="keeps the logs, and the stored fleet for another run")
     options, targets = parser.parse_args(), Targets()
     with tempfile.TemporaryDirectory() as scratch:

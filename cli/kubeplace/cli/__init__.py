@@ -3,3 +3,8 @@
 Commands import what they need when they run, so that `--help` starts at once. They exit 0 for success, 1 for
 "no" or findings, and 2 for bad input.
 """
+
+import os
+
+# Our arrays are small, and OpenBLAS's idle threads would spin on every core. It reads this when numpy loads.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

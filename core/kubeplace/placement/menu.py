@@ -5,7 +5,6 @@ out, so a state's choices are those of the empty host that it has the room for.
 """
 
 from collections.abc import Sequence
-from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,14 +36,13 @@ class Menu:
     def __init__(self, layout: Layout, choices: Sequence[Choice]) -> None:
         self.choices, self.takes = np.fromiter(choices, object, len(choices)), taken(layout, choices)
         # Each distinct (cell, amount) is tested once. A cell that a choice leaves alone may be over capacity.
-        wanted = [
-            [(cell, amount) for cell, amount in enumerate(row) if amount] for row in self.takes.tolist()
-        ]
-        tests = {test: i for i, test in enumerate(dict.fromkeys(chain.from_iterable(wanted)))}
+        of_choice, cells = self.takes.nonzero()
+        tests: dict[tuple[int, Amount], int] = {}
+        wanted = zip(cells.tolist(), self.takes[of_choice, cells].tolist(), strict=True)
+        of_test = [tests.setdefault(test, len(tests)) for test in wanted]
         self._cells, self._amounts = np.array(list(tests), np.int64).reshape(-1, 2).T
         self._needs = np.zeros((len(tests), len(choices)), np.float32)
-        for column, own in enumerate(wanted):
-            self._needs[[tests[test] for test in own], column] = 1
+        self._needs[of_test, of_choice] = 1
         self._mirrors = np.array([_mirrors(layout, choice) for choice in choices], np.int64)
 
     @classmethod

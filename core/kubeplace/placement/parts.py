@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from kubeplace.placement.requests import Ask, Group, Request
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Part:
     """A suffixed group, or one class of the unsuffixed group. Other parts are referred to by position."""
 
@@ -23,6 +24,12 @@ class Part:
     subtrees: tuple[tuple[int, ...], ...] = ()
     # For each `linked` set that it is in: the members so far, and the prefix.
     links: tuple[tuple[tuple[int, ...], str], ...] = ()
+
+    @cached_property
+    def terms(self) -> Hashable:
+        """All that decides which providers could serve it, in a form that keeps its hash."""
+        group = self.group
+        return frozenset({(self.asks, bool(group.suffix), group.traits, group.aggregates, group.in_tree)})
 
 
 def parts_of(request: Request) -> list[Part]:

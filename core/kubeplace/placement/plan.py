@@ -1,8 +1,9 @@
 """One request worked out for one layout: which providers could serve each part, if they had the room."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 from kubeplace.placement.amounts import Amount
@@ -19,6 +20,9 @@ from kubeplace.placement.rejections import (
 )
 from kubeplace.placement.requests import Match, Request, meets
 from kubeplace.placement.trees import Layout, Lender, Profile, Tree
+
+_MAX_KNOWN_LAYOUTS = 64
+_MAX_KNOWN_PARTS = 256
 
 
 class Option(NamedTuple):
@@ -40,6 +44,25 @@ class Candidate:
     mappings: Mapping[str, tuple[str, ...]]
 
 
+class _Known:
+    """What the plans for the same providers share. Many requests differ in one part alone, such as CPU."""
+
+    def __init__(self, profiles: Sequence[Profile]) -> None:
+        inventories = [item for profile in profiles for item in profile.inventories.items()]
+        self.classes = [resource_class for resource_class, _ in inventories]
+        self.max_units = [
+            (cell, inventory.max_unit)
+            for cell, (_, inventory) in enumerate(inventories)
+            if inventory.max_unit < UNLIMITED
+        ]
+        self.options: dict[Hashable, list[Option] | Rejection] = {}
+
+
+@lru_cache(maxsize=_MAX_KNOWN_LAYOUTS)
+def _known_of(layout: Layout) -> _Known:
+    return _Known(layout.profiles)
+
+
 class Plan:
     """Lenders are numbered after the layout's own providers, and their cells after its cells.
 
@@ -59,24 +82,23 @@ class Plan:
         self.profiles = [*layout.profiles, *_profiles(layout, lenders)]
         self._root_aggregates = [layout.profiles[0].aggregates] * len(layout.profiles)
         self._root_aggregates += [lender.root_aggregates for lender in lenders]
-        inventories = [item for profile in self.profiles for item in profile.inventories.items()]
-        self.classes = [resource_class for resource_class, _ in inventories]
-        self.max_units = [
-            (cell, inventory.max_unit)
-            for cell, (_, inventory) in enumerate(inventories)
-            if inventory.max_unit < UNLIMITED
-        ]
+        self._known = _Known(self.profiles) if lenders or in_trees else _known_of(layout)
+        self.classes, self.max_units = self._known.classes, self._known.max_units
         self.unsuffixed = sum(not part.group.suffix for part in parts)
         self.options: list[list[Option]] = []
         # Set if the request cannot fit this layout, whatever is free.
         self.rejection = self._find_options()
 
     def _find_options(self) -> Rejection | None:
-        wanted, root = self.request.root_traits, self.profiles[0]
+        wanted, root, known = self.request.root_traits, self.profiles[0], self._known.options
         if not wanted.admits(root.traits):
             return WrongRoot(_unmet(wanted, [root.traits]))
         for part in self.parts:
-            options = self.options[-1] if part.repeats else self._options(part)
+            options = self.options[-1] if part.repeats else known.get(part.terms)
+            if options is None:
+                if len(known) >= _MAX_KNOWN_PARTS:
+                    del known[next(iter(known))]
+                options = known[part.terms] = self._options(part)
             if isinstance(options, Rejection):
                 return options
             self.options.append(options)
