@@ -4,7 +4,7 @@ FROM ${PYTHON_IMAGE} AS build
 WORKDIR /src
 COPY . .
 RUN python -m venv /opt/kubeplace \
- && /opt/kubeplace/bin/pip install --no-cache-dir --constraint constraints.txt '.[agent]' \
+ && /opt/kubeplace/bin/pip install --no-cache-dir --constraint constraints.txt '.[agent,cel,tosca]' \
  && /opt/kubeplace/bin/pip uninstall --yes pip
 
 FROM ${PYTHON_IMAGE}

@@ -6,7 +6,7 @@ IMAGE ?= kubeplace:0.1.0
 # Runs them all, and then fails if one missed a target.
 benchmarks = missed=0; for one in $(1); do OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.$$one || missed=1; done; exit $$missed
 
-.PHONY: demo test lint install-test verify bench bench-packing bench-scale bench-churn chaos differential node-test kind-test image crds constraints
+.PHONY: demo test lint install-test verify bench bench-packing bench-scale bench-churn bench-plans chaos differential node-test kind-test image crds constraints
 
 demo: .venv/all.installed
 	@$(BIN)/kubeplace demo
@@ -36,6 +36,9 @@ bench-scale: .venv/bench.installed
 
 bench-churn: .venv/bench.installed
 	$(call benchmarks,churn)
+
+bench-plans: .venv/bench.installed
+	$(call benchmarks,consolidation)
 
 chaos: .venv/dev.installed
 	$(BIN)/python -m tests.chaos.run

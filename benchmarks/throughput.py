@@ -37,7 +37,9 @@ PODS = path("pods", namespace="default")
 QUIET_CORES = 0.1
 # Longer than the operator takes to see that a burst of claims is over.
 AFTERMATH_SECONDS = 6
-STALL_SECONDS, PATIENCE_SECONDS = 60, 1200
+STALL_SECONDS, PATIENCE_SECONDS = 20, 1200
+# A scheduler that spreads may leave no node for the last pod of 8 cards.
+TIMED_SHARE = 0.99
 
 
 @dataclass(frozen=True)
@@ -174,13 +176,13 @@ def servers(contender, plane):
 
 
 async def timed_binds(plane, scheduler, count):
-    """Returns the seconds from the first Binding to the last, and each process's CPU seconds in them."""
-    bound, marks = set(), []
+    """Returns the seconds a pod, from the first Binding on, and each process's CPU seconds a pod."""
+    bound, marks, timed = set(), [], int(count * TIMED_SHARE)
 
     def note(key, _):
         if key not in bound:
             bound.add(key)
-            if len(bound) in (1, count):
+            if len(bound) in (1, timed):
                 marks.append((time.monotonic(), plane.cpu_seconds()))
 
     watch = Watch(plane.client, "pods", note, selectors={"fieldSelector": "spec.nodeName!="})
@@ -191,11 +193,15 @@ async def timed_binds(plane, scheduler, count):
     while len(bound) < count:
         if seen != (seen := len(bound)):
             since = time.monotonic()
-        assert time.monotonic() < since + STALL_SECONDS, f"stuck at {seen} of {count} pods"
+        if time.monotonic() > since + STALL_SECONDS:
+            assert seen >= timed, f"stuck at {seen} of {count} pods"
+            break
         await asyncio.sleep(0.1)
     task.cancel()
     (started, before), (ended, after) = marks
-    return ended - started, after - before
+    return (ended - started) / (timed - 1), Counter(
+        {name: s / (timed - 1) for name, s in (after - before).items()}
+    )
 
 
 async def faults_of(contender, plane):
@@ -204,7 +210,7 @@ async def faults_of(contender, plane):
     allocations = await plane.items(path("allocations"))
     if contender.extender == "kubeplace":
         return check.faults(nodes, pods, allocations)
-    found, taken = [], Counter()
+    found, taken, pods = [], Counter(), [pod for pod in pods if "nodeName" in pod["spec"]]
     for pod in pods:
         for name in ("cpu", "memory"):
             amount = pod["spec"]["containers"][0]["resources"]["requests"][name]
@@ -230,13 +236,13 @@ async def run(contender, plane, chart, nodes, pods, targets):
     seconds, cpu = await timed_binds(plane, scheduler, len(pods))
     ended, cpu_then, during = time.monotonic(), plane.cpu_seconds(), await writes(plane.client)
 
-    def each(counts, unit=1):
-        shares = ((name, count * unit / (len(pods) - 1)) for name, count in counts.most_common())
+    def each(counts, unit=None):
+        shares = ((name, count * (unit or 1 / len(pods))) for name, count in counts.most_common())
         return ", ".join(f"{name} {share:.2f}" for name, share in shares if share >= 0.01) or "none"
 
-    rate = (len(pods) - 1) / seconds
+    rate = 1 / seconds
     targets.report(f"{contender.title}: {rate:.1f} pods a second")
-    targets.report(f"  CPU ms a pod: {1000 * cpu.total() / (len(pods) - 1):.1f} = {each(cpu, 1000)}")
+    targets.report(f"  CPU ms a pod: {1000 * cpu.total():.1f} = {each(cpu, 1000)}")
     targets.report(f"  writes a pod: {each(during - before)}")
     if contender.extender == "kubeplace":
         settled, cpu = await plane.reported(nodes, pods)
@@ -247,7 +253,8 @@ async def run(contender, plane, chart, nodes, pods, targets):
             f"writes a pod: {each(await writes(plane.client) - during)}"
         )
     faults = await faults_of(contender, plane)
-    targets.report(f"  {len(pods)} pods bound, {len(faults)} faults {faults[:3]}", "no fault", not faults)
+    bound = sum("nodeName" in pod["spec"] for pod in await plane.items(PODS))
+    targets.report(f"  {bound} pods bound, {len(faults)} faults {faults[:3]}", "no fault", not faults)
     return rate
 
 

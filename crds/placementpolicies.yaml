@@ -169,11 +169,11 @@ spec:
                   type: object
                   x-kubernetes-validations:
                   - message: without a plugin, the name is one of RAM, CPU, Disk, IoOps, NumInstances, PCI, SoftAffinity,
-                      SoftAntiAffinity, BuildFailure, Metrics, PreferredTraits, Connections, Fragmentation, FreeDevices,
-                      Load, CardLoad, Cost; docs/policy.md has Nova's others
+                      SoftAntiAffinity, BuildFailure, Metrics, Characters, PreferredTraits, Connections, Fragmentation,
+                      FreeDevices, Load, CardLoad, Cost; docs/policy.md has Nova's others
                     rule: has(self.plugin) || self.name in ['RAM', 'CPU', 'Disk', 'IoOps', 'NumInstances', 'PCI',
-                      'SoftAffinity', 'SoftAntiAffinity', 'BuildFailure', 'Metrics', 'PreferredTraits', 'Connections',
-                      'Fragmentation', 'FreeDevices', 'Load', 'CardLoad', 'Cost']
+                      'SoftAffinity', 'SoftAntiAffinity', 'BuildFailure', 'Metrics', 'Characters', 'PreferredTraits',
+                      'Connections', 'Fragmentation', 'FreeDevices', 'Load', 'CardLoad', 'Cost']
                 maxItems: 64
                 type: array
                 x-kubernetes-list-map-keys:
@@ -435,11 +435,11 @@ spec:
                       type: object
                       x-kubernetes-validations:
                       - message: without a plugin, the name is one of RAM, CPU, Disk, IoOps, NumInstances, PCI,
-                          SoftAffinity, SoftAntiAffinity, BuildFailure, Metrics, PreferredTraits, Connections, Fragmentation,
-                          FreeDevices, Load, CardLoad, Cost; docs/policy.md has Nova's others
+                          SoftAffinity, SoftAntiAffinity, BuildFailure, Metrics, Characters, PreferredTraits, Connections,
+                          Fragmentation, FreeDevices, Load, CardLoad, Cost; docs/policy.md has Nova's others
                         rule: has(self.plugin) || self.name in ['RAM', 'CPU', 'Disk', 'IoOps', 'NumInstances', 'PCI',
-                          'SoftAffinity', 'SoftAntiAffinity', 'BuildFailure', 'Metrics', 'PreferredTraits', 'Connections',
-                          'Fragmentation', 'FreeDevices', 'Load', 'CardLoad', 'Cost']
+                          'SoftAffinity', 'SoftAntiAffinity', 'BuildFailure', 'Metrics', 'Characters', 'PreferredTraits',
+                          'Connections', 'Fragmentation', 'FreeDevices', 'Load', 'CardLoad', 'Cost']
                     maxItems: 64
                     type: array
                     x-kubernetes-list-map-keys:

@@ -50,6 +50,10 @@ operator:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 2Gi}
 
+# Lets the operator run Audits, and evict pods for the ActionPlans that are approved: see docs/audits.md.
+optimiser:
+  enabled: false
+
 # It runs on the nodes that have the label kubeplace.io/devices, and is privileged: see docs/agent.md.
 agent:
   enabled: true

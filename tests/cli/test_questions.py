@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from kubeplace.advisor.selectors import parse_selector, selects
+from kubeplace.api.selectors import parse_selector, selects
 from tests.manifests import GPU, MILLI, allocation, kubeplace, node, pod, provider, resource
 
 NASTY = '=1+1</i><script>"[red]\x1b[2J'

@@ -28,13 +28,19 @@ CLUSTER_SCOPED = (
     "inventories",
     "devicereports",
     "resourceslices",
+    "audits",
+    "actionplans",
+    "persistentvolumes",
 )
 GROUPS = dict.fromkeys(
     ("resourceproviders", "inventories", "allocations", "devicereports"), f"apis/{manifests.API}"
 )
 GROUPS |= dict.fromkeys(("resourceslices", "resourceclaims"), "apis/resource.k8s.io/v1")
-GROUPS |= dict.fromkeys((*STEERING, "servergroups"), f"apis/{manifests.API}")
-GROUPS |= {"jobs": "apis/batch/v1", "deployments": "apis/apps/v1"}
+GROUPS |= dict.fromkeys(
+    (*STEERING, "servergroups", "reservations", "audits", "actionplans"), f"apis/{manifests.API}"
+)
+GROUPS |= {"jobs": "apis/batch/v1", "poddisruptionbudgets": "apis/policy/v1"}
+GROUPS |= dict.fromkeys(("deployments", "statefulsets"), "apis/apps/v1")
 
 
 def until(condition, seconds=60):
@@ -233,8 +239,11 @@ class Cluster:
     def faults(self):
         return check.faults(self.list("nodes"), self.list("pods"), self.list("allocations"))
 
+    def _own_plans(self):
+        return () if isinstance(self.site, Existing) else ("audits", "actionplans")
+
     def clear(self):
-        for plural in ("deployments", "jobs"):
+        for plural in ("deployments", "statefulsets", "jobs", "reservations", *self._own_plans()):
             self.delete(plural, propagationPolicy="Background")
 
         def no_pods():

@@ -7,10 +7,10 @@ import sys
 import pytest
 
 from kubeplace.advisor.explain import pending
-from kubeplace.advisor.snapshot import snapshot
-from kubeplace.advisor.world import World
 from kubeplace.cluster.client import Client
+from kubeplace.cluster.snapshot import snapshot
 from kubeplace.placement.rejections import Rejection
+from kubeplace.planning.world import World
 from tests.e2e.cluster import condition, until
 from tests.e2e.test_faults import frozen
 from tests.e2e.test_plugins import node_metrics

@@ -4,13 +4,11 @@ import sys
 import threading
 import tomllib
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-import yaml
 
-from kubeplace.sandbox.programs import installed
 from tests.e2e.cluster import free_port, until
+from tests.e2e.prometheus import scraping, serving
 from tests.e2e.test_faults import answers
 from tests.e2e.test_policy import EXAMPLES, POLICY, host_of, set_policy
 from tests.manifests import allocation, node, pod
@@ -48,25 +46,6 @@ def with_plugins(extra_extender, monkeypatch, tmp_path):
 
 def offered(cluster, extender=None, **annotations):
     return cluster.verb("filter", {"Pod": pod(annotations=annotations), "NodeNames": ["a", "b"]}, extender)
-
-
-@contextmanager
-def serving(reply):
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            status, body = reply(self.path)
-            self.send_response(status)
-            self.send_header("Content-Type", "text/plain; version=0.0.4")
-            self.end_headers()
-            self.wfile.write(body.encode())
-
-        do_POST = do_GET  # noqa: N815
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"127.0.0.1:{server.server_port}"
-        server.shutdown()
 
 
 def test_the_locality_example(cluster, with_plugins):
@@ -141,15 +120,9 @@ def test_a_broken_plugin_is_named_and_stops_no_other_pod(cluster, with_plugins):
 def test_a_real_prometheus_steers_pods_until_its_values_are_stale(cluster, launch, tmp_path):
     loads = {"a": 90, "b": 20}
     with serving(lambda _: (200, "".join(f'load{{host="{n}"}} {v}\n' for n, v in loads.items()))) as exporter:
-        jobs = [
-            {"job_name": "nodes", "scrape_interval": "200ms", "static_configs": [{"targets": [exporter]}]}
-        ]
-        (tmp_path / "config.yaml").write_text(yaml.safe_dump({"scrape_configs": jobs}))
-        address = f"127.0.0.1:{free_port()}"
-        flags = f"--config.file={tmp_path}/config.yaml", f"--storage.tsdb.path={tmp_path}/data"
-        server = launch([installed(["prometheus"]) / "prometheus", *flags, f"--web.listen-address={address}"])
+        server, url = scraping(exporter, launch, tmp_path)
         cluster.add_nodes(node("a"), node("b"))
-        metric = {"name": "load", "prometheus": f"http://{address}", "query": "load", "nodeLabel": "host"}
+        metric = {"name": "load", "prometheus": url, "query": "load", "nodeLabel": "host"}
         metric |= {"ratio": -1, "max": 95, "intervalSeconds": 0.2, "maxAgeSeconds": 5}
         set_policy(cluster, metrics=[metric], filters=[{"name": "Metrics"}], weighers=[{"name": "Metrics"}])
         assert host_of(cluster, "first", {"cpu": 1}) == "b"

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from kubeplace.api.holdings import Holding
 from kubeplace.placement.errors import InputError
 from kubeplace.policy.conditions import condition
+from kubeplace.policy.interfaces import Hints, Subject
 from kubeplace.policy.variables import NUMBERS
 from tests.manifests import GPU, MILLI, SPECS, allocation, node, pod, policy, resource
 from tests.policy.fleet import Fleet, running
@@ -199,7 +200,9 @@ def test_a_hard_group_holds_and_refuses_nobody_needlessly(seed):
         ((card, _),) = uses
         placed.append({"card": card, "host": card[:2], "rack": int(card[1]) // 2}[domain])
         if rng.random() < 0.5:
-            fleet.mirror.hold(f"default/p{len(placed)}", Holding(card[:2], uses, {}), "default/g")
+            fleet.mirror.hold(
+                f"default/p{len(placed)}", Holding(card[:2], uses, {}), Subject(hints=Hints(group="g"))
+            )
         else:
             claim = allocation("x", (card, "PGPU", "250m"), nodeName=card[:2], serverGroup="g")
             fleet.mirror.set_allocation(f"default/p{len(placed)}", claim)

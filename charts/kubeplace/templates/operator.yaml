@@ -29,6 +29,9 @@ spec:
         {{- if .Values.operator.requireAgent }}
         - --require-agent
         {{- end }}
+        {{- if .Values.optimiser.enabled }}
+        - --optimiser
+        {{- end }}
         ports:
         - {name: monitor, containerPort: 9443}
         resources: {{ toJson .Values.operator.resources }}

@@ -34,10 +34,26 @@ rules:
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [events], verbs: [create, patch]}
 - {apiGroups: [resource.k8s.io], resources: [resourceslices, resourceclaims], verbs: [get, list, watch]}
-- {apiGroups: [kubeplace.io], resources: [devicereports, placementpolicies, flavors, noderules], verbs: [list, watch]}
-- {apiGroups: [kubeplace.io], resources: [placementpolicies/status, flavors/status, noderules/status], verbs: [patch]}
+- {apiGroups: [kubeplace.io], resources: [devicereports, placementpolicies, flavors, servergroups, aggregates, noderules], verbs: [list, watch]}
+- {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+- {apiGroups: [kubeplace.io], resources: [reservations, audits], verbs: [get, list, watch]}
+- {apiGroups: [kubeplace.io], resources: [placementpolicies/status, flavors/status, noderules/status, reservations/status, audits/status], verbs: [patch]}
 - {apiGroups: [kubeplace.io], resources: [resourceproviders, inventories], verbs: [list, watch, create, patch, delete]}
 - {apiGroups: [kubeplace.io], resources: [resourceproviders/status, inventories/status, allocations/status], verbs: [patch]}
+{{- if $.Values.optimiser.enabled }}
+- {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+- {apiGroups: [kubeplace.io], resources: [actionplans], verbs: [get, list, watch, create, delete]}
+- {apiGroups: [kubeplace.io], resources: [actionplans/status], verbs: [patch]}
+- {apiGroups: [kubeplace.io], resources: [reservations], verbs: [create, patch, delete]}
+- {apiGroups: [kubeplace.io], resources: [resourceproviders], verbs: [get]}
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+- {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [list]}
+- {apiGroups: [metrics.k8s.io], resources: [nodes], verbs: [list]}
+# To check that a pod's controller is still there.
+- {apiGroups: [apps], resources: [replicasets, statefulsets], verbs: [get]}
+- {apiGroups: [batch], resources: [jobs], verbs: [get]}
+- {apiGroups: [""], resources: [replicationcontrollers], verbs: [get]}
+{{- end }}
 {{- end }}
 {{- if or $own (eq $component "operator") }}
 ---
@@ -83,16 +99,16 @@ metadata:
   {{- include "kubeplace.clusterMetadata" (list . "view") | nindent 2 }}
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
-- {apiGroups: [kubeplace.io], resources: [resourceproviders, inventories, allocations, devicereports, placementpolicies, flavors, servergroups, aggregates, noderules, customnames], verbs: [get, list, watch]}
+- {apiGroups: [kubeplace.io], resources: [resourceproviders, inventories, allocations, devicereports, placementpolicies, flavors, servergroups, aggregates, noderules, customnames, reservations, audits, actionplans], verbs: [get, list, watch]}
 ---
-# Not part of the cluster's edit role: whoever writes an Allocation can take any card.
+# Not part of the cluster's edit role: whoever writes an Allocation or a Reservation can take any card.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   {{- include "kubeplace.clusterMetadata" (list . "edit") | nindent 2 }}
 rules:
 - apiGroups: [kubeplace.io]
-  resources: [resourceproviders, inventories, allocations, devicereports, placementpolicies, flavors, servergroups, aggregates, noderules, customnames]
+  resources: [resourceproviders, inventories, allocations, devicereports, placementpolicies, flavors, servergroups, aggregates, noderules, customnames, reservations, audits, actionplans]
   verbs: [get, list, watch, create, update, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -7,13 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from kubeplace.advisor import edits
-from kubeplace.advisor.stock_rules import CORDONED
-from kubeplace.advisor.world import UNKNOWN_NODE, Trial, World, is_movable, key_of, name_of
 from kubeplace.api.names import DEVICES, Json
 from kubeplace.placement.amounts import format_amount
 from kubeplace.placement.candidates import useful_lenders
 from kubeplace.placement.names import DISABLED, MANAGED, UNDELIVERABLE
 from kubeplace.placement.rejections import WrongUnits
+from kubeplace.planning.stock_rules import CORDONED
+from kubeplace.planning.world import UNKNOWN_NODE, Trial, World, is_movable, key_of, name_of
 
 _MOST = 6
 _NODES_TRIED = 20

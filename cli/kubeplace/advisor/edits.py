@@ -8,8 +8,6 @@ from functools import partial
 
 import yaml
 
-from kubeplace.advisor.stock_rules import barriers, taint_name
-from kubeplace.advisor.world import World
 from kubeplace.api import aliases, names
 from kubeplace.api.card_rules import OTHERS
 from kubeplace.api.extra_specs import spec_pairs
@@ -17,6 +15,8 @@ from kubeplace.api.names import Json
 from kubeplace.api.native import MIB
 from kubeplace.placement.amounts import ONE, format_amount, parse_quantity
 from kubeplace.placement.errors import InputError
+from kubeplace.planning.stock_rules import barriers, taint_name
+from kubeplace.planning.world import World
 
 _BYTES = ("memory", "ephemeral-storage", names.GPU_MEMORY, "koordinator.sh/gpu-memory")
 _OURS = (names.GPU, names.GPU_MILLI, names.GPU_MEMORY)

@@ -7,12 +7,12 @@ import msgspec
 
 from kubeplace.advisor import edits
 from kubeplace.advisor.advice import advise, checked
-from kubeplace.advisor.world import Trial, World, name_of
 from kubeplace.api import names
 from kubeplace.api.names import Json
 from kubeplace.api.pods import read_pod
 from kubeplace.api.verdicts import Verdict
 from kubeplace.placement.index import Indexes
+from kubeplace.planning.world import Trial, World, name_of
 
 _MISSES = 3
 # Of the reasons in kube-scheduler's message, those that a snapshot cannot give.

@@ -6,11 +6,11 @@ from typing import Any
 
 from kubeplace.advisor.advice import advise
 from kubeplace.advisor.explain import funnel
-from kubeplace.advisor.world import World, is_movable, name_of
 from kubeplace.api import names
 from kubeplace.api.names import Json
 from kubeplace.api.pods import read_pod
 from kubeplace.placement.errors import InputError, quote
+from kubeplace.planning.world import World, is_movable, name_of, unbound
 from kubeplace.policy.presets import PRESETS
 
 MAX_REPLICAS = 10_000
@@ -55,13 +55,6 @@ def template_of(workload: Json, namespace: str) -> tuple[Json, int]:
         required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
         pod["spec"]["affinity"] = (pod["spec"].get("affinity") or {}) | {"nodeAffinity": required}
     return pod, count
-
-
-def unbound(pod: Json) -> Json:
-    return pod | {
-        "spec": {key: value for key, value in pod["spec"].items() if key != "nodeName"},
-        "status": {},
-    }
 
 
 def altered(

@@ -8,9 +8,9 @@ from string import Template
 
 from kubeplace.advisor.usage import holders, stranded
 from kubeplace.advisor.wording import HEADINGS, printable, summary
-from kubeplace.advisor.world import World, name_of
 from kubeplace.api.names import Json
 from kubeplace.placement.names import CARD_CLASSES, DISABLED
+from kubeplace.planning.world import World, name_of
 
 ROWS = 100
 

@@ -4,14 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 
-from kubeplace.advisor.fit import unbound
-from kubeplace.advisor.stock_rules import labels_of
-from kubeplace.advisor.world import World, is_movable, key_of
 from kubeplace.api import names
 from kubeplace.api.holdings import Holding
 from kubeplace.api.names import Json
 from kubeplace.placement.amounts import ONE
 from kubeplace.placement.names import DISABLED, FPGA, MEMORY, PGPU, VCPU
+from kubeplace.planning.stock_rules import labels_of
+from kubeplace.planning.world import World, is_movable, key_of, unbound
 from kubeplace.policy.cost import fleet_cost, holding_cost
 
 _COLUMNS = {"gpus": PGPU, "fpgas": FPGA, "cpus": VCPU, "memoryMib": MEMORY}
@@ -22,7 +21,7 @@ def holders(world: World) -> Iterator[tuple[Json, Holding]]:
     """Each pod with what it holds. A consumer outside Kubernetes stands as a pod without a spec."""
     for key, claim in world.mirror.claims.items():
         outside = {"metadata": {"namespace": key.partition("/")[0], "name": claim.consumer}, "spec": {}}
-        yield world.pods.get(key, outside), claim.holding
+        yield world.pods.get(key, outside), world.mirror.counted(claim)
     for key, pod in world.pods.items():
         if key not in world.mirror.claims and (seat := world.mirror.seat_of(key)):
             yield pod, seat

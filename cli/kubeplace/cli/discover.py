@@ -82,7 +82,7 @@ def discover(
 def _from_file(file: Path, read: Callable[[str], _Read]) -> _Read:
     from kubeplace.simulator.tables import read_text
 
-    text = read_text(Path("/dev/stdin") if str(file) == "-" else file)
+    text = read_text(file)
     try:
         return read(text)
     except InputError as error:

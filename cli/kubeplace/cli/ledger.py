@@ -47,7 +47,7 @@ def tree(
     context: Context = None,
 ) -> None:
     """Show hosts and their cards, how full they are, and who holds them."""
-    from kubeplace.advisor.selectors import parse_selector, selects
+    from kubeplace.api.selectors import parse_selector, selects
     from kubeplace.cli.tree import describe, draw
 
     wanted = parse_selector(selector)
@@ -146,7 +146,7 @@ def read_objects(files: list[Path]) -> list[Any]:
 
     objects = []
     for file in files:
-        text = read_text(Path("/dev/stdin") if str(file) == "-" else file)
+        text = read_text(file)
         try:
             objects += parse_manifests(text)
         except InputError as error:

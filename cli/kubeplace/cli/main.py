@@ -7,7 +7,18 @@ from typing import Annotated
 
 import typer
 
-from kubeplace.cli import character, demo, discover, ledger, questions, sandbox, servers, traces, upkeep
+from kubeplace.cli import (
+    character,
+    demo,
+    discover,
+    ledger,
+    plans,
+    questions,
+    sandbox,
+    servers,
+    traces,
+    upkeep,
+)
 from kubeplace.cli.output import BAD_INPUT, complain
 from kubeplace.placement.errors import InputError
 
@@ -24,6 +35,7 @@ app.command()(questions.report)
 app.command()(ledger.candidates)
 app.command()(discover.discover)
 app.command()(character.character)
+app.add_typer(plans.app, name="plan")
 app.command()(upkeep.audit)
 app.command()(upkeep.uninstall)
 app.command()(traces.simulate)
@@ -58,17 +70,21 @@ def _command_first(arguments: list[str]) -> list[str]:
     at = 0
     while at < len(arguments) and arguments[at].partition("=")[0] in _LEADING:
         at += 1 if "=" in arguments[at] else 2
-    return [*arguments[at : at + 1], *arguments[:at], *arguments[at + 1 :]]
+    end = at + (2 if arguments[at : at + 1] == ["plan"] else 1)
+    return [*arguments[at:end], *arguments[:at], *arguments[end:]]
 
 
 def complete() -> None:
     """`kubectl_complete-place`, which kubectl's own completion calls with the words so far."""
     *words, partial = sys.argv[1:] or [""]
     commands = typer.main.get_command(app).commands  # type: ignore[attr-defined]
-    command = next((commands[word] for word in words if word in commands), None)
+    command = None
+    for word in words:
+        if word in commands:
+            command, commands = commands[word], getattr(commands[word], "commands", {})
     offered = (
         [flag for option in command.params for flag in option.opts if flag[:1] == "-"]
-        if command
+        if command and not commands
         else commands
     )
     # kubectl takes the last line as a directive; 0 lets the shell offer files.

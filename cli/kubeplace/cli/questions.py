@@ -24,8 +24,8 @@ from kubeplace.cli.output import BAD_INPUT, NO, complain_of, print_csv, print_da
 from kubeplace.placement.errors import InputError, quote
 
 if TYPE_CHECKING:
-    from kubeplace.advisor.world import World
     from kubeplace.cluster.client import Client
+    from kubeplace.planning.world import World
 
 UserKey = Annotated[
     str,
@@ -43,13 +43,13 @@ class Table(StrEnum):
 
 
 def _objects(kubeconfig: Path | None, context: str | None) -> list[Json]:
-    from kubeplace.advisor.snapshot import snapshot
+    from kubeplace.cluster.snapshot import snapshot
 
     return with_cluster(kubeconfig, context, snapshot)
 
 
 def _world(files: list[Path] | None, kubeconfig: Path | None, context: str | None) -> "World":
-    from kubeplace.advisor.world import World
+    from kubeplace.planning.world import World
 
     world = World(read_objects(files) if files else _objects(kubeconfig, context), strict=bool(files))
     complain_of(world.problems)
@@ -57,7 +57,7 @@ def _world(files: list[Path] | None, kubeconfig: Path | None, context: str | Non
 
 
 def _scope(namespace: str | None, everywhere: bool, selector: str) -> Callable[[Json], bool]:
-    from kubeplace.advisor.selectors import parse_selector, selects
+    from kubeplace.api.selectors import parse_selector, selects
 
     wanted = parse_selector(selector)
 
@@ -194,7 +194,7 @@ async def _explain_all(
 ) -> Iterable[Json]:
     """Each answer is worked out when it is asked for. An empty `namespace` is all of them."""
     from kubeplace.advisor.explain import pending
-    from kubeplace.advisor.snapshot import pods_without_a_node
+    from kubeplace.cluster.snapshot import pods_without_a_node
 
     where = client.namespace() if namespace is None else namespace
     pods = list(filter(counts, await pods_without_a_node(client, where)))
@@ -208,9 +208,9 @@ async def _explain_all(
 async def _world_around(client: "Client", pods: list[Json]) -> "World":
     """A caller who may not list the cluster still learns what these pods themselves say."""
     from kubeplace.advisor.explain import scheduler_says
-    from kubeplace.advisor.snapshot import snapshot
-    from kubeplace.advisor.world import World, name_of
     from kubeplace.cluster.client import ClusterError
+    from kubeplace.cluster.snapshot import snapshot
+    from kubeplace.planning.world import World, name_of
 
     try:
         return World(await snapshot(client))
@@ -246,7 +246,7 @@ def fit(
     """Say whether and where workloads would fit, and how many replicas. Exits 1 if they fit in no cluster."""
     from kubeplace.advisor import wording
     from kubeplace.advisor.fit import what_if
-    from kubeplace.advisor.snapshot import snapshot
+    from kubeplace.cluster.snapshot import snapshot
 
     if not (files or without_node):
         raise InputError("give workloads with -f, or a node with --without-node")

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import signal
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
@@ -65,6 +66,10 @@ def operator(
         bool,
         typer.Option("--require-agent", help="Keep card pods off a managed node until its agent reports."),
     ] = False,
+    optimiser: Annotated[
+        bool,
+        typer.Option("--optimiser", help="Run Audits, and evict pods for the ActionPlans that are approved."),
+    ] = False,
     scheduler_name: SchedulerName = SCHEDULER_NAME,
     monitor_host: MonitorHost = "127.0.0.1",
     monitor_port: MonitorPort = None,
@@ -72,12 +77,30 @@ def operator(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Keep providers in step with Nodes, and Allocations with pods."""
+    """Keep providers in step with Nodes, and Allocations with pods and Reservations."""
     from kubeplace.cluster.monitor import MonitorAddress
     from kubeplace.operator.main import Operator, Settings
 
+    flags = {"scheduler-name": scheduler_name, "kubeconfig": kubeconfig, "context": context}
+    planner = (
+        sys.executable,
+        "-P",
+        "-m",
+        "kubeplace.cli.main",
+        "plan",
+        "preview",
+        "--filename=-",
+        "--output=json",
+    )
     settings = Settings(
-        scheduler_name, stale_claim_seconds, lease, MonitorAddress(monitor_host, monitor_port), require_agent
+        scheduler_name,
+        stale_claim_seconds,
+        lease,
+        MonitorAddress(monitor_host, monitor_port),
+        require_agent,
+        planner=(*planner, *(f"--{flag}={value}" for flag, value in flags.items() if value))
+        if optimiser
+        else (),
     )
     with_cluster(
         kubeconfig, context, lambda client: Operator(client, settings).serve(_start_serving(log_format))

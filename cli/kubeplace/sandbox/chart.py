@@ -46,7 +46,7 @@ def render(helm: Path) -> Rendered:
         "-n",
         NAMESPACE,
         "--no-hooks",
-        "--set=rest.enabled=true,rest.tls.secretName=unused",
+        "--set=rest.enabled=true,rest.tls.secretName=unused,optimiser.enabled=true",
         "--kube-version=1.34.0",
     ]
     done = subprocess.run(command, capture_output=True, text=True, check=False)

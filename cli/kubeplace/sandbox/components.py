@@ -114,7 +114,7 @@ class Components:
         return Component("extender", command, f"{self.url('extender')}/readyz")
 
     def operator(self) -> Component:
-        command = self._ours("operator", f"--monitor-port={self._ports['operator']}")
+        command = self._ours("operator", f"--monitor-port={self._ports['operator']}", "--optimiser")
         return Component("operator", command, f"{self.url('operator')}/readyz")
 
     def rest(self) -> Component:

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Collection
-from datetime import UTC, datetime
 from http import HTTPStatus
 
 import msgspec
@@ -12,6 +11,7 @@ from kubeplace.api.names import Json
 from kubeplace.api.pods import Pod
 from kubeplace.cluster.cache import decode_pod
 from kubeplace.cluster.client import STRATEGIC, Client, ClusterError, path
+from kubeplace.cluster.clock import stamp
 from kubeplace.cluster.queue import WorkQueue
 from kubeplace.cluster.watch import Watch
 
@@ -99,7 +99,7 @@ def _resized(pod: Pod) -> bool:
 
 
 def _running(pod: Pod) -> Json:
-    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    now = stamp()
     common = {"image": "", "imageID": "", "restartCount": 0, "ready": True}
     running = common | {"started": True, "state": {"running": {"startedAt": now}}}
     done = common | {"started": False, "state": {"terminated": {"exitCode": 0, "reason": "Completed"}}}

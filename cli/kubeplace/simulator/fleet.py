@@ -62,5 +62,4 @@ class Fleet:
         return Placement(pod, self._nodes[best].name, tuple(sorted(card.index for card in cards if card)))
 
     def release(self, key: str) -> None:
-        self._mirror.ledger.release(key)
-        self._mirror.hosts.occupy(key, None)
+        self._mirror.suppose(key, None)

@@ -3,6 +3,7 @@
 import codecs
 import csv
 import io
+import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -30,8 +31,9 @@ _GROUPED = re.compile(r"[1-9]\d{0,2}([.,' _\u00a0\u202f\u2019])\d{3}(\1\d{3}){0,
 
 
 def read_text(path: Path) -> str:
+    """`-` is standard input, which may be a socket that no path opens."""
     try:
-        with path.open("rb") as file:
+        with os.fdopen(os.dup(0), "rb") if str(path) == "-" else path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None

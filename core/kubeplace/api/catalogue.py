@@ -1,7 +1,7 @@
 """The policies, flavors, groups and aggregates in force, and what they make of one pod."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kubeplace.api import names
 from kubeplace.api.names import Json
@@ -13,6 +13,8 @@ from kubeplace.placement.errors import InputError, quote
 from kubeplace.policy.fragmentation import Fragmentation
 from kubeplace.policy.hosts import Hosts
 from kubeplace.policy.interfaces import Shape, Subject
+from kubeplace.policy.json_filter import JsonFilter, metrics_in
+from kubeplace.policy.metrics import MetricsFilter
 from kubeplace.policy.placer import Placer
 
 DEFAULT = "default"
@@ -40,11 +42,14 @@ class Catalogue:
         self._flavors: dict[str, dict[str, str]] = {}
         self._policy_of: dict[str, str] = {}
         self._placers: dict[str, Placer] = {}
+        # The same policies, without the filters that need live metrics.
+        self._blind: dict[str, Placer] = {}
         # One for all policies, so that an edit forgets nothing of the workload's mix.
         self.fragmentation = Fragmentation()
 
     def set_policy(self, name: str, manifest: Json | None) -> None:
         self.version += 1
+        self._blind.pop(name, None)
         if manifest is None:
             self._placers.pop(name, None)
             self.policies.pop(name, None)
@@ -100,7 +105,7 @@ class Catalogue:
             self._forget_values()
 
     def _forget_values(self) -> None:
-        for placer in self._placers.values():
+        for placer in (*self._placers.values(), *self._blind.values()):
             placer.forget_values()
 
     def case(self, namespace: str, name: str, needs: Needs, policy: str = "") -> Case:
@@ -111,7 +116,7 @@ class Catalogue:
             needs = with_flavor(needs, self._flavors[needs.flavor])
         if needs.shape is None:
             raise InputError(needs.error)
-        pod = Subject(namespace, name, needs.hints)
+        pod = Subject(namespace, name, needs.hints, kinds=needs.stated.kinds(needs.native))
         if pod.group and pod.group not in self._hosts.groups:
             raise InputError(
                 f"The pod's ServerGroup {quote(needs.hints.group)} does not exist in its namespace"
@@ -122,3 +127,22 @@ class Catalogue:
         if policy not in self._placers:
             self._placers[policy] = self._placer(self.policies[policy])
         return Case(needs, needs.shape, pod, policy, self._placers[policy])
+
+    def without_metrics(self, case: Case) -> Case:
+        """For a process that reads no live metrics, and whose filters would therefore refuse every host."""
+        whole = case.placer.policy
+        rules = tuple(
+            rule
+            for rule in whole.host_filters
+            if not (
+                isinstance(rule, MetricsFilter) or (isinstance(rule, JsonFilter) and metrics_in(rule.query))
+            )
+        )
+        if rules != whole.host_filters:
+            if case.policy not in self._blind:
+                self._blind[case.policy] = Placer(self._hosts, replace(whole, host_filters=rules))
+            case = replace(case, placer=self._blind[case.policy])
+        named = {metric.name for metric in self.policies[case.policy].metrics}
+        if (wanted := metrics_in(case.pod.hints.query)) and wanted <= named:
+            case = replace(case, pod=replace(case.pod, hints=replace(case.pod.hints, query=())))
+        return case

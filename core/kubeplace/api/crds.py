@@ -8,10 +8,12 @@ import yaml
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
+from kubeplace.api.audits import ActionPlan, Audit
 from kubeplace.api.custom_names import CustomName
 from kubeplace.api.names import GROUP, VERSION, Json
 from kubeplace.api.policy_kinds import Aggregate, Flavor, NodeRule, PlacementPolicy, ServerGroup
 from kubeplace.api.reports import DeviceReport
+from kubeplace.api.reservations import Reservation
 from kubeplace.api.resources import Allocation, Inventory, ResourceProvider
 from kubeplace.api.schema import Resource
 
@@ -26,6 +28,9 @@ KINDS: tuple[type[Resource], ...] = (
     Aggregate,
     NodeRule,
     CustomName,
+    Reservation,
+    Audit,
+    ActionPlan,
 )
 
 

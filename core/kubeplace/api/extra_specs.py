@@ -3,11 +3,12 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import yaml
 
-from kubeplace.api.names import EXTRA_SPECS
+from kubeplace.api.characters.stated import Stated
+from kubeplace.api.names import EXTRA_SPECS, WATCHER_CHARACTER
 from kubeplace.placement.errors import InputError, quote
 from kubeplace.placement.names import check_class, check_trait
 from kubeplace.placement.query import SUFFIX, parse_group_policy, split
@@ -22,7 +23,7 @@ _KEY = re.compile(rf"(resources|trait)({SUFFIX}):(.+)")
 _SCOPES = ("capabilities", "aggregate_instance_extra_specs")
 _KNOWN = (
     "resources:CLASS, trait:TRAIT (each with an optional suffix), group_policy, same_subtree, "
-    "capabilities:KEY and aggregate_instance_extra_specs:KEY"
+    "capabilities:KEY, aggregate_instance_extra_specs:KEY, workload_character and service_level"
 )
 
 
@@ -37,6 +38,7 @@ class ExtraSpecs:
     preferred: set[str] = field(default_factory=set)
     # For each of the scopes: its keys, with the conditions on them.
     conditions: tuple[dict[str, str], dict[str, str]] = field(default_factory=lambda: ({}, {}))
+    stated: Stated = field(default_factory=Stated)
 
 
 def parse_extra_specs(text: str, flavor: Mapping[str, str]) -> ExtraSpecs:
@@ -97,6 +99,10 @@ def _add(specs: ExtraSpecs, key: str, value: str) -> None:
     elif key == "group_policy":
         parse_group_policy(value, frozenset())
         specs.group_policy = value
+    elif key == WATCHER_CHARACTER:
+        specs.stated = replace(specs.stated, characters=value)
+    elif key == "service_level":
+        specs.stated = replace(specs.stated, levels=value)
     elif key == "same_subtree":
         specs.same_subtree = tuple(frozenset(split(listed)) for listed in value.split(";"))
     elif not match:

@@ -10,12 +10,13 @@ from kubeplace.api.names import Json, derived
 from kubeplace.api.native import NATIVE
 from kubeplace.api.needs import Needs, needs_of
 from kubeplace.api.pods import Pod
-from kubeplace.api.resources import AllocationSpec
+from kubeplace.api.resources import AllocationSpec, HeldFor
 from kubeplace.placement.amounts import ONE, format_amount, to_json
 from kubeplace.placement.ledger import Ledger
 from kubeplace.placement.names import CARD_CLASSES, GPU_MEMORY, PGPU
 from kubeplace.placement.plan import Candidate
 from kubeplace.placement.providers import Uses
+from kubeplace.placement.rejections import Rejection
 from kubeplace.placement.requests import ALL, Ask
 
 
@@ -38,6 +39,8 @@ class LivePod:
     # What its Binding said; None if that was not ours.
     cards: str | None
     needs: Needs
+    # What Reservations match, kept only until it is bound: its labels, and its controller's UID.
+    identity: tuple[Mapping[str, str], str] | None = None
 
     @classmethod
     def of(cls, pod: Pod) -> "LivePod":
@@ -54,6 +57,7 @@ class LivePod:
             # Whoever creates a pod cannot know its UID, and so cannot forge or copy this pair.
             meta.annotations.get(names.CARDS) if meta.annotations.get(names.ALLOCATION) == meta.uid else None,
             needs_of(pod),
+            None if spec.node_name else (meta.labels, owner.uid if (owner := meta.controller) else ""),
         )
 
     @property
@@ -66,11 +70,12 @@ class LivePod:
 
 @dataclass(frozen=True, slots=True)
 class Holding:
-    """`containers` gives each container's cards."""
+    """`containers` gives each container's cards. `takes_over` is the UID of a Reservation's claim."""
 
     node: str | None
     uses: Uses
     containers: Mapping[str, tuple[str, ...]]
+    takes_over: str | None = None
 
     @classmethod
     def of(cls, suffixes_of: Mapping[str, tuple[str, ...]], node: str, candidate: Candidate) -> "Holding":
@@ -85,7 +90,8 @@ class Holding:
 
     @classmethod
     def stored(cls, spec: AllocationSpec) -> "Holding":
-        return cls(spec.node_name, spec.uses(), {c.name: tuple(c.devices) for c in spec.containers})
+        containers = {container.name: tuple(container.devices) for container in spec.containers}
+        return cls(spec.node_name, spec.uses(), containers, spec.takes_over)
 
     @property
     def cards(self) -> list[str]:
@@ -107,9 +113,29 @@ class Holding:
             for (provider, resource_class), amount in self.uses.items()
         ]
         containers = [{"name": name, "devices": list(cards)} for name, cards in self.containers.items()]
-        return {"nodeName": self.node, "resources": resources} | (
-            {"containers": containers} if containers else {}
-        )
+        optional = {"containers": containers, "takesOver": self.takes_over}
+        return {"nodeName": self.node, "resources": resources} | {k: v for k, v in optional.items() if v}
+
+
+@dataclass(slots=True)
+class Claim:
+    """A stored Allocation. `conflict` is what was overdrawn at the moment that it was `verified`."""
+
+    key: str
+    uid: str
+    consumer: str
+    pod_uid: str | None
+    holding: Holding
+    generation: int
+    # Its pod was placed by somebody else.
+    adopted: bool
+    # The operator wrote it for a pod that was bound already, and its cards may still be wrong.
+    unconfirmed: bool
+    group: str
+    # Set if it is a Reservation's, which makes it a room.
+    held_for: HeldFor | None = None
+    conflict: Rejection | None = None
+    verified: bool = False
 
 
 def allocation_manifest(pod: LivePod, holding: Holding, flags: Iterable[str] = (), verdict: str = "") -> Json:

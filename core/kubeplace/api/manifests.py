@@ -34,7 +34,7 @@ _STEERING = {
     "Aggregate": Catalogue.set_aggregate,
     "Namespace": Catalogue.set_namespace,
 }
-_KINDS = (*_STEERING, "NodeRule", "ResourceProvider", "Inventory", "Allocation", *MACHINE_KINDS, "Pod")
+KINDS = (*_STEERING, "NodeRule", "ResourceProvider", "Inventory", "Allocation", *MACHINE_KINDS, "Pod")
 _NAMESPACED = ("Allocation", "Pod", "ServerGroup")
 _Loader: Any = type("_Loader", (getattr(yaml, "CSafeLoader", yaml.SafeLoader),), {})
 # To kubectl, an unquoted date is text.
@@ -114,7 +114,7 @@ def _check_size(text: str) -> None:
 def load(objects: Iterable[Any], *, strict: bool = True) -> tuple[Mirror, list[str]]:
     """Also returns what was wrong, an object at a time. A Node yields its providers unless they are given."""
     mirror, problems = Mirror(strict=strict), []
-    by_kind: dict[str, dict[str, Json]] = {kind: {} for kind in _KINDS}
+    by_kind: dict[str, dict[str, Json]] = {kind: {} for kind in KINDS}
     for number, item in enumerate(objects, start=1):
         kind, metadata = (item.get("kind"), item.get("metadata")) if isinstance(item, dict) else (None, None)
         if not (
@@ -122,7 +122,7 @@ def load(objects: Iterable[Any], *, strict: bool = True) -> tuple[Mirror, list[s
         ):
             problems.append(f"object {number} has no kind, or no metadata.name")
         elif kind not in by_kind:
-            problems.append(f"object {number}: the kind {quote(kind)} is not one of {', '.join(_KINDS)}")
+            problems.append(f"object {number}: the kind {quote(kind)} is not one of {', '.join(KINDS)}")
         else:
             key = metadata["name"]
             key = claim_key(metadata.get("namespace", "default"), key) if kind in _NAMESPACED else key

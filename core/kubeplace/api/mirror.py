@@ -2,43 +2,28 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import lru_cache
 from sys import intern
 from typing import NamedTuple, TypeVar
 
 from kubeplace.api.catalogue import Catalogue
-from kubeplace.api.holdings import Holding, LivePod, claim_key, followed
+from kubeplace.api.holdings import Claim, Holding, LivePod, claim_key, followed
 from kubeplace.api.names import ADOPTED, UNCONFIRMED, Json
-from kubeplace.api.resources import AllocationSpec, InventorySpec, ProviderSpec
+from kubeplace.api.resources import AllocationSpec, HeldFor, InventorySpec, ProviderSpec
+from kubeplace.api.rooms import Rooms, less
 from kubeplace.api.schema import read_spec
 from kubeplace.api.seats import seat
+from kubeplace.placement.errors import InputError
 from kubeplace.placement.forest import Fault
 from kubeplace.placement.ledger import Ledger
 from kubeplace.placement.providers import Cell, Inventory, Provider
-from kubeplace.placement.rejections import Rejection
 from kubeplace.policy.hosts import Hosts, Occupant, Stage
+from kubeplace.policy.interfaces import Subject
 from kubeplace.policy.server_groups import group_conflict
 
-
-@dataclass(slots=True)
-class Claim:
-    """A stored Allocation. `conflict` is what was overdrawn at the moment that it was `verified`."""
-
-    key: str
-    uid: str
-    consumer: str
-    pod_uid: str | None
-    holding: Holding
-    generation: int
-    # Its pod was placed by somebody else.
-    adopted: bool
-    # The operator wrote it for a pod that was bound already, and its cards may still be wrong.
-    unconfirmed: bool
-    group: str
-    conflict: Rejection | None = None
-    verified: bool = False
+_ANYBODY = Subject()
 
 
 class _Rival(NamedTuple):
@@ -58,6 +43,7 @@ class Mirror:
     def __init__(self, *, strict: bool = False) -> None:
         self.pods: dict[str, LivePod] = {}
         self.claims: dict[str, Claim] = {}
+        self.rooms = Rooms(self.claims)
         # Told the key of each pod or claim that changed.
         self.watchers: list[Callable[[str], None]] = []
         self._strict = strict
@@ -69,7 +55,7 @@ class Mirror:
         self._cell_of: dict[str, Cell] = {}
         # Of several Inventories for one provider and class, the oldest is first, and counts.
         self._rivals: dict[Cell, tuple[_Rival, ...]] = {}
-        self._holds: dict[str, tuple[Holding, str]] = {}
+        self._holds: dict[str, tuple[Holding, Subject]] = {}
         self._seats: dict[str, Holding] = {}
         self._node_of: dict[str, str] = {}
         self._on_node: defaultdict[str, set[str]] = defaultdict(set)
@@ -126,6 +112,7 @@ class Mirror:
         former = self.claims.get(key)
         if manifest is None:
             self.claims.pop(key, None)
+            self.rooms.replace(former, None)
             pod = self.pods.get(key)
             if former and pod and pod.node == former.holding.node:
                 self._bereft[key] = former.holding
@@ -150,7 +137,11 @@ class Mirror:
             adopted,
             unconfirmed,
             spec.server_group or "",
+            (spec.held_for or HeldFor()) if spec.consumer.kind == "Reservation" else None,
         )
+        self.rooms.replace(former, claim)
+        # A waiting pod may match it now.
+        self._ledger.relief += bool(claim.held_for)
         self._bereft.pop(key, None)
         self._count(key)
         if former and former.uid == uid:
@@ -167,12 +158,17 @@ class Mirror:
             for cell, amount in holding.uses.items()
         }
         containers = {_shared(name): tuple(map(intern, cards)) for name, cards in holding.containers.items()}
-        return Holding(holding.node and intern(holding.node), uses, containers)
+        return Holding(holding.node and intern(holding.node), uses, containers, holding.takes_over)
 
     def verify(self, claim: Claim) -> None:
-        claim.conflict, claim.verified = self.ledger.conflict(claim.holding.uses), True
+        claim.conflict = self.rooms.conflict(claim) or self.ledger.conflict(self.counted(claim).uses)
+        claim.verified = True
         if claim.key in self.claiming and (occupant := self._occupant(claim.key)):
             claim.conflict = claim.conflict or group_conflict(self.hosts, claim.key, occupant)
+
+    def counted(self, claim: Claim) -> Holding:
+        """All of it, but of a room only what no other claim lies in."""
+        return replace(claim.holding, uses=self.rooms.remainder(claim)) if claim.held_for else claim.holding
 
     @contextmanager
     def without(self, key: str) -> Iterator[None]:
@@ -195,37 +191,38 @@ class Mirror:
         if former and not pod and former.needs.cards.request.groups:
             self._guess_again(former.node)
 
-    def hold(self, key: str, holding: Holding | None, group: str = "") -> None:
+    def hold(self, key: str, holding: Holding | None, pod: Subject = _ANYBODY) -> None:
         """Count room for a pod in this process alone, until its claim appears. None gives it back."""
         if holding:
-            self._holds[key] = holding, group
+            self._holds[key] = holding, pod
         elif self._holds.pop(key, None) is None:
             return
         if key not in self.claims:
-            self._ledger.allocate(key, holding.uses if holding else {}, tentative=True)
-            self.hosts.occupy(key, self._occupant(key))
+            self._allocate(key)
 
-    def suppose(self, key: str, holding: Holding, group: str = "") -> None:
-        """For a what-if: count a pod as running with this holding."""
-        self._ledger.allocate(key, holding.uses)
+    def suppose(self, key: str, holding: Holding | None, pod: Subject = _ANYBODY) -> None:
+        """For a what-if: count a pod as running with this holding, or with None as gone."""
+        self._ledger.allocate(key, holding.uses if holding else {})
+        cards = tuple(holding.cards) if holding and pod.group else ()
         self.hosts.occupy(
-            key, Occupant(holding.node or "", Stage.RUNNING, group, tuple(holding.cards) if group else ())
+            key, Occupant(holding.node or "", Stage.RUNNING, pod.group, cards, pod.kinds) if holding else None
         )
 
     def _occupant(self, key: str) -> Occupant | None:
-        pod, claim = self.pods.get(key), self.claims.get(key)
+        pod, claim, held = self.pods.get(key), self.claims.get(key), self._holds.get(key)
         name = (claim and claim.group) or (pod and pod.needs.hints.group)
         group, holding = claim_key(key.partition("/")[0], name) if name else "", claim and claim.holding
         if pod and pod.node:
             node, stage = pod.node, Stage.RUNNING if pod.running else Stage.STARTING
         elif claim:
             node, stage = claim.holding.node or "", Stage.CLAIMED if claim.pod_uid else Stage.RUNNING
-        elif key in self._holds:
-            holding, group = self._holds[key]
+        elif held:
+            holding, group = held[0], held[1].group
             node, stage = holding.node or "", Stage.HELD
         else:
             return None
-        return Occupant(node, stage, group, tuple(holding.cards) if group and holding else ())
+        kinds = held[1].kinds if held else _kinds(pod)
+        return Occupant(node, stage, group, tuple(holding.cards) if group and holding else (), kinds)
 
     def seat_of(self, key: str) -> Holding | None:
         """What a bound pod without a claim is counted as holding."""
@@ -236,7 +233,7 @@ class Mirror:
         """Every consumer, as namespace/name, with what it is counted as holding."""
         self.ledger.settle()
         for key, claim in self.claims.items():
-            yield claim_key(key.partition("/")[0], claim.consumer), claim.holding
+            yield claim_key(key.partition("/")[0], claim.consumer), self.counted(claim)
         for key, holding in self._seats.items():
             yield claim_key(self.pods[key].namespace, self.pods[key].name), holding
 
@@ -248,15 +245,24 @@ class Mirror:
         seated = self._seats.keys() & self._on_node.get(node or "", set())
         self._unsettled.update(key for key in seated if self.pods[key].needs.cards.request.groups)
 
+    def _allocate(self, key: str) -> None:
+        pod, claim = self.pods.get(key), self.claims.get(key)
+        holding = self.counted(claim) if claim else self._holds[key][0] if key in self._holds else None
+        uses = holding.uses if holding else {}
+        if claim and pod and pod.node:
+            # What the operator is about to write into the claim counts already.
+            uses = followed(self._ledger, pod.needs, claim.holding).uses
+        elif holding and not claim and (taken := self.rooms.by_uid.get(holding.takes_over or "")):
+            # A hold may come to nothing, so the room goes on counting.
+            uses = less(uses, [self.rooms.remainder(taken)])
+        self._ledger.allocate(key, uses, tentative=not claim)
+        self.hosts.occupy(key, self._occupant(key))
+        for room in self.rooms.note(key, holding.takes_over if holding else None):
+            self._ledger.allocate(room.key, self.rooms.remainder(room))
+
     def _count(self, key: str) -> None:
         pod, claim = self.pods.get(key), self.claims.get(key)
-        if claim:
-            # What the operator is about to write into the claim counts already.
-            holding = followed(self._ledger, pod.needs, claim.holding) if pod and pod.node else claim.holding
-            self._ledger.allocate(key, holding.uses)
-        else:
-            self._ledger.allocate(key, self._holds[key][0].uses if key in self._holds else {}, tentative=True)
-        self.hosts.occupy(key, self._occupant(key))
+        self._allocate(key)
         if pod and pod.node and not (claim and claim.holding.node == pod.node):
             self._seats.setdefault(key, Holding(pod.node, {}, {}))
             self._unsettled.add(key)
@@ -300,6 +306,13 @@ def _compact_provider(provider: Provider) -> Provider:
         traits=_shared(provider.traits),
         aggregates=_shared(provider.aggregates),
     )
+
+
+def _kinds(pod: LivePod | None) -> frozenset[str]:
+    with suppress(InputError):
+        if pod:
+            return pod.needs.stated.kinds(pod.needs.native)
+    return _ANYBODY.kinds
 
 
 def _seat_key(key: str) -> str:

@@ -9,6 +9,7 @@ import msgspec
 from kubeplace.api import aliases, names
 from kubeplace.api.card_rules import OTHERS, CardRules, card_rules
 from kubeplace.api.cards import PodCards, pod_cards, with_annotated
+from kubeplace.api.characters.stated import Stated
 from kubeplace.api.container_cards import USABLE, memory_percent
 from kubeplace.api.extra_specs import ExtraSpecs, parse_extra_specs
 from kubeplace.api.models import function_trait
@@ -31,8 +32,13 @@ _READ = (
     names.FLAVOR,
     names.POLICY,
     names.QUERY,
+    names.CHARACTER,
+    names.SERVICE_LEVEL,
+    names.DO_NOT_MOVE,
+    names.MAY_MOVE,
 )
 _WRITTEN = (names.ALLOCATION, names.CARDS, names.NUDGED, names.FENCED, names.FLAVOR_SPECS)
+_FOREIGN = aliases.CONTAINER, names.WATCHER_CHARACTER
 # A larger description is worked out each time, which keeps the cache's memory bounded.
 _MAX_CACHED = 8192
 
@@ -57,6 +63,7 @@ class Needs:
     # What its FPGAs must hold.
     function: str = ""
     hints: Hints = field(default_factory=Hints)
+    stated: Stated = field(default_factory=Stated)
     policy: str = ""
     flavor: str = ""
     # As JSON. They are the Binding's for a bound pod, and `with_flavor` gives them to any other.
@@ -126,7 +133,7 @@ def _is_read(annotation: str) -> bool:
     if annotation.startswith(names.PREFIX):
         return annotation not in _WRITTEN
     alias = aliases.TABLE.get(annotation)
-    return alias.annotation if alias else annotation in OTHERS or annotation == aliases.CONTAINER
+    return alias.annotation if alias else annotation in OTHERS or annotation in _FOREIGN
 
 
 @lru_cache(maxsize=2048)
@@ -182,8 +189,16 @@ def _needs(pod: _Description) -> Needs:
         pinned=pinned,
         function=rules.function,
         hints=Hints(capabilities, of_aggregates, query, needs.hints.group),
+        stated=_stated(pod.annotations, specs.stated),
         flavor_specs=pod.flavor_specs,
     )
+
+
+def _stated(annotations: Mapping[str, str], of_specs: Stated) -> Stated:
+    characters = annotations.get(
+        names.CHARACTER, annotations.get(names.WATCHER_CHARACTER, of_specs.characters)
+    )
+    return Stated(characters, annotations.get(names.SERVICE_LEVEL, of_specs.levels))
 
 
 def _flavor(text: str) -> dict[str, str]:

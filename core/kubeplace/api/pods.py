@@ -54,6 +54,13 @@ class _Spread(_Fields, frozen=True):
     when_unsatisfiable: str = ""
 
 
+class Owner(_Fields, frozen=True):
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
 class Metadata(_Fields, frozen=True):
     name: str = ""
     namespace: str = "default"
@@ -62,6 +69,11 @@ class Metadata(_Fields, frozen=True):
     deletion_timestamp: str | None = None
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
+    owner_references: list[Owner] = []
+
+    @property
+    def controller(self) -> Owner | None:
+        return next((owner for owner in self.owner_references if owner.controller), None)
 
 
 class Spec(_Fields, frozen=True):

@@ -11,12 +11,14 @@ from pydantic import (
 from kubeplace.api.schema import (
     MAX_ENTRIES,
     SET,
+    Label,
     Model,
     Name,
     Positive,
     Quantity,
     Resource,
     ResourceClass,
+    Selector,
     Status,
     Trait,
     keyed,
@@ -145,8 +147,8 @@ class Consumer(Model):
         json_schema_extra=rules(("self.kind != 'Pod' || has(self.uid)", "a Pod consumer needs its uid"))
     )
 
-    kind: Literal["Pod", "External"]
-    """Pod: one in this namespace. External: something outside Kubernetes, which only you release."""
+    kind: Literal["Pod", "Reservation", "External"]
+    """Pod or Reservation: one in this namespace. External: outside Kubernetes, and only you release it."""
     name: Name
     uid: Name | None = None
 
@@ -163,6 +165,36 @@ class ContainerDevices(Model):
     """The providers of its cards."""
 
 
+Uses = Annotated[
+    list[Use], Field(max_length=MAX_ENTRIES, json_schema_extra=keyed("provider", "resourceClass"))
+]
+Predecessors = Annotated[list[Label], Field(max_length=MAX_ENTRIES)]
+
+
+def amounts_of(resources: list[Use]) -> dict[core.Cell, int]:
+    uses: dict[core.Cell, int] = {}
+    for use in resources:
+        cell = use.provider, use.resource_class
+        uses[cell] = uses.get(cell, 0) + use.amount
+    return uses
+
+
+class Takers(Model):
+    """A pod of this namespace matches if it meets all that is given. With neither, no pod does."""
+
+    selector: Selector | None = None
+    """On the pod's labels. An empty one selects every pod."""
+    owner_uid: Name | None = None
+    """The UID of the pod, or of its controller."""
+    paused: bool = False
+    """The pods that match are placed nowhere."""
+
+
+class HeldFor(Takers):
+    after: Predecessors = []
+    """The Allocations, as NAMESPACE/NAME, whose room this one gets as they go."""
+
+
 class AllocationSpec(Model):
     # A claim has one writer at a time. Tracking an owner for each field would be a fifth of its cost.
     model_config = ConfigDict(
@@ -174,9 +206,7 @@ class AllocationSpec(Model):
     """Who holds these resources."""
     node_name: Name | None = None
     """The Node that the consumer runs on."""
-    resources: Annotated[
-        list[Use], Field(max_length=MAX_ENTRIES, json_schema_extra=keyed("provider", "resourceClass"))
-    ] = []
+    resources: Uses = []
     """How much it holds of each inventory."""
     containers: Annotated[
         list[ContainerDevices], Field(max_length=MAX_ENTRIES, json_schema_extra=keyed("name"))
@@ -184,13 +214,13 @@ class AllocationSpec(Model):
     """Which container gets which cards."""
     server_group: Name | None = None
     """The ServerGroup, in this namespace, that the consumer is a member of."""
+    held_for: HeldFor | None = None
+    """Of a Reservation: the pods that may take this over."""
+    takes_over: Name | None = None
+    """The UID of a Reservation's Allocation. While both exist, what they have in common counts once."""
 
     def uses(self) -> dict[core.Cell, int]:
-        uses: dict[core.Cell, int] = {}
-        for use in self.resources:
-            cell = use.provider, use.resource_class
-            uses[cell] = uses.get(cell, 0) + use.amount
-        return uses
+        return amounts_of(self.resources)
 
 
 READY = '.status.conditions[?(@.type=="Ready")].status'

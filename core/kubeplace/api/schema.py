@@ -4,6 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import (
     AfterValidator,
+    AwareDatetime,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -15,7 +16,7 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 
-from kubeplace.api.names import MAX_NAME, Json
+from kubeplace.api.names import MAX_LABEL, MAX_NAME, Json
 from kubeplace.placement.amounts import MAX_UNITS, parse_amount, to_json
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.names import STANDARD_CLASSES, check_class
@@ -68,6 +69,25 @@ ResourceClass = Annotated[
 
 class Model(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, use_attribute_docstrings=True, frozen=True)
+
+    def manifest(self) -> Json:
+        """As the API server stores it."""
+        return self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+
+
+Time = Annotated[AwareDatetime, WithJsonSchema({"type": "string", "format": "date-time"})]
+Label = Annotated[str, StringConstraints(max_length=MAX_NAME + 1 + MAX_LABEL)]
+
+
+class Requirement(Model):
+    key: Label
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
+    values: Annotated[list[Label], Field(max_length=MAX_ENTRIES)] = []
+
+
+class Selector(Model):
+    match_labels: Annotated[dict[str, Label], Field(max_length=64)] = {}
+    match_expressions: Annotated[list[Requirement], Field(max_length=64)] = []
 
 
 class Condition(Model):

@@ -11,17 +11,19 @@ from msgspec import Raw
 from prometheus_client import CollectorRegistry, Gauge
 
 from kubeplace.api import names
-from kubeplace.api.holdings import LivePod
-from kubeplace.api.mirror import Claim, Mirror
+from kubeplace.api.holdings import Claim, LivePod
+from kubeplace.api.mirror import Mirror
 from kubeplace.api.names import Json
 from kubeplace.api.pods import Pod
 from kubeplace.cluster.client import Client
 from kubeplace.cluster.watch import Watch, Watches, by_uid
 
-# Told (plural, key, manifest or None) for each of our resources, after the mirror.
+# Told (plural, key, manifest or None) for each provider, inventory and Allocation, after the mirror.
 Observer: TypeAlias = Callable[[str, str, Json | None], None]
 
 UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
+
+_LEDGER = "resourceproviders", "inventories", "allocations"
 
 decode_pod = msgspec.json.Decoder(Pod).decode
 
@@ -98,18 +100,17 @@ class Cache:
         listed: Callable[[], None] = lambda: None,
         selector: str = "",
     ) -> Watch:
-        decode = _decode_whole if self._observer else _decode_brief
+        observer = self._observer if plural in _LEDGER else None
+        decode = _decode_whole if observer else _decode_brief
 
         def sink(key: str, raw: Raw | None) -> None:
             manifest = None if raw is None else decode(raw)
             store(key, manifest)
-            if self._observer:
-                self._observer(plural, key, manifest)
+            if observer:
+                observer(plural, key, manifest)
 
         selectors = {"labelSelector": selector} if selector else {}
-        return Watch(
-            client, plural, sink, selectors=selectors, spec_only=self._observer is None, listed=listed
-        )
+        return Watch(client, plural, sink, selectors=selectors, spec_only=observer is None, listed=listed)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:

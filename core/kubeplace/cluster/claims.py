@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from http import HTTPStatus
 
 from kubeplace.api import names
-from kubeplace.api.holdings import Holding, LivePod, allocation_manifest
-from kubeplace.api.mirror import Claim
+from kubeplace.api.holdings import Claim, Holding, LivePod, allocation_manifest, claim_key
 from kubeplace.api.names import Json
 from kubeplace.api.pods import read_pod
 from kubeplace.cluster.cache import Cache
@@ -38,14 +37,19 @@ async def claim(
     labels: Iterable[str] = (),
     verdict: str = "",
 ) -> Claim:
+    return await store(client, cache, allocation_manifest(pod, holding, labels, verdict))
+
+
+async def store(client: Client, cache: Cache, manifest: Json) -> Claim:
     """Store a claim and wait for its verdict, which is in `conflict`."""
-    manifest = allocation_manifest(pod, holding, labels, verdict)
-    cache.mirror.claiming[pod.key] += 1
+    namespace = manifest["metadata"]["namespace"]
+    key = claim_key(namespace, manifest["metadata"]["name"])
+    cache.mirror.claiming[key] += 1
     try:
-        stored = await client.create(path("allocations", namespace=pod.namespace), manifest)
-        return await cache.seen(pod.key, stored["metadata"]["uid"])
+        stored = await client.create(path("allocations", namespace=namespace), manifest)
+        return await cache.seen(key, stored["metadata"]["uid"])
     finally:
-        cache.mirror.claiming -= Counter([pod.key])
+        cache.mirror.claiming -= Counter([key])
 
 
 async def bind(client: Client, pod: LivePod, holding: Holding, *, managed: bool) -> None:

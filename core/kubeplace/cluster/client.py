@@ -20,6 +20,7 @@ from kubeplace.placement.errors import InputError
 
 MERGE = "application/merge-patch+json"
 STRATEGIC = "application/strategic-merge-patch+json"
+JSON_PATCH = "application/json-patch+json"
 _APPLY = "application/apply-patch+yaml"
 _TIMEOUT = aiohttp.ClientTimeout(total=60)
 _BUSY_RETRIES = 5
@@ -29,7 +30,8 @@ _GROUPS = {
     **dict.fromkeys(("resourceslices", "resourceclaims"), "resource.k8s.io/v1"),
     **dict.fromkeys(("deployments", "statefulsets", "daemonsets", "replicasets"), "apps/v1"),
     **dict.fromkeys(("jobs", "cronjobs"), "batch/v1"),
-    "customnames": API_VERSION,
+    **dict.fromkeys(("customnames", "reservations", "audits", "actionplans"), API_VERSION),
+    "poddisruptionbudgets": "policy/v1",
     "leases": "coordination.k8s.io/v1",
 }
 
@@ -116,6 +118,7 @@ class Client:
         params: Mapping[str, str] | None = None,
         content_type: str = "application/json",
         limits: aiohttp.ClientTimeout = _TIMEOUT,
+        patient: bool = True,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """A successful response. Expired credentials are renewed, and "too many requests" is waited out."""
         try:
@@ -144,7 +147,7 @@ class Client:
                     error = ClusterError(response.status, _message(await response.read()))
                 if error.status == HTTPStatus.UNAUTHORIZED and attempt == 0:
                     await self.reload()
-                elif error.status == HTTPStatus.TOO_MANY_REQUESTS and attempt < _BUSY_RETRIES:
+                elif error.status == HTTPStatus.TOO_MANY_REQUESTS and patient and attempt < _BUSY_RETRIES:
                     await asyncio.sleep(0.25 * 2**attempt)
                 else:
                     raise error

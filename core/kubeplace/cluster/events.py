@@ -1,16 +1,16 @@
 """Warnings that `kubectl describe` shows."""
 
 import hashlib
-from datetime import UTC, datetime
 
 from kubeplace.api.names import Json, derived
 from kubeplace.cluster.client import Client, path
+from kubeplace.cluster.clock import stamp
 
 
 async def warn(client: Client, subject: Json, reason: str, message: str, source: Json) -> None:
     """The Event is named after its content, so neither a retry nor a restart makes a second one."""
     digest = hashlib.sha256(f"{subject['uid']} {reason} {message}".encode()).hexdigest()[:12]
-    name, now = derived(f"{subject['name']}.{digest}"), datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    name, now = derived(f"{subject['name']}.{digest}"), stamp()
     event = {
         "apiVersion": "v1",
         "kind": "Event",

@@ -1,11 +1,13 @@
 """A workload character: a condition on a pod's size and live metrics, which may be true, false or unknown."""
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
 COMPARISONS = {">": operator.gt, "<": operator.lt, "=": operator.eq, ">=": operator.ge, "<=": operator.le}
+# The metrics that a pod's requests give. All others are live.
+REQUESTED = frozenset({"vcpus", "memory"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +37,9 @@ class PerformanceUnit:
             return Unknown(frozenset({self.metric}))
         return bool(COMPARISONS[self.comparison](values[self.metric], self.value))
 
+    def units(self) -> Iterator["PerformanceUnit"]:
+        yield self
+
 
 @dataclass(frozen=True, slots=True)
 class Junction:
@@ -50,6 +55,10 @@ class Junction:
         missing = [result.missing for result in results if isinstance(result, Unknown)]
         return Unknown(frozenset[str]().union(*missing)) if missing else not self.either
 
+    def units(self) -> Iterator[PerformanceUnit]:
+        for term in self.terms:
+            yield from term.units()
+
 
 Condition: TypeAlias = PerformanceUnit | Junction
 
@@ -62,3 +71,18 @@ def joined(terms: list[Condition], *, either: bool) -> Condition:
 class Character:
     name: str
     condition: Condition
+
+    @property
+    def live_metrics(self) -> frozenset[str]:
+        return frozenset(unit.metric for unit in self.condition.units()) - REQUESTED
+
+    @property
+    def kinds(self) -> frozenset[str]:
+        """Two pods contend if they share one of these: the name, or a live metric that it says is high."""
+        high = {unit.metric for unit in self.condition.units() if unit.comparison[0] == ">"} - REQUESTED
+        return frozenset(filter(None, {self.name.lower(), *high}))
+
+    @property
+    def weight(self) -> int:
+        """That of its most important unit."""
+        return min(unit.weight for unit in self.condition.units())

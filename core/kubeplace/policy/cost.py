@@ -41,13 +41,18 @@ def card_prices(layout: Layout, aggregates: Mapping[str, Aggregate]) -> dict[int
     return prices
 
 
-def fleet_cost(hosts: Hosts) -> float:
-    trees = ((node, hosts.ledger.tree_of_node(node)) for node in hosts.ledger.index.nodes())
-    return sum(
+def host_price(hosts: Hosts, node: str) -> float:
+    """With its cards."""
+    tree = hosts.ledger.tree_of_node(node)
+    return (
         node_price(hosts, node) + sum(card_prices(tree.state.layout, hosts.aggregates).values())
-        for node, tree in trees
         if tree
+        else 0
     )
+
+
+def fleet_cost(hosts: Hosts) -> float:
+    return sum(host_price(hosts, node) for node in hosts.ledger.index.nodes())
 
 
 def holding_cost(hosts: Hosts, node: str | None, uses: Uses) -> float:

@@ -54,6 +54,7 @@ class Occupant(NamedTuple):
     # As namespace/name; with the cards, which only a group needs.
     group: str = ""
     cards: tuple[str, ...] = ()
+    kinds: frozenset[str] = frozenset()
 
 
 class Hosts:
@@ -63,6 +64,8 @@ class Hosts:
         self.aggregates: dict[str, Aggregate] = {}
         self.groups: dict[str, ServerGroup] = {}
         self.members: dict[str, dict[str, Occupant]] = {}
+        # For each kind of workload character, its pods on each node.
+        self.kinds: dict[str, Counter[str]] = {}
         # Grows whenever a host that a filter refused might pass now.
         self.relief = 0
         self._occupants: dict[str, Occupant] = {}
@@ -133,6 +136,13 @@ class Hosts:
                 self._tallies[which, row] += step
             if not counts[occupant.node]:
                 del counts[occupant.node]
+        for kind in occupant.kinds:
+            nodes = self.kinds.setdefault(kind, Counter())
+            nodes[occupant.node] += step
+            if not nodes[occupant.node]:
+                del nodes[occupant.node]
+            if not nodes:
+                del self.kinds[kind]
 
     def _refresh(self) -> None:
         index = self.ledger.index

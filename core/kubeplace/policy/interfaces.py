@@ -57,6 +57,8 @@ class Subject:
     name: str = ""
     hints: Hints = field(default_factory=Hints)
     answers: Mapping[str, Mapping[str, str | float]] = field(default_factory=dict)
+    # Of its workload characters.
+    kinds: frozenset[str] = frozenset()
 
     @property
     def group(self) -> str:

@@ -16,7 +16,7 @@ from kubeplace.placement.rejections import Rejection
 from kubeplace.policy.conditions import ORDERS, as_number
 from kubeplace.policy.hosts import Column
 from kubeplace.policy.interfaces import Look, Mask, Query
-from kubeplace.policy.variables import HOST, LABELS, METRICS, NUMBERS, text_of
+from kubeplace.policy.variables import HOST, LABELS, METRICS, NUMBERS, PASSING, text_of
 
 MAX_LENGTH, MAX_DEPTH, MAX_TERMS = 16384, 32, 512
 # Each costs a pass over all hosts, and a place in the cache of columns that all pods share.
@@ -85,6 +85,12 @@ def _leaves(query: Query) -> Iterator[str | float]:
 def metrics_in(query: Query) -> set[str]:
     names = (term for term in _leaves(query) if isinstance(term, str) and term.startswith(f"${METRICS}"))
     return {name[len(METRICS) + 1 :] for name in names}
+
+
+def is_lasting(query: Query) -> bool:
+    """Whether its answer for a host stays the same while pods come and go."""
+    variables = (term[1:] for term in _leaves(query) if isinstance(term, str) and term[:1] == "$")
+    return not any(name in PASSING or name.startswith(METRICS) for name in variables)
 
 
 def _is_number(term: _Term) -> bool:

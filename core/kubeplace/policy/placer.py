@@ -1,6 +1,6 @@
 """The decision: which hosts fit a pod, how they rank, and which cards to take."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -109,6 +109,12 @@ class Placer:
                 passed, look = passed[left], replace(look, rows=look.rows[left])
         return Decision(passed, vetoes, look, self.policy, table, slots, index.states.copy())
 
+    def refusals(self, shape: Shape, rows: Indexes, pod: Subject) -> Iterator[tuple[Rejection, Mask]]:
+        """What the filters hold against these hosts, whether they have the room or not."""
+        look = Look(shape, pod, self._hosts, rows)
+        for rule in self.policy.host_filters:
+            yield from rule.refuse(look)
+
     def choose(self, shape: Shape, node: str, pod: Subject = _ANYBODY) -> Candidate | Rejection:
         """The best candidate on a node that has passed the filters."""
         tree = self._ledger.tree_of_node(node)
@@ -126,22 +132,32 @@ class Placer:
         found = self._weighed(shape, node, pod)
         return found if isinstance(found, Rejection) else [candidate for candidate, _ in found]
 
-    def weighed(self, shape: Shape, node: str, pod: Subject, most: int) -> list[_Weighed]:
-        """The best few of those, each with the values that ranked it."""
-        found = self._weighed(shape, node, pod)
+    def weighed(
+        self, shape: Shape, node: str, pod: Subject, most: int, cards: Collection[str] = ()
+    ) -> list[_Weighed]:
+        """The best few of those, each with the values that ranked it. With `cards`, on no others."""
+        found = self._weighed(shape, node, pod, cards)
         return [] if isinstance(found, Rejection) else list(islice(found, most))
 
-    def _weighed(self, shape: Shape, node: str, pod: Subject) -> Iterator[_Weighed] | Rejection:
+    def on_vacant(self, shape: Shape, tree: Tree) -> Candidate | Rejection:
+        """What the pod would take of this host if it were empty."""
+        found = self._ranked(shape, Tree(tree.names, tree.state.layout.vacant))
+        return found if isinstance(found, Rejection) else next(found)[0]
+
+    def _weighed(
+        self, shape: Shape, node: str, pod: Subject, cards: Collection[str] = ()
+    ) -> Iterator[_Weighed] | Rejection:
         tree = self._ledger.tree_of_node(node)
         if tree is None:
             return NoProvider()
         if spread := self._by_card(pod):
-            found = self._ranked(shape, self._barred(tree, spread))
+            open_cards = self._barred(tree, lambda card: spread.admits(card) and (card in cards or not cards))
+            found = self._ranked(shape, open_cards)
             if not isinstance(found, Rejection):
                 return found
             if spread.group.hard:
                 return spread.rejection
-        return self._ranked(shape, tree)
+        return self._ranked(shape, self._barred(tree, cards.__contains__) if cards else tree)
 
     def _ranked(self, shape: Shape, tree: Tree) -> Iterator[_Weighed] | Rejection:
         table = self._table(shape)
@@ -157,15 +173,11 @@ class Placer:
         group = self._hosts.groups.get(pod.group)
         return Spread.of(self._hosts, pod) if group and group.domain == CARD else None
 
-    def _barred(self, tree: Tree, spread: Spread) -> Tree:
-        """The tree with no room on the cards that the group rules out."""
+    def _barred(self, tree: Tree, admits: Callable[[str], bool]) -> Tree:
+        """The tree with no room on the cards that are ruled out."""
 
         def used(cell: Cell) -> int:
-            return (
-                UNLIMITED
-                if cell[1] in CARD_CLASSES and not spread.admits(cell[0])
-                else self._ledger.used(cell)
-            )
+            return UNLIMITED if cell[1] in CARD_CLASSES and not admits(cell[0]) else self._ledger.used(cell)
 
         return Tree.arrange(tree.state.layout, tree.names, used)
 
@@ -179,7 +191,9 @@ class Placer:
         nodes = list({member.node for member in spread.members})
         for node, row in zip(nodes, self._ledger.index.rows(nodes), strict=True):
             if tree := self._ledger.tree_of_node(node):
-                refused[row] = isinstance(self._ranked(look.shape, self._barred(tree, spread)), Rejection)
+                refused[row] = isinstance(
+                    self._ranked(look.shape, self._barred(tree, spread.admits)), Rejection
+                )
         return [(spread.rejection, refused[look.rows])]
 
     def _table(self, shape: Shape) -> Table:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from kubeplace.placement.names import DISK, MEMORY, VCPU
 from kubeplace.policy.capabilities import AggregateExtraSpecs, ComputeCapabilities
 from kubeplace.policy.connections import Connections
+from kubeplace.policy.contention import Characters
 from kubeplace.policy.cost import Cost
 from kubeplace.policy.devices import FreeDevices
 from kubeplace.policy.fragmentation import Fragmentation
@@ -22,6 +23,7 @@ _FOR_THE_POD = {
     "BuildFailure": 1e6,
     "SoftAffinity": 8,
     "SoftAntiAffinity": 8,
+    "Characters": -6,
     "PreferredTraits": 4,
     "Connections": 2,
 }
@@ -51,6 +53,7 @@ def weighers(
         "SoftAntiAffinity": (SoftGroup(together=False), 1),
         "BuildFailure": (BuildFailure(), 1e6),
         "Metrics": (MetricsWeigher(metrics), 1),
+        "Characters": (Characters(), -1),
         "PreferredTraits": (PreferredTraits(), 1),
         "Connections": (Connections(), 1),
         "Fragmentation": (fragmentation, -1),

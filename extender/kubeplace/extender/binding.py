@@ -11,6 +11,7 @@ import msgspec
 
 from kubeplace.api.catalogue import Case
 from kubeplace.api.holdings import Holding, LivePod, claim_key
+from kubeplace.api.takeover import takeover
 from kubeplace.api.verdicts import SHOWN, Weighed, card_scores
 from kubeplace.cluster import claims
 from kubeplace.cluster.cache import Cache
@@ -76,24 +77,27 @@ class Binder:
                 raise BindError(f"the pod is already bound to {pod.node}")
             try:
                 case = self._cache.mirror.catalogue.case(pod.namespace, pod.name, pod.needs)
-            except InputError as error:
-                raise BindError(str(error)) from None
-            try:
                 await self._attempt(replace(pod, needs=case.needs), case, request.node, at_random=attempt > 0)
                 return
+            except InputError as error:
+                raise BindError(str(error)) from None
             except _RetryError as error:
                 log.info("pod %s/%s, attempt %d: %s", pod.namespace, pod.name, attempt + 1, error)
                 if attempt + 1 >= case.placer.policy.attempts:
                     raise
 
     async def _attempt(self, pod: LivePod, case: Case, node: str, *, at_random: bool) -> None:
-        weighed = self._weigh(pod.key, case, node)
-        # Rivals that choose alike collide again, so after a conflict the choice is among the best few.
-        chosen, _ = random.choice(weighed[:_ALTERNATES]) if at_random else weighed[0]
-        holding = Holding.of(pod.needs.containers, node, chosen)
-        if (verdict := self._holds.verdict(pod.key)) and holding.cards:
-            verdict.cards = card_scores(node, weighed)
-        self._holds.take(pod.key, holding, case.pod.group, verdict, BIND_SECONDS)
+        verdict = self._holds.verdict(pod.key)
+        if taken := takeover(self._cache.mirror, pod, case, [node]):
+            holding = taken.holding
+        else:
+            weighed = self._weigh(pod.key, case, node)
+            # Rivals that choose alike collide again, so after a conflict the choice is among the best few.
+            chosen, _ = random.choice(weighed[:_ALTERNATES]) if at_random else weighed[0]
+            holding = Holding.of(pod.needs.containers, node, chosen)
+            if verdict and holding.cards:
+                verdict.cards = card_scores(node, weighed)
+        self._holds.take(pod.key, holding, case.pod, verdict, BIND_SECONDS)
         try:
             record = msgspec.json.encode(verdict).decode() if verdict else ""
             claim = await claims.claim(self._client, self._cache, pod, holding, verdict=record)

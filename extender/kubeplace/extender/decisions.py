@@ -2,18 +2,19 @@
 
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from kubeplace.api.catalogue import Case
-from kubeplace.api.holdings import Holding, claim_key
+from kubeplace.api.holdings import Holding, LivePod, claim_key
 from kubeplace.api.mirror import Mirror
 from kubeplace.api.needs import needs_of
 from kubeplace.api.pods import Pod
 from kubeplace.api.policies import plugins_of
+from kubeplace.api.takeover import takeover
 from kubeplace.api.verdicts import verdict_of
 from kubeplace.extender.holds import Holds
 from kubeplace.extender.metrics import Metrics
@@ -84,12 +85,18 @@ class Decisions:
         self._filtered.pop(key, None)
         try:
             case = self._mirror.catalogue.case(offer.pod.metadata.namespace, offer.pod.metadata.name, needs)
+            self._observe(key, case.shape)
+            case = await self._with_answers(case, offer, nodes)
+            taken = (pod := self._applicant(offer)) and takeover(self._mirror, pod, case, nodes)
         except InputError as error:
             self._metrics.rejections.labels("Unreadable").inc()
             self._waiting.add(key, needs)
             return _reply(offer, [], [], {}, dict.fromkeys(nodes, str(error)))
-        self._observe(key, case.shape)
-        case = await self._with_answers(case, offer, nodes)
+        if taken:
+            node = taken.holding.node or ""
+            self._waiting.fits(key)
+            self._holds.take(key, taken.holding, case.pod, verdict_of(case, taken.decision, [node]))
+            return _reply(offer, [nodes.index(node)], [node], {}, {})
 
         rows = self._mirror.ledger.index.rows(nodes)
         curable: dict[str, str] = {}
@@ -115,7 +122,7 @@ class Decisions:
                 key, needs, rows, offer.pod.spec.priority, [veto for veto, _ in decision.vetoes]
             )
         if best is not None and chosen:
-            self._holds.take(key, chosen, case.pod.group, verdict)
+            self._holds.take(key, chosen, case.pod, verdict)
             return _reply(offer, [best], [nodes[best]], curable, incurable)
         kept = decision.passed.tolist()
         passed = list(map(nodes.__getitem__, kept))
@@ -149,8 +156,12 @@ class Decisions:
                 scores[decision.passed] = above * ((MAX_SCORE - 1) / (above.max() or 1))
                 scores[decision.best] = MAX_SCORE
                 scores = scores if len(nodes) == len(offered) else scores[decision.passed]
-                self._holds.take(key, chosen, case.pod.group, verdict)
+                self._holds.take(key, chosen, case.pod, verdict)
         return list(map(HostScore, nodes, scores.tolist()))
+
+    def _applicant(self, offer: Offer) -> LivePod | None:
+        """The pod as Reservations see it, if there are any."""
+        return LivePod.of(offer.pod) if self._mirror.rooms.by_uid else None
 
     def _consumer_changed(self, key: str) -> None:
         self._changes += 1
@@ -178,7 +189,9 @@ class Decisions:
         if not known:
             self._plugins.keep_only(p for spec in policies.values() for _, p in plugins_of(spec).values())
             rows = mirror.ledger.index.rows(nodes)
-            with mirror.without(_key(offer.pod)):
+            with mirror.without(_key(offer.pod)), ExitStack() as vacated:
+                for room in list(mirror.rooms.held_for(pod)) if (pod := self._applicant(offer)) else ():
+                    vacated.enter_context(mirror.without(room.key))
                 passed = case.placer.decide(case.shape, rows, case.pod).passed
                 columns = {
                     name: column(mirror.hosts)[rows[passed]].tolist() for name, column in NUMBERS.items()

@@ -8,6 +8,7 @@ import asyncio
 from kubeplace.api.holdings import Holding
 from kubeplace.api.mirror import Mirror
 from kubeplace.api.verdicts import Verdict
+from kubeplace.policy.interfaces import Subject
 
 HOLD_SECONDS = 5.0
 
@@ -19,9 +20,9 @@ class Holds:
         self._verdicts: dict[str, Verdict | None] = {}
 
     def take(
-        self, key: str, holding: Holding, group: str, verdict: Verdict | None, seconds: float = HOLD_SECONDS
+        self, key: str, holding: Holding, pod: Subject, verdict: Verdict | None, seconds: float = HOLD_SECONDS
     ) -> None:
-        self._mirror.hold(key, holding, group)
+        self._mirror.hold(key, holding, pod)
         self._verdicts[key] = verdict
         self.extend(key, seconds)
 

@@ -11,7 +11,7 @@ import msgspec
 
 from kubeplace.api.names import Json
 from kubeplace.api.policy_kinds import Plugin
-from kubeplace.extender.fetching import MAX_REPLY, fetch
+from kubeplace.cluster.fetching import MAX_REPLY, fetch
 from kubeplace.extender.metrics import Metrics
 
 log = logging.getLogger(__name__)

@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kubeplace.api.catalogue import Case
 from kubeplace.api.holdings import LivePod
 from kubeplace.api.mirror import Mirror
 from kubeplace.api.needs import Needs
+from kubeplace.api.takeover import takeover
 from kubeplace.cluster import claims
 from kubeplace.cluster.client import Client, ClusterError
 from kubeplace.extender.metrics import Metrics
@@ -19,6 +21,7 @@ from kubeplace.placement.errors import InputError
 from kubeplace.placement.index import Indexes
 from kubeplace.placement.rejections import Rejection
 from kubeplace.policy.answers import PluginRefuses
+from kubeplace.policy.interfaces import Mask
 
 log = logging.getLogger(__name__)
 
@@ -30,8 +33,8 @@ _NEVER = -1, -1
 
 class _Waiter(NamedTuple):
     needs: Needs
-    # The rows that kube-scheduler offered, as packed bits. They hold while the index has the same roster.
-    offered: bytes
+    # The rows that kube-scheduler offered, as bits. They hold while the index has the same roster.
+    offered: int
     roster: int
     since: float
     priority: int
@@ -74,9 +77,8 @@ class Waiting:
         offered[slice(None) if rows is None else rows] = True
         now = asyncio.get_running_loop().time()
         later = now + REST_SECONDS if any(isinstance(veto, PluginRefuses) for veto in vetoes) else 0
-        bits = np.packbits(offered).tobytes()
         self._waiters[key] = _Waiter(
-            needs, bits, index.roster, now, priority, bool(vetoes) or rows is None, later
+            needs, _bits(offered), index.roster, now, priority, bool(vetoes) or rows is None, later
         )
 
     def remove(self, key: str) -> None:
@@ -128,16 +130,24 @@ class Waiting:
                 continue
             except Exception:  # it would end the process, and again after each restart
                 log.exception("cannot decide on the waiting pod %s", keys[0])
-            if room := int.from_bytes(np.packbits(fits).tobytes(), "little"):
-                fitting += [
-                    (-waiter.priority, waiter.since, key)
-                    for key in keys
-                    if (waiter := self._waiters.get(key))
-                    and (waiter.roster != index.roster or room & int.from_bytes(waiter.offered, "little"))
-                ]
+                continue
+            free, reserved = _bits(fits), bool(self._mirror.rooms.in_namespace(namespace))
+            for key in keys if free or reserved else ():
+                room, waiter = self._with_rooms(key, case, free) if reserved else free, self._waiters.get(key)
+                if room and waiter and (waiter.roster != index.roster or room & waiter.offered):
+                    fitting.append((-waiter.priority, waiter.since, key))
             # Verbs go first.
             await asyncio.sleep(0)
         return [key for *_, key in sorted(fitting)]
+
+    def _with_rooms(self, key: str, case: Case, free: int) -> int:
+        """The rows with room for this very pod."""
+        pod, index = self._mirror.pods.get(key), self._mirror.ledger.index
+        try:
+            taken = pod and takeover(self._mirror, pod, case)
+        except InputError:
+            return 0
+        return free | 1 << int(index.rows([taken.holding.node or ""])[0]) if taken else free
 
     async def _nudge(self, keys: list[str]) -> None:
         known = [pod for key in keys if (pod := self._mirror.pods.get(key))][:_NUDGES_A_ROUND]
@@ -157,3 +167,7 @@ class Waiting:
             if waiter and not error.refused:
                 self._waiters.setdefault(pod.key, waiter)
                 self._checked = _NEVER
+
+
+def _bits(rows: Mask) -> int:
+    return int.from_bytes(np.packbits(rows, bitorder="little").tobytes(), "little")

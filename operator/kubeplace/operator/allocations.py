@@ -5,8 +5,7 @@ from collections.abc import Callable
 from http import HTTPStatus
 
 from kubeplace.api import names
-from kubeplace.api.holdings import Holding, LivePod, followed
-from kubeplace.api.mirror import Claim
+from kubeplace.api.holdings import Claim, Holding, LivePod, followed
 from kubeplace.api.reports import ReportSpec
 from kubeplace.api.seats import seat, suffices
 from kubeplace.cluster import claims

@@ -45,7 +45,9 @@ async def repair(client: Client, scheduler: str, findings: list[Finding]) -> lis
     providers = (await Cache(client).snapshot()).ledger.forest.providers.values()
     # A node that the real operator holds back must not be let go.
     strict = any(UNDELIVERABLE in provider.traits for provider in providers)
-    settings = Settings(scheduler, stale_claim_seconds=_PAUSE_SECONDS, require_agent=strict)
+    settings = Settings(
+        scheduler, stale_claim_seconds=_PAUSE_SECONDS, require_agent=strict, only_the_ledger=True
+    )
     async with asyncio.TaskGroup() as tasks:
         operator = tasks.create_task(Operator(client, settings).serve(stop))
         try:

@@ -1,9 +1,10 @@
 """Conditions, as Kubernetes' own resources have them."""
 
-from datetime import UTC, datetime
 from typing import NamedTuple
 
 from kubeplace.api.names import Json
+from kubeplace.cluster.client import Client
+from kubeplace.cluster.clock import stamp
 from kubeplace.placement.forest import Fault
 
 
@@ -22,7 +23,7 @@ def ready(fault: Fault | None, reason: str) -> Condition:
 
 def stamped(conditions: list[Condition], status: Json, generation: int) -> list[Json]:
     since = {(c["type"], c["status"]): c["lastTransitionTime"] for c in status.get("conditions", ())}
-    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    now = stamp()
     return [
         {
             "type": condition.type,
@@ -34,3 +35,16 @@ def stamped(conditions: list[Condition], status: Json, generation: int) -> list[
         }
         for condition in conditions
     ]
+
+
+async def write_status(
+    client: Client, address: str, manifest: Json, status: Json, *, unchanged: bool = False
+) -> bool:
+    """Replaces the status if it differs. False if the object is gone.
+
+    With `unchanged`, the write fails if anything in the object has changed since it was read.
+    """
+    former, metadata = manifest.get("status", {}), manifest["metadata"]
+    same = {key: metadata[key] for key in ("uid", "resourceVersion")[: 1 + unchanged]}
+    patch = {"metadata": same, "status": dict.fromkeys(former) | status}
+    return status == former or await client.patch(f"{address}/status", patch) is not None

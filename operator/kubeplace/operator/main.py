@@ -22,6 +22,7 @@ from kubeplace.operator.allocations import AllocationSync
 from kubeplace.operator.dra import ClaimSync
 from kubeplace.operator.metrics import LedgerMetrics
 from kubeplace.operator.nodes import NodeSync
+from kubeplace.operator.optimiser import Optimiser
 from kubeplace.operator.sources import Sources
 from kubeplace.operator.status import StatusReport
 from kubeplace.operator.steering import Steering
@@ -44,6 +45,10 @@ class Settings:
     monitor: MonitorAddress = field(default_factory=MonitorAddress)
     # A managed node takes no card pod until its agent has reported.
     require_agent: bool = False
+    # A repair beside the real operator leaves Reservations, Audits and ActionPlans to it.
+    only_the_ledger: bool = False
+    # The command that plans an Audit. Without one, no pod is ever evicted.
+    planner: tuple[str, ...] = ()
 
 
 class Operator:
@@ -54,7 +59,7 @@ class Operator:
         # Until then changes are not queued: the first sweep looks at everything.
         self._working = False
         self._stored = Stored()
-        self._cache = Cache(client, self._resource_changed)
+        self._cache = Cache(client, self._resource_changed, policies=not settings.only_the_ledger)
         mirror = self._cache.mirror
         self._sources = Sources(client, self._source_changed, self._report_changed, self._claim_changed)
         self._dra = ClaimSync(client, mirror, self._sources)
@@ -73,6 +78,7 @@ class Operator:
         self._allocations = AllocationSync(
             client, self._cache, syncing, settings.scheduler_name, settings.stale_claim_seconds
         )
+        self._optimiser = Optimiser(client, self._cache, self._nodes, settings.planner)
 
     async def serve(self, stop: asyncio.Event) -> None:
         """A replica that loses its lease ends, as Kubernetes' own controllers do, and starts afresh."""
@@ -110,6 +116,7 @@ class Operator:
             self._cache.trouble
             or self._sources.trouble
             or self._steering.watches.trouble
+            or self._optimiser.watches.trouble
             or ("reading the ledger" if self._starting else "")
         )
 
@@ -135,6 +142,8 @@ class Operator:
             for part in (self._nodes, self._allocations, self._dra, self._status):
                 tasks.create_task(part.queue.run())
             tasks.create_task(self._settle())
+            if not self._settings.only_the_ledger:
+                tasks.create_task(self._optimiser.run())
             await self._sweep()
 
     async def _sweep(self) -> None:

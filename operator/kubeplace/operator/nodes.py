@@ -33,7 +33,7 @@ class _Differences(NamedTuple):
 
 
 def _trim(node: Mapping[str, Any]) -> Json:
-    """All that `read_node` looks at, so that a heartbeat is no change."""
+    """All that `read_node` and the stock rules look at, so that a heartbeat is no change."""
     metadata, status = node["metadata"], node.get("status", {})
     return {
         "metadata": {
@@ -41,6 +41,9 @@ def _trim(node: Mapping[str, Any]) -> Json:
             "uid": metadata["uid"],
             "labels": dict(metadata.get("labels", {})),
             "annotations": {REGISTER: metadata.get("annotations", {}).get(REGISTER)},
+        },
+        "spec": {
+            key: value for key, value in node.get("spec", {}).items() if key in ("taints", "unschedulable")
         },
         "status": {key: dict(status.get(key, {})) for key in ("capacity", "allocatable")},
     }
@@ -62,7 +65,9 @@ class NodeSync:
     ) -> None:
         self._client, self._mirror, self._stored, self._sources = client, mirror, stored, sources
         self._rules, self._troubled, self._require_agent = rules, troubled, require_agent
-        self._nodes: dict[str, Json] = {}
+        self.nodes: dict[str, Json] = {}
+        # Grows whenever one of those changes.
+        self.version = 0
         # Nodes with cards or inventories that they no longer report, and that are kept for now.
         self._keeping: set[str] = set()
         # By node and provider.
@@ -70,10 +75,11 @@ class NodeSync:
         self.queue = WorkQueue("node", self._sync, _WORKERS)
 
     def node_changed(self, name: str, node: Mapping[str, Any] | None) -> None:
-        former = self._nodes.pop(name, None)
+        former = self.nodes.pop(name, None)
         if node is not None:
-            self._nodes[name] = _trim(node)
-        if former != self._nodes.get(name):
+            self.nodes[name] = _trim(node)
+        if former != self.nodes.get(name):
+            self.version += 1
             self.queue.add(name)
 
     def trouble_of(self, name: str) -> Trouble | None:
@@ -87,18 +93,19 @@ class NodeSync:
             self.queue.add(record.node)
 
     def sweep(self) -> None:
-        for name in self._nodes.keys() | self._stored.nodes():
+        for name in self.nodes.keys() | self._stored.nodes():
             self.queue.add(name)
 
     async def _sync(self, name: str) -> None:
-        node = self._nodes.get(name)
+        node = self.nodes.get(name)
         troubles, writes, deletions = self._differences(name, node)
         if writes or deletions:
             # Never write from a cache that may be behind: the Node may be gone, or back as another.
             live = await self._client.get(path("nodes", name))
-            if self._nodes.get(name) is node:
-                self._nodes.pop(name, None)
-                self._nodes.update({name: _trim(live)} if live else {})
+            if self.nodes.get(name) is node:
+                self.version += 1
+                self.nodes.pop(name, None)
+                self.nodes.update({name: _trim(live)} if live else {})
             node = live and _trim(live)
             troubles, writes, deletions = self._differences(name, node)
         for (plural, key), uid in deletions:

@@ -13,7 +13,7 @@ from kubeplace.api.node_rules import check_rule
 from kubeplace.api.policies import build
 from kubeplace.api.policy_kinds import FlavorSpec, PolicySpec, RuleSpec
 from kubeplace.api.schema import read_spec
-from kubeplace.cluster.client import Client, path
+from kubeplace.cluster.client import JSON_PATCH, Client, path
 from kubeplace.cluster.queue import WorkQueue
 from kubeplace.cluster.watch import Watch, Watches
 from kubeplace.operator.conditions import ready, stamped
@@ -22,7 +22,7 @@ from kubeplace.placement.forest import Fault
 
 _CHECKS: dict[str, Callable[[object], object]] = {
     "placementpolicies": lambda spec: build(read_spec(PolicySpec, spec)),
-    "flavors": lambda spec: read_extra_specs(read_spec(FlavorSpec, spec).extra_specs),
+    "flavors": lambda spec: read_extra_specs(read_spec(FlavorSpec, spec).extra_specs).stated.read(),
     "noderules": lambda spec: check_rule(read_spec(RuleSpec, spec)),
 }
 
@@ -58,7 +58,7 @@ class Steering:
     async def _report(self, item: str) -> None:
         if patch := self._patches.get(item):
             plural, name = item.split()
-            await self._client.patch(path(plural, name, "", "status"), patch, "application/json-patch+json")
+            await self._client.patch(path(plural, name, "", "status"), patch, JSON_PATCH)
 
 
 def _status(plural: str, manifest: Json) -> Json:

@@ -56,10 +56,11 @@ spec:
               consumer:
                 properties:
                   kind:
-                    description: 'Pod: one in this namespace. External: something outside Kubernetes, which only
-                      you release.'
+                    description: 'Pod or Reservation: one in this namespace. External: outside Kubernetes, and only
+                      you release it.'
                     enum:
                     - Pod
+                    - Reservation
                     - External
                     type: string
                   name:
@@ -142,6 +143,66 @@ spec:
                 x-kubernetes-list-type: map
               serverGroup:
                 description: The ServerGroup, in this namespace, that the consumer is a member of.
+                maxLength: 253
+                minLength: 1
+                type: string
+              heldFor:
+                properties:
+                  selector:
+                    properties:
+                      matchLabels:
+                        additionalProperties:
+                          maxLength: 317
+                          type: string
+                        maxProperties: 64
+                        type: object
+                      matchExpressions:
+                        items:
+                          properties:
+                            key:
+                              maxLength: 317
+                              type: string
+                            operator:
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              items:
+                                maxLength: 317
+                                type: string
+                              maxItems: 512
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                        maxItems: 64
+                        type: array
+                    type: object
+                    description: On the pod's labels. An empty one selects every pod.
+                  ownerUid:
+                    description: The UID of the pod, or of its controller.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  paused:
+                    description: The pods that match are placed nowhere.
+                    type: boolean
+                  after:
+                    description: The Allocations, as NAMESPACE/NAME, whose room this one gets as they go.
+                    items:
+                      maxLength: 317
+                      type: string
+                    maxItems: 512
+                    type: array
+                type: object
+                description: 'Of a Reservation: the pods that may take this over.'
+              takesOver:
+                description: The UID of a Reservation's Allocation. While both exist, what they have in common counts
+                  once.
                 maxLength: 253
                 minLength: 1
                 type: string

@@ -36,6 +36,13 @@ def read_character(text: str) -> Character:
     return read_tosca(document)
 
 
+def read_characters(text: str) -> tuple[Character, ...]:
+    """One in the TOSCA form, or any number in the text form with `;` between them."""
+    if len(text) > MAX_LENGTH or _TOSCA.search(text):
+        return (read_character(text),)
+    return tuple(read_character(part) for part in text.split(";") if part.strip())
+
+
 def _check_plain(text: str) -> None:
     depth = 0
     for event in yaml.parse(text, yaml.SafeLoader):

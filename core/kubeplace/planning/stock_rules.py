@@ -1,16 +1,17 @@
 """kube-scheduler's own filters, as far as Nodes and Pods alone can tell. It leaves room to the core."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import msgspec
 import numpy as np
 
-from kubeplace.advisor.selectors import meets, selects
 from kubeplace.api import aliases
 from kubeplace.api.names import CELL, PREFIX, Json, is_vendor_card
 from kubeplace.api.native import NATIVE, read_quantity
 from kubeplace.api.pods import read_pod
+from kubeplace.api.selectors import meets, selects
 from kubeplace.policy.interfaces import Mask
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -35,7 +36,7 @@ def labels_of(manifest: Json) -> dict[str, str]:
 
 def unchecked(pod: Json) -> list[str]:
     """What else kube-scheduler holds this pod to."""
-    spec, terms = pod["spec"], _terms(pod, "podAffinity") + _terms(pod, "podAntiAffinity")
+    spec, terms = pod["spec"], required_terms(pod, "podAffinity") + required_terms(pod, "podAntiAffinity")
     found = {
         "volumes": any({"persistentVolumeClaim", "ephemeral"} & v.keys() for v in spec.get("volumes") or ()),
         "topology spread": any(
@@ -67,6 +68,11 @@ class StockRules:
         most = (node.get("status", {}).get("allocatable", {}).get("pods", 110) for node in nodes.values())
         self._room = np.array([int(read_quantity("pods", count)) for count in most], np.int64)
 
+    @property
+    def repels(self) -> bool:
+        """Whether a pod's labels alone can keep it off a node."""
+        return bool(self._repelling)
+
     def put(self, key: str, pod: Json, node: str | None) -> None:
         """None takes it away."""
         if former := self._placed.pop(key, None):
@@ -75,12 +81,25 @@ class StockRules:
         if node in self._position:
             self._placed[key] = pod, node
             self._room[self._position[node]] -= 1
-            self._repelling.update([key] if _terms(pod, "podAntiAffinity") else ())
+            self._repelling.update([key] if required_terms(pod, "podAntiAffinity") else ())
+
+    @contextmanager
+    def without(self, key: str) -> Iterator[None]:
+        pod, node = self._placed.get(key, ({}, None))
+        self.put(key, pod, None)
+        try:
+            yield
+        finally:
+            self.put(key, pod, node)
 
     def refusals(self, pod: Json) -> Iterator[tuple[Rule, Mask]]:
         """In kube-scheduler's order."""
         spec = pod["spec"]
-        fixed = spec.get("tolerations") or [], spec.get("nodeSelector") or {}, _terms(pod, "nodeAffinity")
+        fixed = (
+            spec.get("tolerations") or [],
+            spec.get("nodeSelector") or {},
+            required_terms(pod, "nodeAffinity"),
+        )
         if (key := msgspec.json.encode(fixed)) not in self._static:
             self._static[key] = [(rule, mask) for rule, mask in self._fixed(*fixed) if mask.any()]
         yield from self._static[key]
@@ -94,22 +113,22 @@ class StockRules:
                 self._where(lambda n: n["metadata"]["name"] in taken),
             )
         yield Rule("TooManyPods", "Too many pods"), self._room <= 0
-        for term in _terms(pod, "podAffinity"):
+        for term in required_terms(pod, "podAffinity"):
             near = self._near(
-                term, [node for other, node in self._placed.values() if _finds(term, pod, other)]
+                term, [node for other, node in self._placed.values() if finds(term, pod, other)]
             )
-            if not near.any() and _finds(term, pod, pod):
+            if not near.any() and finds(term, pod, pod):
                 near = self._where(lambda node, key=term["topologyKey"]: key in labels_of(node))  # type: ignore[misc]
             yield Rule("PodAffinity", "Outside the pod's required pod affinity"), ~near
         apart = Rule("PodAntiAffinity", "Inside a required pod anti-affinity")
-        for term in _terms(pod, "podAntiAffinity"):
+        for term in required_terms(pod, "podAntiAffinity"):
             yield (
                 apart,
-                self._near(term, [n for other, n in self._placed.values() if _finds(term, pod, other)]),
+                self._near(term, [n for other, n in self._placed.values() if finds(term, pod, other)]),
             )
         for other, node in map(self._placed.__getitem__, self._repelling):
-            for term in _terms(other, "podAntiAffinity"):
-                if _finds(term, other, pod):
+            for term in required_terms(other, "podAntiAffinity"):
+                if finds(term, other, pod):
                     yield apart, self._near(term, [node])
 
     def _where(self, test: Callable[[Json], bool]) -> Mask:
@@ -135,7 +154,7 @@ class StockRules:
             wrong = np.array([labels_of(node).get(key) != value for node in self._nodes.values()], np.bool_)
             yield Rule("NodeSelector", f"Without the label {key}={value}"), wrong
         if terms:
-            outside = self._where(lambda node: not any(_admits(term, node) for term in terms))
+            outside = self._where(lambda node: not any(admits(term, node) for term in terms))
             yield Rule("NodeAffinity", "Outside the pod's required node affinity"), outside
 
 
@@ -158,19 +177,24 @@ def _tolerated(taint: Json, tolerations: list[Json]) -> bool:
     )
 
 
-def _terms(pod: Json, kind: str) -> list[Json]:
+def is_ready(node: Json) -> bool:
+    conditions = (node.get("status") or {}).get("conditions") or ()
+    return all(condition["status"] == "True" for condition in conditions if condition["type"] == "Ready")
+
+
+def required_terms(pod: Json, kind: str) -> list[Json]:
     required = ((pod["spec"].get("affinity") or {}).get(kind) or {}).get(_REQUIRED) or []
     terms: list[Json] = required["nodeSelectorTerms"] if isinstance(required, dict) else required
     return terms
 
 
-def _admits(term: Json, node: Json) -> bool:
+def admits(term: Json, node: Json) -> bool:
     expressions, fields = term.get("matchExpressions") or (), term.get("matchFields") or ()
     named = meets(fields, {"metadata.name": node["metadata"]["name"]})
     return bool(expressions or fields) and named and meets(expressions, labels_of(node))
 
 
-def _finds(term: Json, owner: Json, other: Json) -> bool:
+def finds(term: Json, owner: Json, other: Json) -> bool:
     own, theirs = (pod["metadata"].get("namespace", "default") for pod in (owner, other))
     in_scope = "namespaceSelector" in term or theirs in (term.get("namespaces") or [own])
     return in_scope and selects(term.get("labelSelector"), labels_of(other))

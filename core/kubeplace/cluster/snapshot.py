@@ -7,21 +7,21 @@ from http import HTTPStatus
 import msgspec
 from msgspec import Raw
 
-from kubeplace.api.crds import KINDS
+from kubeplace.api import crds, manifests
 from kubeplace.api.names import Json
 from kubeplace.cluster.cache import UNFINISHED
 from kubeplace.cluster.client import Client, ClusterError
 from kubeplace.cluster.watch import Watch
 
 _ESSENTIAL = {"Node": "nodes", "Pod": "pods"}
-_OURS = {kind.__name__: kind.plural for kind in KINDS}
+_OURS = {kind.__name__: kind.plural for kind in crds.KINDS if kind.__name__ in manifests.KINDS}
 # Only a namespace's choice of policy, or cards that nothing else knows of, are lost without these.
 _OPTIONAL = {"Namespace": "namespaces", "ResourceSlice": "resourceslices"}
 _UNBOUND = {"fieldSelector": "spec.nodeName=,status.phase=Pending"}
 
 
-async def _list(
-    client: Client, kind: str, plural: str, selectors: Mapping[str, str] | None, namespace: str = ""
+async def list_all(
+    client: Client, kind: str, plural: str, selectors: Mapping[str, str] | None = None, namespace: str = ""
 ) -> list[Json]:
     items: list[Json] = []
 
@@ -36,7 +36,7 @@ async def _list(
 
 async def pods_without_a_node(client: Client, namespace: str) -> list[Json]:
     """Of all namespaces, if none is named."""
-    return await _list(client, "Pod", "pods", _UNBOUND, namespace)
+    return await list_all(client, "Pod", "pods", _UNBOUND, namespace)
 
 
 async def snapshot(client: Client) -> list[Json]:
@@ -44,7 +44,7 @@ async def snapshot(client: Client) -> list[Json]:
 
     async def listed(kind: str, plural: str) -> list[Json]:
         try:
-            return await _list(client, kind, plural, UNFINISHED if kind == "Pod" else None)
+            return await list_all(client, kind, plural, UNFINISHED if kind == "Pod" else None)
         except ClusterError as error:
             absent = error.status == HTTPStatus.NOT_FOUND and kind not in _ESSENTIAL
             # RBAC refuses before it looks whether the kind exists.

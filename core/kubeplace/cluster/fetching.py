@@ -1,4 +1,4 @@
-"""A call to a server that an administrator has named in a policy."""
+"""A call to a server that an administrator has named in a policy or an audit."""
 
 import asyncio
 from typing import Any

@@ -1,13 +1,12 @@
 """A snapshot on which pods can be tried, placed and taken away."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from kubeplace.advisor.stock_rules import Rule, StockRules, unchecked
 from kubeplace.api.catalogue import Case
 from kubeplace.api.holdings import Holding, claim_key
 from kubeplace.api.manifests import load
@@ -19,9 +18,9 @@ from kubeplace.placement.errors import InputError
 from kubeplace.placement.index import Indexes
 from kubeplace.placement.plan import Candidate
 from kubeplace.placement.rejections import NoProvider, Rejection
-from kubeplace.policy.json_filter import JsonFilter, metrics_in
-from kubeplace.policy.metrics import MetricsFilter
-from kubeplace.policy.placer import Decision, Placer
+from kubeplace.planning.stock_rules import Rule, StockRules, unchecked
+from kubeplace.policy.interfaces import Mask
+from kubeplace.policy.placer import Decision
 
 UNKNOWN_NODE = Rule("NoProvider", str(NoProvider()))
 
@@ -80,12 +79,12 @@ class World:
         self._unknown = np.array(
             [self.installed and not any_node and name not in stored for name in self.names], np.bool_
         )
-        self._rules = StockRules(self.nodes)
-        self._placers: dict[str, Placer] = {}
-        self._rows = self.mirror.ledger.index.rows(self.names)
+        self.rules = StockRules(self.nodes)
+        self._measured = False
+        self.rows = self.mirror.ledger.index.rows(self.names)
         for key, pod in self.pods.items():
             live = self.mirror.pods[key]
-            self._rules.put(key, pod, live.node)
+            self.rules.put(key, pod, live.node)
             if live.needs.shape:
                 self.mirror.catalogue.observe(live.needs.shape)
 
@@ -103,48 +102,40 @@ class World:
         )
 
     def trial(
-        self, pod: Json, *, policy: str = "", only: int | None = None, waive: Collection[Rule] = ()
+        self, pod: Json, *, policy: str = "", only: int | Mask | None = None, waive: Collection[Rule] = ()
     ) -> Trial:
-        """`only` is the position of the one node to try."""
+        """`only` is the position of the one node to try, or a mask of those to try."""
         left, removed = np.full(len(self.names), only is None), []
         left[[] if only is None else only] = True
-        for rule, refused in (*self._rules.refusals(pod), (UNKNOWN_NODE, self._unknown)):
+        for rule, refused in (*self.rules.refusals(pod), (UNKNOWN_NODE, self._unknown)):
             if rule not in waive and (anew := np.flatnonzero(refused & left)).size:
                 removed.append((rule, anew))
                 left[anew] = False
         offered = np.flatnonzero(left)
         try:
-            case = self._case(pod, policy)
+            case = self.case(pod, policy)
         except InputError as error:
             return Trial([*removed, (Rule("Unreadable", str(error)), offered)], offered)
         with self.mirror.without(key_of(pod)):
-            return Trial(
-                removed, offered, case, case.placer.decide(case.shape, self._rows[offered], case.pod)
-            )
+            return Trial(removed, offered, case, case.placer.decide(case.shape, self.rows[offered], case.pod))
 
-    def _case(self, pod: Json, policy: str) -> Case:
-        """Live metrics are the extender's alone, so the filters that need them are left out."""
-        read = read_pod(pod)
-        case = self.mirror.catalogue.case(read.metadata.namespace, read.metadata.name, needs_of(read), policy)
-        whole = case.placer.policy
-        rules = tuple(
-            rule
-            for rule in whole.host_filters
-            if not (
-                isinstance(rule, MetricsFilter) or (isinstance(rule, JsonFilter) and metrics_in(rule.query))
-            )
-        )
-        if rules != whole.host_filters:
-            placer = Placer(self.mirror.hosts, replace(whole, host_filters=rules))
-            case = replace(case, placer=self._placers.setdefault(case.policy, placer))
-        named = {metric.name for metric in self.mirror.catalogue.policies[case.policy].metrics}
-        if (wanted := metrics_in(case.pod.hints.query)) and wanted <= named:
-            case = replace(case, pod=replace(case.pod, hints=replace(case.pod.hints, query=())))
-        return case
+    def case(self, pod: Json, policy: str = "") -> Case:
+        read, catalogue = read_pod(pod), self.mirror.catalogue
+        case = catalogue.case(read.metadata.namespace, read.metadata.name, needs_of(read), policy)
+        return case if self._measured else catalogue.without_metrics(case)
+
+    def measure(self, readings: Mapping[str, Mapping[str, float]]) -> None:
+        """The policies' live metrics, by source. Without them, the filters that need them are left out."""
+        self._measured = True
+        for source, values in readings.items():
+            self.mirror.hosts.set_readings(source, values)
 
     def unchecked(self, pod: Json, trial: Trial) -> list[str]:
         spec = self.mirror.catalogue.policies[trial.case.policy] if trial.case else None
-        live = {"live metrics": spec and spec.metrics, "plugins": spec and plugins_of(spec)}
+        live = {
+            "live metrics": spec and spec.metrics and not self._measured,
+            "plugins": spec and plugins_of(spec),
+        }
         return unchecked(pod) + [name for name, has in live.items() if has]
 
     def place(self, pod: Json, policy: str = "") -> Holding | None:
@@ -156,16 +147,18 @@ class World:
             candidate = case.placer.choose(case.shape, node, case.pod)
         assert isinstance(candidate, Candidate)
         holding = Holding.of(case.needs.containers, node, candidate)
-        self.mirror.suppose(key, holding, case.pod.group)
-        self._rules.put(key, pod, node)
+        self.mirror.suppose(key, holding, case.pod)
+        self.rules.put(key, pod, node)
         return holding
 
     @contextmanager
     def without(self, key: str) -> Iterator[None]:
-        pod, live = self.pods.get(key), self.mirror.pods.get(key)
-        with self.mirror.without(key):
-            self._rules.put(key, pod or {}, None)
-            try:
-                yield
-            finally:
-                self._rules.put(key, pod or {}, live.node if pod and live else None)
+        with self.mirror.without(key), self.rules.without(key):
+            yield
+
+
+def unbound(pod: Json) -> Json:
+    return pod | {
+        "spec": {key: value for key, value in pod["spec"].items() if key != "nodeName"},
+        "status": {},
+    }

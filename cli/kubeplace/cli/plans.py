@@ -1,0 +1,173 @@
+"""`kubeplace plan`: show, approve, cancel and preview."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from kubeplace.api.names import SCHEDULER_NAME, Json
+from kubeplace.cli.options import Context, Form, Kubeconfig, Report, SchedulerName, with_cluster
+from kubeplace.cli.output import print_data, print_lines, tell
+from kubeplace.placement.errors import InputError, quote
+
+if TYPE_CHECKING:
+    from kubeplace.cluster.client import Client
+
+app = typer.Typer(
+    no_args_is_help=True, rich_markup_mode=None, help="Look at ActionPlans, and decide on them."
+)
+
+Name = Annotated[str, typer.Argument(metavar="PLAN", help="An ActionPlan, or an Audit for its latest plan.")]
+_OVER = "Succeeded", "Stale", "Failed", "Cancelled", "Superseded"
+
+
+@app.command()
+def show(
+    name: Annotated[
+        str | None,
+        typer.Argument(metavar="[PLAN]", help="An ActionPlan or an Audit. Default: list the plans."),
+    ] = None,
+    output: Report = Form.TEXT,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Show a plan's moves, reasons and indicators, or an Audit's findings."""
+    from kubeplace.advisor.wording import columns
+    from kubeplace.cluster.snapshot import list_all
+
+    if name is None:
+        plans = with_cluster(
+            kubeconfig, context, lambda client: list_all(client, "ActionPlan", "actionplans")
+        )
+        if not print_data({"items": plans}, output):
+            print_lines(columns(list(map(_row, plans))) if plans else ["There are no ActionPlans."])
+        return
+    plan, audit = with_cluster(kubeconfig, context, lambda client: _fetch(client, name))
+    if not print_data(plan or audit, output):
+        print_lines(_described(plan) if plan else ())
+        print_lines(_audited(audit) if audit else ())
+
+
+@app.command()
+def approve(name: Name, kubeconfig: Kubeconfig = None, context: Context = None) -> None:
+    """Let a plan evict its pods."""
+    tell(with_cluster(kubeconfig, context, lambda client: _decide(client, name, "Approved")))
+
+
+@app.command()
+def cancel(name: Name, kubeconfig: Kubeconfig = None, context: Context = None) -> None:
+    """Stop a plan before its next eviction, and give back the nodes and cards that it took out of service."""
+    tell(with_cluster(kubeconfig, context, lambda client: _decide(client, name, "Cancelled")))
+
+
+@app.command()
+def preview(
+    goal: Annotated[str | None, typer.Argument(help="For a goal that needs no settings.")] = None,
+    file: Annotated[Path | None, typer.Option("--filename", "-f", help="An Audit.")] = None,
+    scheduler_name: SchedulerName = SCHEDULER_NAME,
+    output: Report = Form.TEXT,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Work out what an Audit would propose now. It changes nothing."""
+    from kubeplace.api.audits import AuditSpec
+    from kubeplace.api.schema import read_spec
+    from kubeplace.cli.ledger import read_objects
+    from kubeplace.cluster.auditing import run_audit
+
+    if bool(goal) == bool(file):
+        raise InputError("give either a goal, or an Audit with -f")
+    given = read_objects([file]) if file else [{"kind": "Audit", "spec": {"goal": goal}}]
+    audits = [item for item in given if isinstance(item, dict) and item.get("kind") == "Audit"]
+    if len(audits) != 1:
+        raise InputError(f"{file} must have one Audit, and has {len(audits)}")
+    spec = read_spec(AuditSpec, audits[0].get("spec"), strict=True)
+    # A plugin may print.
+    with redirect_stdout(sys.stderr):
+        result = with_cluster(kubeconfig, context, lambda client: run_audit(client, spec, scheduler_name))
+    if not print_data(result, output):
+        print_lines([*_proposal(result["plan"], []), *_findings(result["findings"])])
+
+
+async def _fetch(client: "Client", name: str) -> tuple[Json | None, Json | None]:
+    """The plan of that name; or else the Audit, and its latest plan."""
+    from kubeplace.cluster.client import path
+
+    kind, _, name = name.rpartition("/")
+    if name and not kind.startswith("aud") and (plan := await client.get(path("actionplans", name))):
+        return plan, None
+    if not (name and (audit := await client.get(path("audits", name)))):
+        raise InputError(f"no ActionPlan or Audit is named {quote(name)}")
+    latest = audit.get("status", {}).get("plan")
+    return await client.get(path("actionplans", latest)) if latest else None, audit
+
+
+async def _decide(client: "Client", given: str, decision: str) -> str:
+    from kubeplace.cluster.client import path
+
+    plan, _ = await _fetch(client, given)
+    if plan is None:
+        raise InputError(f"the Audit {given} has no plan")
+    name, status = plan["metadata"]["name"], plan.get("status", {})
+    if status.get("phase") in _OVER and not (decision == "Cancelled" and status.get("disabled")):
+        raise InputError(f"the plan {name} is over: {status['phase']}")
+    patch = {"metadata": {"uid": plan["metadata"]["uid"]}, "spec": {"decision": decision}}
+    await client.patch(path("actionplans", name), patch)
+    return f"actionplan/{name} {decision.lower()}"
+
+
+def _row(plan: Json) -> Json:
+    spec, status = plan["spec"], plan.get("status", {})
+    row = {"name": plan["metadata"]["name"], "goal": spec["goal"], "decision": spec["decision"]}
+    return row | {"phase": status.get("phase", ""), "done": status.get("progress", "")}
+
+
+def _described(plan: Json) -> Iterator[str]:
+    row, status = _row(plan), plan.get("status", {})
+    yield f"Plan {row['name']} to {row['goal']}: {row['phase'] or 'new'}. {status.get('message', '')}".strip()
+    yield from _proposal(plan["spec"], status.get("moves", []))
+    if row["decision"] == "Pending" and row["phase"] not in _OVER:
+        yield from ("", f"To apply it: kubectl place plan approve {row['name']}")
+
+
+def _proposal(spec: Json, states: list[Json]) -> Iterator[str]:
+    from kubeplace.advisor.wording import columns
+
+    rows = [
+        {
+            "batch": move["batch"],
+            "action": move["action"],
+            "pod": f"{move['namespace']}/{move['pod']['name']}",
+            "from": f"{move.get('fromNode', '-')} {move.get('fromCards', '')}",
+            "to": f"{move['to']['nodeName']} {move['to'].get('cards', '')}",
+            **({"state": states[number]["state"]} if number < len(states) else {}),
+            "reason": move["reason"],
+        }
+        for number, move in enumerate(spec.get("moves", ()))
+    ]
+    if spec.get("disable"):
+        yield f"Out of service until the plan is cancelled: {', '.join(spec['disable'])}"
+    yield from columns(rows) if rows else ["No pod moves."]
+    figures = [
+        {"indicator": one["name"], "before": f"{one['before']:g}", "after": f"{one['after']:g}"}
+        for one in spec.get("indicators", ())
+    ]
+    yield from ("", *columns(figures)) if figures else ()
+
+
+def _audited(audit: Json) -> Iterator[str]:
+    status = audit.get("status", {})
+    said = next((condition["message"] for condition in status.get("conditions", ())), "It has not run yet")
+    yield from ("", f"Audit {audit['metadata']['name']}: {said}", *_findings(status.get("findings", [])))
+
+
+def _findings(findings: list[Json]) -> list[str]:
+    from kubeplace.advisor.wording import columns
+
+    rows = [
+        {"finding": one["kind"], "subject": one["subject"], "message": one["message"]} for one in findings
+    ]
+    return ["", *columns(rows)] if rows else []

@@ -1,0 +1,110 @@
+"""Rooms: the claims of Reservations, and what each counts as while other claims lie in it.
+
+A room counts as what is left of it after its taker and its predecessors, the claims that it waits to succeed.
+So whichever of them comes or goes, the sum on each inventory never drops below the room, and never grows
+unless a claim is verified.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from kubeplace.api.holdings import Claim, LivePod
+from kubeplace.api.selectors import selects
+from kubeplace.placement.providers import Uses
+from kubeplace.placement.rejections import Rejection
+
+
+@dataclass(frozen=True, slots=True)
+class Promised(Rejection):
+    claim: str
+
+    def __str__(self) -> str:
+        return f"Another Reservation has the room of Allocation {self.claim}"
+
+
+def less(uses: Uses, others: Iterable[Uses]) -> Uses:
+    left = Counter(uses)
+    for other in others:
+        left -= Counter(other)
+    return dict(left)
+
+
+class Rooms:
+    def __init__(self, claims: Mapping[str, Claim]) -> None:
+        self._claims = claims
+        self.by_uid: dict[str, Claim] = {}
+        self._in_namespace: dict[str, set[str]] = {}
+        # By a room's UID: the keys of the claims and the holds that name it.
+        self._takers: dict[str, set[str]] = {}
+        self._taken_by: dict[str, str] = {}
+        # By a claim's key: the keys of the rooms that come after it.
+        self._successors: dict[str, set[str]] = {}
+
+    def replace(self, former: Claim | None, claim: Claim | None) -> None:
+        for room, present in ((former, False), (claim, True)):
+            if room and room.held_for:
+                self.by_uid.pop(room.uid, None)
+                self.by_uid.update({room.uid: room} if present else {})
+                _index(self._in_namespace, room.key.partition("/")[0], room.key, present)
+                for predecessor in room.held_for.after:
+                    _index(self._successors, predecessor, room.key, present)
+
+    def note(self, key: str, takes_over: str | None) -> list[Claim]:
+        """Call when a claim or a hold has changed. Returns the rooms that it lies in, or lay in."""
+        former = self._taken_by.pop(key, None)
+        if former:
+            _index(self._takers, former, key, False)
+        if takes_over:
+            self._taken_by[key] = takes_over
+            _index(self._takers, takes_over, key, True)
+        if not self.by_uid:
+            return []
+        taken = (self.by_uid[uid] for uid in {former, takes_over} if uid in self.by_uid)
+        return [*taken, *map(self._claims.__getitem__, self._successors.get(key, ()))]
+
+    def takers(self, room: Claim) -> list[Claim]:
+        return self._plain(self._takers.get(room.uid, ()))
+
+    def remainder(self, room: Claim) -> Uses:
+        inside = self._plain(
+            {*self._takers.get(room.uid, ()), *(room.held_for.after if room.held_for else ())}
+        )
+        return less(room.holding.uses, (claim.holding.uses for claim in inside))
+
+    def conflict(self, room: Claim) -> Rejection | None:
+        return self.promised(room.held_for.after, room.key) if room.held_for else None
+
+    def promised(self, predecessors: Iterable[str], but_to: str = "") -> Rejection | None:
+        """A claim that lay in two rooms would, by going, make both grow."""
+        for key in predecessors:
+            if self._successors.get(key, set()) - {but_to} or self._taken_by.get(key) in self.by_uid:
+                return Promised(key)
+        return None
+
+    def in_namespace(self, namespace: str) -> list[Claim]:
+        return [self._claims[key] for key in sorted(self._in_namespace.get(namespace, ()))]
+
+    def held_for(self, pod: LivePod) -> Iterator[Claim]:
+        """Those that the pod matches, and that no other pod has taken."""
+        labels, controller = pod.identity or ({}, "")
+        for room in self.in_namespace(pod.namespace):
+            terms = room.held_for
+            if (
+                terms
+                and (terms.selector or terms.owner_uid)
+                and terms.owner_uid in (None, pod.uid, controller)
+                and self._takers.get(room.uid, set()) <= {pod.key}
+                and (terms.selector is None or selects(terms.selector.manifest(), labels))
+            ):
+                yield room
+
+    def _plain(self, keys: Iterable[str]) -> list[Claim]:
+        return [claim for key in keys if (claim := self._claims.get(key)) and not claim.held_for]
+
+
+def _index(index: dict[str, set[str]], key: str, member: str, present: bool) -> None:
+    members = index.setdefault(key, set())
+    (members.add if present else members.discard)(member)
+    if not members:
+        del index[key]

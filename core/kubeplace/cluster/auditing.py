@@ -1,0 +1,86 @@
+"""One run of an audit: gather the facts with the caller's rights, and plan."""
+
+import asyncio
+from collections.abc import Awaitable, Iterator, Sequence
+from datetime import datetime, timedelta
+
+import aiohttp
+
+from kubeplace.api.audits import AuditSpec
+from kubeplace.api.names import Json
+from kubeplace.cluster import measuring
+from kubeplace.cluster.client import Client
+from kubeplace.cluster.clock import now
+from kubeplace.cluster.snapshot import list_all, snapshot
+from kubeplace.placement.errors import InputError, quote
+from kubeplace.planning.board import Facts
+from kubeplace.planning.planner import plan, pod_metrics_for, strategy
+from kubeplace.planning.world import World
+
+_BY = "by (namespace, pod)"
+_OWN = '{container!="", pod!=""}'
+# As cAdvisor, kube-state-metrics and NVIDIA's DCGM exporter name their series.
+QUERIES = {
+    "cpu_util": f"100 * sum {_BY} (rate(container_cpu_usage_seconds_total{_OWN}[5m]))"
+    f' / sum {_BY} (kube_pod_container_resource_requests{{resource="cpu"}})',
+    "memory.usage": f"sum {_BY} (container_memory_working_set_bytes{_OWN}) / 1048576",
+    "disk.device.iops": f"sum {_BY} (rate(container_fs_reads_total{_OWN}[5m])"
+    f" + rate(container_fs_writes_total{_OWN}[5m]))",
+    "gpu_util": f'avg {_BY} (DCGM_FI_DEV_GPU_UTIL{{pod!=""}})',
+    "gpu.memory.usage": f'sum {_BY} (DCGM_FI_DEV_FB_USED{{pod!=""}})',
+}
+_BESIDE = {
+    "PodDisruptionBudget": "poddisruptionbudgets",
+    "PersistentVolume": "persistentvolumes",
+    "PersistentVolumeClaim": "persistentvolumeclaims",
+    "ActionPlan": "actionplans",
+}
+
+
+async def run_audit(client: Client, audit: AuditSpec, scheduler: str) -> Json:
+    strategy(audit.goal)
+    world = World(await snapshot(client))
+    budgets, volumes, claims, plans = await asyncio.gather(
+        *(list_all(client, *kind) for kind in _BESIDE.items())
+    )
+    forest, policies = world.mirror.ledger.forest, world.mirror.catalogue.policies.values()
+    queries = QUERIES | {name.lower(): text for name, text in audit.pod_metrics.items()}
+    wanted = pod_metrics_for(world, audit)
+    if audit.load and (unknown := wanted - (queries.keys() if audit.prometheus else set())):
+        raise InputError(
+            f"the pods' metric {quote(min(unknown))} needs prometheus, and a query in podMetrics"
+        )
+    async with aiohttp.ClientSession() as session:
+        of_policies = {entry.source: entry for spec in policies for entry in spec.metrics}
+        readings = {
+            source: await _read(entry.name, measuring.of_nodes(client, session, forest, entry))
+            for source, entry in of_policies.items()
+        }
+        load = audit.load
+        loads = await _read(load.name, measuring.of_nodes(client, session, forest, load)) if load else {}
+        of_pods = {
+            name: await _read(
+                name, measuring.query(session, audit.prometheus, queries[name], "namespace", "pod")
+            )
+            for name in sorted(wanted & queries.keys())
+            if audit.prometheus
+        }
+    world.measure(readings)
+    cooling = frozenset(_touched(plans, now() - timedelta(seconds=audit.cooldown_seconds)))
+    return plan(world, audit, Facts(budgets, [*volumes, *claims], loads, of_pods, cooling, scheduler))
+
+
+async def _read(name: str, reading: Awaitable[dict[str, float]]) -> dict[str, float]:
+    try:
+        return await reading
+    except measuring.UNREADABLE as error:
+        raise InputError(f"cannot read the metric {name}: {str(error) or 'timed out'}") from None
+
+
+def _touched(plans: Sequence[Json], since: datetime) -> Iterator[str]:
+    for one in plans:
+        for move, state in zip(
+            one["spec"].get("moves", ()), one.get("status", {}).get("moves", ()), strict=False
+        ):
+            if "since" in state and datetime.fromisoformat(state["since"]) > since:
+                yield from filter(None, (move.get("fromNode"), move["to"]["nodeName"]))

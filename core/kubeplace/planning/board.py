@@ -1,0 +1,295 @@
+"""The cluster as a plan would leave it so far, on which a strategy finds, stages and commits moves.
+
+A destination is found with the old pod still in place, since its replacement comes while it terminates. What
+a batch vacates is free only for later batches, or for the one move that names those pods as `after`.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from typing import Literal
+
+import numpy as np
+
+from kubeplace.api.audits import AuditSpec, Finding
+from kubeplace.api.catalogue import Case
+from kubeplace.api.holdings import Holding, claim_key
+from kubeplace.api.names import SCHEDULER_NAME, Json
+from kubeplace.api.rooms import less
+from kubeplace.api.selectors import selects
+from kubeplace.placement.errors import InputError
+from kubeplace.placement.names import DISABLED, FPGA, MEMORY, PGPU, VCPU
+from kubeplace.planning.obstacles import Obstacles
+from kubeplace.planning.rules import Rules
+from kubeplace.planning.stock_rules import is_ready, labels_of, unchecked
+from kubeplace.planning.volumes import Volumes, claims_of
+from kubeplace.planning.world import World, is_movable, key_of, name_of, unbound
+from kubeplace.policy.interfaces import Mask, Values
+
+# Choices of cards on one node that are tried against rules.
+_CHOICES = 4
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What an audit knows besides the ledger."""
+
+    budgets: Sequence[Json] = ()
+    # PersistentVolumes and their claims.
+    storage: Sequence[Json] = ()
+    # The audit's `load`, by node.
+    loads: Mapping[str, float] = field(default_factory=dict)
+    # By metric, and by the pod's namespace/name.
+    pod_metrics: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    # The nodes that a plan touched too recently for their metrics to show it.
+    cooling: frozenset[str] = frozenset()
+    scheduler: str = SCHEDULER_NAME
+    now: datetime = field(default_factory=lambda: datetime.now(UTC))
+
+
+@dataclass(frozen=True)
+class Step:
+    """`after` has the keys of the pods whose room it gets."""
+
+    key: str
+    target: Holding
+    reason: str
+    action: Literal["Move", "Admit", "Stop"] = "Move"
+    after: tuple[str, ...] = ()
+
+
+class Board:
+    """Pods and other consumers go by their keys in the ledger. Masks are in the order of `world.names`."""
+
+    def __init__(self, world: World, audit: AuditSpec, facts: Facts) -> None:
+        self.world, self.audit, self.facts = world, audit, facts
+        self.position = {name: position for position, name in enumerate(world.names)}
+        selector = audit.scope.node_selector.manifest()
+        self.nodes = {name for name, node in world.nodes.items() if selects(selector, labels_of(node))}
+        self.rules = Rules(world, audit.rules) if audit.rules else None
+        # Where each consumer is once the batches so far are done, and where it is today.
+        self.holdings = dict(self._consumers())
+        self.origins = dict(self.holdings)
+        # By key, in the order of execution: the batch, and the step.
+        self.planned: dict[str, tuple[int, Step]] = {}
+        self.staged: list[Step] = []
+        self.disabled: list[str] = []
+        self.findings: list[Finding] = []
+        self.indicators: dict[str, tuple[float, Callable[[], float]]] = {}
+        # By node: grows whenever a step changes it.
+        self.versions = Counter[str]()
+        self._batches = self._evictions = 0
+        self._open = self.mask(lambda node: node in self.nodes and is_ready(world.nodes[node]))
+        self._pod_selector = audit.scope.pod_selector.manifest()
+        self._obstacles = Obstacles(world, facts.budgets)
+        self._volumes = Volumes(world.nodes, list(world.pods.values()), facts.storage)
+        self._known_obstacles: dict[str, str] = {}
+        self._successors: dict[str, Json] = {}
+        self._on_node = defaultdict[str, set[str]](set)
+        for key, holding in self.holdings.items():
+            self._on_node[holding.node or ""].add(key)
+
+    def _consumers(self) -> Iterator[tuple[str, Holding]]:
+        """But for those that belong to their node, such as a DaemonSet's pods."""
+        mirror, pods = self.world.mirror, self.world.pods
+        for key in dict.fromkeys([*mirror.claims, *pods]):
+            holding = mirror.claims[key].holding if key in mirror.claims else mirror.seat_of(key)
+            if holding and holding.node and (key not in pods or is_movable(pods[key])):
+                yield key, holding
+
+    def mask(self, test: Callable[[str], object]) -> Mask:
+        return np.fromiter((bool(test(node)) for node in self.world.names), np.bool_, len(self.position))
+
+    def keys_on(self, node: str) -> list[str]:
+        return sorted(self._on_node.get(node, ()))
+
+    def node_of(self, key: str) -> str:
+        return self.holdings[key].node or ""
+
+    def name_of(self, key: str) -> str:
+        pod = self.world.pods.get(key)
+        return (
+            name_of(pod) if pod else claim_key(key.partition("/")[0], self.world.mirror.claims[key].consumer)
+        )
+
+    def size(self, key: str) -> tuple[int, int, int]:
+        """Its cards, CPU and memory."""
+        amounts = Counter[str]()
+        for (_, resource_class), amount in self.holdings[key].uses.items():
+            amounts[resource_class] += amount
+        return amounts[PGPU] + amounts[FPGA], amounts[VCPU], amounts[MEMORY]
+
+    def in_scope(self, key: str) -> bool:
+        pod, namespaces = self.world.pods.get(key), self.audit.scope.namespaces
+        return (
+            pod is not None
+            and (key not in self.origins or self.origins[key].node in self.nodes)
+            and (not namespaces or key.partition("/")[0] in namespaces)
+            and selects(self._pod_selector, labels_of(pod))
+        )
+
+    def obstacle(self, key: str) -> str:
+        """Why it cannot be evicted; empty if it can."""
+        return self.standing_obstacle(key) or ("the plan moves it already" if key in self.planned else "")
+
+    def standing_obstacle(self, key: str) -> str:
+        if key not in self._known_obstacles:
+            outside = "" if self.in_scope(key) else "it is outside the audit's scope"
+            self._known_obstacles[key] = self._obstacles.of(key) or outside or self.unprovable(key)
+        return self._known_obstacles[key]
+
+    def unprovable(self, key: str) -> str:
+        """Why no snapshot can tell where it would land; empty if one can."""
+        pod = self.world.pods[key]
+        try:
+            if pod["spec"].get("volumes"):
+                self._volumes.allowed(pod)
+            case = self.case(key)
+        except InputError as error:
+            return str(error)
+        plugins = any(entry.plugin for entry in self.world.mirror.catalogue.policies[case.policy].filters)
+        beyond = [name for name in unchecked(pod) if name != "volumes"] + ["policy's plugins"] * plugins
+        return f"a plan cannot check its {', '.join(beyond)}" if beyond else ""
+
+    def successor(self, key: str) -> Json:
+        """The pod that would be scheduled: itself if it waits, or else its replacement."""
+        if key not in self._successors:
+            pod = self.world.pods[key]
+            renamed = {"metadata": pod["metadata"] | {"uid": f"{key.partition('/')[2]} (next)"}}
+            self._successors[key] = unbound(pod) | renamed if key in self.origins else pod
+        return self._successors[key]
+
+    def case(self, key: str) -> Case:
+        return self.world.case(self.successor(key))
+
+    def likeness(self, key: str) -> Hashable:
+        """Equal for pods that fit the same places."""
+        pod = self.world.pods[key]
+        spec, needs = pod["spec"], self.world.mirror.pods[key].needs
+        stock = [spec.get(part) for part in ("nodeSelector", "affinity", "tolerations", "schedulerName")]
+        labelled = labels_of(pod) if spec.get("affinity") or self.world.rules.repels else None
+        alone = key if self.rules or any(claims_of(pod)) else None
+        return key.partition("/")[0], id(needs), repr((stock, labelled)), alone
+
+    def destinations(self, key: str) -> Mask:
+        """The nodes that are in scope, are ready and reach its volumes."""
+        pod = self.world.pods[key]
+        return self._open & self._volumes.allowed(pod) if any(claims_of(pod)) else self._open
+
+    def find(
+        self,
+        key: str,
+        among: Mask | None = None,
+        *,
+        cost: Values | None = None,
+        accept: Callable[[Holding], bool] | None = None,
+    ) -> Holding | None:
+        """Where its policy would put it. With `cost`, that decides between nodes before the policy does."""
+        pod, allowed = self.successor(key), self.destinations(key)
+        trial = self.world.trial(pod, only=allowed if among is None else allowed & among)
+        if not (trial.case and trial.decision and len(passed := trial.passed)):
+            return None
+        case, worst_last = trial.case, -trial.decision.weights
+        order = np.lexsort((worst_last,) if cost is None else (worst_last, cost[passed]))
+        with self.world.mirror.without(key_of(pod)):
+            for position in passed[order].tolist():
+                node = self.world.names[position]
+                for candidate, _ in case.placer.weighed(case.shape, node, case.pod, _CHOICES):
+                    holding = Holding.of(case.needs.containers, node, candidate)
+                    if (accept is None or accept(holding)) and self._complies(key, holding):
+                        return holding
+        return None
+
+    def _complies(self, key: str, holding: Holding) -> bool:
+        """Nor may it make a neighbour break a rule that it kept so far."""
+        if self.rules is None:
+            return True
+        there = {other: self.holdings[other] for other in self.keys_on(holding.node or "")}
+        there |= {step.key: step.target for step in self.staged if step.target.node == holding.node}
+        before = [other for other in there if other != key and other in self.world.pods]
+        if any(self.rules.broken(key, holding, before)):
+            return False
+        return "neighbours" not in self.rules.uses or all(
+            set(self.rules.broken(other, there[other], [*before, key]))
+            <= set(self.rules.broken(other, there[other], before))
+            for other in before
+        )
+
+    @contextmanager
+    def without(self, *keys: str) -> Iterator[None]:
+        with ExitStack() as stack:
+            for key in keys:
+                stack.enter_context(self.world.without(key))
+            yield
+
+    @property
+    def moves_left(self) -> int:
+        return self.audit.max_moves - self._evictions - sum(map(self._evicts, self.staged))
+
+    def _evicts(self, step: Step) -> bool:
+        return step.action != "Admit" and step.key not in self.planned
+
+    def stage(self, step: Step) -> None:
+        """Hold its room. A batch is carried out backwards, so stage a move before those that it waits for."""
+        self.staged.append(step)
+        self._put(step.key, step.target)
+        left = less(step.target.uses, (self.holdings[key].uses for key in step.after))
+        self.world.mirror.ledger.allocate(key_of(self.successor(step.key)), left)
+
+    def unstage(self, keep: int = 0) -> None:
+        while len(self.staged) > keep:
+            step = self.staged.pop()
+            self.versions[step.target.node or ""] += 1
+            self._put(step.key, self.holdings[step.key] if step.key in self.planned else None)
+
+    def commit(self) -> None:
+        """The staged steps become a batch. One for a pod that moves already only changes its destination."""
+        self._batches += any(step.key not in self.planned for step in self.staged)
+        while self.staged:
+            step = self.staged.pop()
+            self._evictions += self._evicts(step)
+            if former := self.holdings.get(step.key):
+                self._on_node[former.node or ""].discard(step.key)
+                self.versions[former.node or ""] += 1
+                self.world.mirror.suppose(step.key, None)
+                self.world.rules.put(step.key, {}, None)
+            self._put(step.key, step.target)
+            self.holdings[step.key] = step.target
+            self._on_node[step.target.node or ""].add(step.key)
+            batch, first = self.planned.get(step.key, (self._batches, step))
+            self.planned[step.key] = batch, replace(first, target=step.target)
+
+    def move(self, key: str, target: Holding, reason: str) -> None:
+        """A batch of one."""
+        self.stage(Step(key, target, reason))
+        self.commit()
+
+    def _put(self, key: str, holding: Holding | None) -> None:
+        pod = self.successor(key)
+        self.world.mirror.suppose(key_of(pod), holding, self.case(key).pod)
+        self.world.rules.put(key_of(pod), pod, holding.node if holding else None)
+        self.versions[(holding and holding.node) or ""] += 1
+
+    def disable(self, name: str) -> None:
+        """Call before any move: the plan takes this provider out of service first."""
+        provider = self.world.mirror.ledger.forest.providers[name]
+        if DISABLED not in provider.traits:
+            self.world.mirror.ledger.set_provider(
+                name, replace(provider, traits=provider.traits | {DISABLED})
+            )
+            self.world.mirror.ledger.settle()
+            self.disabled.append(name)
+
+    def report(self, subject: str, kind: str, message: str) -> None:
+        self.findings.append(Finding(subject=subject, kind=kind, message=message))
+
+    def report_stuck(self, key: str, problem: str) -> None:
+        """`problem` is why it should have moved."""
+        why = self.obstacle(key) or ("it fits nowhere else" if self.moves_left else "maxMoves is spent")
+        self.report(f"pod/{self.name_of(key)}", "Stuck", f"{problem}, but {why}")
+
+    def indicate(self, name: str, measure: Callable[[], float]) -> None:
+        """It is measured now, and again when the plan is complete."""
+        self.indicators[name] = measure(), measure

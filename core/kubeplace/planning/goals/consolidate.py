@@ -1,0 +1,86 @@
+"""Empty whole nodes: those that save the most for each pod moved go first."""
+
+import numpy as np
+
+from kubeplace.placement.names import FPGA, PGPU, VCPU
+from kubeplace.planning.board import Board, Step
+from kubeplace.policy.cost import host_price
+from kubeplace.policy.interfaces import Values
+
+_KEPT = {
+    "cluster-autoscaler.kubernetes.io/scale-down-disabled",
+    "karpenter.sh/do-not-disrupt",
+    "kubeplace.io/do-not-move",
+}
+# Without prices, so many CPUs weigh as much as one card.
+_CPUS_A_CARD = 1000
+# Empty nodes are put to use for at most this share of what emptying one saves.
+_WORTH_WAKING = 0.8
+
+
+def consolidate(board: Board) -> None:
+    values = _values(board)
+    busy = board.mask(board.keys_on)
+    emptied = np.zeros(len(busy), np.bool_)
+
+    def moves(node: str) -> int:
+        return sum(key not in board.planned for key in board.keys_on(node))
+
+    def empty(node: str) -> bool:
+        """Empty nodes are a last resort, and only while they are worth clearly less than this one."""
+        position, keys = board.position[node], board.keys_on(node)
+        if not keys or moves(node) > board.moves_left or _obstacle(board, node):
+            return False
+        usable, saving = busy.copy(), values[position] * _WORTH_WAKING
+        usable[position] = False
+        for key in sorted(keys, key=board.size, reverse=True):
+            # A pod of an earlier batch cannot go where a later one makes room.
+            open_to_it = ~emptied | (key not in board.planned)
+            target = board.find(key, usable & open_to_it)
+            if not target and (
+                target := board.find(key, ~busy & open_to_it & (values < saving), cost=values)
+            ):
+                usable[woken := board.position[target.node or ""]] = True
+                saving -= values[woken]
+            if not target:
+                board.unstage()
+                return False
+            board.stage(Step(key, target, f"to empty {node}"))
+        board.commit()
+        busy[:], emptied[position] = usable, True
+        return True
+
+    progress = True
+    while progress:
+        order = sorted(board.nodes, key=lambda n: (moves(n) / max(values[board.position[n]], 1e-9), n))
+        progress = sum(empty(node) for node in order) > 0
+    for node in sorted(board.nodes):
+        if why := _obstacle(board, node):
+            board.report(f"node/{node}", "Kept", why)
+
+
+def _obstacle(board: Board, node: str) -> str:
+    annotations = board.world.nodes[node]["metadata"].get("annotations") or {}
+    for key in sorted(_KEPT & annotations.keys()):
+        if annotations[key].strip().lower() != "false":
+            return f"it has the annotation {key}"
+    for key in board.keys_on(node):
+        # A pod that moves here can be sent elsewhere instead, unless its place depends on other pods'.
+        free = key in board.planned and not (
+            board.case(key).pod.group
+            or board.world.pods[key]["spec"].get("affinity", {}).keys() - {"nodeAffinity"}
+        )
+        if not free and (why := board.obstacle(key)):
+            return f"{board.name_of(key)} stays: {why}"
+    return ""
+
+
+def _values(board: Board) -> Values:
+    """By price if every node in scope has one, and else by cards."""
+    world, hosts = board.world, board.world.mirror.hosts
+    prices = np.array([host_price(hosts, node) for node in world.names], np.float64)
+    if prices[board.mask(board.nodes.__contains__)].all():
+        board.indicate("costPerHour", lambda: prices[board.mask(board.keys_on)].sum())
+        return prices
+    cards: Values = hosts.amounts(PGPU)[1] + hosts.amounts(FPGA)[1] + hosts.amounts(VCPU)[1] / _CPUS_A_CARD
+    return cards[world.rows]

@@ -1,0 +1,79 @@
+"""Maintenance and evacuation: empty nodes and cards that are to be worked on, or that have failed."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from kubeplace.placement.errors import InputError, quote
+from kubeplace.placement.names import DISABLED
+from kubeplace.planning.board import Board, Step
+from kubeplace.planning.clearing import Clearing
+from kubeplace.planning.obstacles import controller_of
+from kubeplace.planning.stock_rules import is_ready
+from kubeplace.planning.world import key_of
+
+# A kubelet that restarts is not Ready for less than this.
+_GRACE = timedelta(seconds=60)
+
+
+def maintenance(board: Board) -> None:
+    _drain(board, dict(_named(board, "is to be maintained")))
+
+
+def evacuate(board: Board) -> None:
+    _drain(board, dict(_named(board, "has failed") if board.audit.providers else _failed(board)))
+
+
+def _named(board: Board, why: str) -> Iterator[tuple[str, str]]:
+    forest = board.world.mirror.ledger.forest
+    for given in board.audit.providers:
+        name = forest.root_of_node(given) or given
+        if name not in forest.providers:
+            raise InputError(f"no node or card is named {quote(given)}; `kubectl get rp` lists them")
+        below = forest.descendants([name])
+        # A claim on a slice does not look at the traits of its card.
+        for provider in [name] if forest.providers[name].node_name else sorted(below):
+            board.disable(provider)
+        for key, holding in board.holdings.items():
+            if holding.node == given or any(provider in below for provider, _ in holding.uses):
+                yield key, f"{given} {why}"
+
+
+def _failed(board: Board) -> Iterator[tuple[str, str]]:
+    for node in sorted(board.nodes):
+        for condition in board.world.nodes[node].get("status", {}).get("conditions", ()):
+            if condition["type"] == "Ready" and condition["status"] != "True":
+                since = condition.get("lastTransitionTime")
+                if not since or board.facts.now - datetime.fromisoformat(str(since)) > _GRACE:
+                    yield from ((key, f"{node} is not Ready") for key in board.keys_on(node))
+    providers = board.world.mirror.ledger.forest.providers
+    for allocation in board.world.of_kind("Allocation"):
+        key = key_of({"metadata": allocation["metadata"] | {"uid": ""}})
+        for condition in allocation.get("status", {}).get("conditions", ()) if key in board.holdings else ():
+            cards = map(providers.get, board.holdings[key].cards)
+            if condition["type"] == "Degraded" and any(not card or DISABLED in card.traits for card in cards):
+                yield key, f"its card has failed: {condition['message']}"
+
+
+def _drain(board: Board, reasons: dict[str, str]) -> None:
+    board.indicate("podsToDrain", lambda: sum(key not in board.planned for key in reasons))
+    clearing, ledger = Clearing(board), board.world.mirror.ledger
+    for key in sorted(reasons, key=lambda key: (board.size(key), key), reverse=True):
+        if key in board.planned:
+            continue
+        node, reason = board.node_of(key), reasons[key]
+        if board.obstacle(key) or not board.moves_left:
+            board.report_stuck(key, reason)
+            continue
+        owner = controller_of(board.world.pods[key]) or {}
+        if not is_ready(board.world.nodes[node]) and owner.get("kind") == "StatefulSet":
+            message = (
+                f"{reason}, but a StatefulSet replaces a pod only once its node confirms that it has ended"
+            )
+            board.report(f"pod/{board.name_of(key)}", "Stuck", message)
+            continue
+        # A vendor's plugin might hand its replacement the same card.
+        among = board.mask(lambda other, own=node: other != own or ledger.is_managed(own))  # type: ignore[misc]
+        if target := board.find(key, among):
+            board.move(key, target, reason)
+        elif not clearing.place(Step(key, board.holdings[key], reason), among):
+            board.report_stuck(key, reason)

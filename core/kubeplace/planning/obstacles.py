@@ -1,0 +1,91 @@
+"""Why a pod must not be evicted. An empty text is no obstacle."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from kubeplace.api import names
+from kubeplace.api.names import Json
+from kubeplace.api.selectors import selects
+from kubeplace.planning.stock_rules import finds, labels_of, required_terms
+from kubeplace.planning.world import World, name_of
+
+# Each with the one value that lets the pod move. Any other, a misspelt one too, keeps it where it is.
+_PINS = {
+    names.DO_NOT_MOVE: "false",
+    "karpenter.sh/do-not-disrupt": "false",
+    "karpenter.sh/do-not-evict": "false",
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "true",
+}
+_STATELESS = "ReplicaSet", "ReplicationController"
+
+
+def controller_of(pod: Json) -> Json | None:
+    owners = pod["metadata"].get("ownerReferences") or ()
+    return next((owner for owner in owners if owner.get("controller")), None)
+
+
+def is_ready(pod: Json) -> bool:
+    conditions = (pod.get("status") or {}).get("conditions") or ()
+    return any(condition["type"] == "Ready" and condition["status"] == "True" for condition in conditions)
+
+
+def own_obstacle(pod: Json) -> str:
+    """What its manifest alone says. This is asked again just before the eviction."""
+    annotations, owner = pod["metadata"].get("annotations") or {}, controller_of(pod)
+    if "deletionTimestamp" in pod["metadata"]:
+        return "it is being deleted"
+    for key, free in _PINS.items():
+        if annotations.get(key, free).strip().lower() != free:
+            return f"it has the annotation {key}"
+    if owner is None or owner["kind"] in ("DaemonSet", "Node"):
+        return "no controller would bring it back on another node"
+    if owner["kind"] not in _STATELESS and annotations.get(names.MAY_MOVE, "").strip().lower() != "true":
+        return f'it belongs to a {owner["kind"]}, and lacks the annotation {names.MAY_MOVE}: "true"'
+    return ""
+
+
+class Obstacles:
+    def __init__(self, world: World, budgets: Sequence[Json]) -> None:
+        self._world = world
+        self._budgets = defaultdict[str, list[Json]](list)
+        for budget in budgets:
+            self._budgets[budget["metadata"].get("namespace", "default")].append(budget)
+        waiting = (pod for key, pod in world.pods.items() if not world.mirror.pods[key].node)
+        self._short = {owner["uid"] for pod in waiting if (owner := controller_of(pod))}
+        # The replicas of one workload have the same terms.
+        self._attached = list(
+            {
+                repr((pod["metadata"].get("namespace"), term)): (pod, term)
+                for pod in world.pods.values()
+                for term in required_terms(pod, "podAffinity")
+            }.values()
+        )
+
+    def of(self, key: str) -> str:
+        pod, claim = self._world.pods.get(key), self._world.mirror.claims.get(key)
+        if pod is None:
+            return "it is not a pod"
+        if found := own_obstacle(pod):
+            return found
+        if claim is None or self._world.mirror.pods[key].cards is None:
+            return "kubeplace did not place it, and would not place its replacement"
+        if (owner := controller_of(pod)) and owner["uid"] in self._short:
+            return f"its {owner['kind']} has a waiting pod, which would take the room of its replacement"
+        for other, term in self._attached:
+            if finds(term, other, pod):
+                return f"the required pod affinity of {name_of(other)} selects it"
+        return self._budget(pod)
+
+    def _budget(self, pod: Json) -> str:
+        """Moves go one at a time, each until its replacement is ready, so one disruption serves them all."""
+        budgets = self._budgets[pod["metadata"].get("namespace", "default")]
+        own = [budget for budget in budgets if selects(budget["spec"].get("selector"), labels_of(pod))]
+        if len(own) > 1:
+            return "several PodDisruptionBudgets select it, and the API server evicts no such pod"
+        for budget in own:
+            status, lenient = budget.get("status") or {}, budget["spec"].get("unhealthyPodEvictionPolicy")
+            intact = status.get("currentHealthy", 0) >= status.get("desiredHealthy", 0) > 0
+            spared = not is_ready(pod) and (intact or lenient == "AlwaysAllow")
+            if not (status.get("disruptionsAllowed") or spared):
+                return f"PodDisruptionBudget {budget['metadata']['name']} allows no disruption"
+        return ""

@@ -1,0 +1,117 @@
+"""Sets of pods whose leaving might let another fit on their node: guesses, which the core then checks."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import accumulate, combinations, islice
+
+from kubeplace.api.rooms import less
+from kubeplace.placement.ledger import Ledger
+from kubeplace.placement.names import CARD_CLASSES, DISABLED
+from kubeplace.placement.providers import Uses
+from kubeplace.placement.trees import Tree
+
+# On one node: the choices of cards, and for each the sets that are kept and the steps to find them.
+_MAX_CARD_SETS = 256
+_MAX_COVERS = 6
+_MAX_STEPS = 100
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What a pod takes of an empty host, by class: of the root, and of each card."""
+
+    of_root: Mapping[str, int]
+    of_cards: list[dict[str, int]]
+    # Whether it matters which cards go together.
+    linked: bool
+
+    @classmethod
+    def of(cls, uses: Uses, tree: Tree, *, linked: bool) -> "Wanted":
+        taken: dict[str, dict[str, int]] = {}
+        for (provider, resource_class), amount in uses.items():
+            taken.setdefault(provider, {})[resource_class] = amount
+        root = taken.pop(tree.root, {})
+        cards = [amounts for amounts in taken.values() if not CARD_CLASSES.isdisjoint(amounts)]
+        return cls(root, sorted(cards, key=lambda amounts: -sum(amounts.values())), linked)
+
+
+class Victims:
+    """`pods` has what each that may leave holds."""
+
+    def __init__(self, ledger: Ledger, tree: Tree, wanted: Wanted, pods: Mapping[str, Uses]) -> None:
+        self._ledger, self._wanted, self._pods = ledger, wanted, pods
+        self._of_root = self._lack(tree.root, wanted.of_root)
+        movable = Counter[tuple[str, str]]()
+        for uses in pods.values():
+            movable.update(uses)
+        self._cards: dict[str, Uses] = {}
+        for card in tree.names[1:] if wanted.of_cards else ():
+            usable = DISABLED not in ledger.forest.providers[card].traits
+            if usable and not ledger.forest.inventories(card).keys().isdisjoint(wanted.of_cards[-1]):
+                lack = self._lack(card, wanted.of_cards[-1])
+                if all(movable[cell] >= amount for cell, amount in lack.items()):
+                    self._cards[card] = lack
+        self.possible = len(self._cards) >= len(wanted.of_cards) and all(
+            movable[cell] >= amount for cell, amount in self._of_root.items()
+        )
+
+    def _lack(self, provider: str, amounts: Mapping[str, int]) -> Uses:
+        inventories, lack = self._ledger.forest.inventories(provider), {}
+        for name in amounts.keys() & inventories.keys():
+            capacity = inventories[name].capacity
+            if (short := min(amounts[name], capacity) + self._ledger.used((provider, name)) - capacity) > 0:
+                lack[provider, name] = short
+        return lack
+
+    def fewest(self) -> int:
+        """No set is smaller."""
+        busy = sorted(bool(lack) for lack in self._cards.values())[: len(self._wanted.of_cards)]
+        spans = (len({card for card, _ in uses if card in self._cards}) for uses in self._pods.values())
+        return max(1, 1 + sum(freed < sum(busy) for freed in accumulate(sorted(spans, reverse=True))))
+
+    def sets(self) -> set[frozenset[str]]:
+        found = set[frozenset[str]]()
+        for cards in self._card_sets():
+            lacks = (self._lack(*pair) for pair in zip(cards, self._wanted.of_cards, strict=True))
+            lack = {cell: amount for part in (*lacks, self._of_root) for cell, amount in part.items()}
+            found.update(islice(self._covers(lack), _MAX_COVERS))
+        return found - {frozenset()}
+
+    def _card_sets(self) -> Iterator[tuple[str, ...]]:
+        """Free cards are always taken, and of cards that the same pods fill alike, any will do."""
+        count, seen = len(self._wanted.of_cards), set[object]()
+        users = {
+            card: sorted(
+                (key, uses[cell]) for key, uses in self._pods.items() for cell in lack if cell in uses
+            )
+            for card, lack in self._cards.items()
+        }
+        free = [] if self._wanted.linked else [card for card, lack in self._cards.items() if not lack][:count]
+        busy = sorted(self._cards.keys() - set(free), key=lambda card: (len(users[card]), users[card], card))
+        for cards in islice(combinations(busy, count - len(free)), _MAX_CARD_SETS):
+            alike = cards if self._wanted.linked else tuple(tuple(users[card]) for card in cards)
+            if alike not in seen:
+                seen.add(alike)
+                yield *free, *cards
+
+    def _covers(self, lack: Uses) -> Iterator[frozenset[str]]:
+        """Depth first, and the largest user of what still lacks first."""
+        stack = [(lack, frozenset[str](), frozenset[str]())]
+        for _ in range(_MAX_STEPS):
+            if not stack:
+                return
+            lack, chosen, passed = stack.pop()
+            if not lack:
+                yield chosen
+                continue
+            cell = next(iter(lack))
+            users = sorted(
+                (uses[cell], key) for key, uses in self._pods.items() if cell in uses and key not in passed
+            )
+            for at, within_reach in enumerate(accumulate(amount for amount, _ in users)):
+                if within_reach >= lack[cell]:
+                    key = users[at][1]
+                    stack.append(
+                        (less(lack, [self._pods[key]]), chosen | {key}, passed | {k for _, k in users[at:]})
+                    )

@@ -1,0 +1,287 @@
+"""Carries out one ActionPlan. Each step can be repeated, so a restart goes on from the plan's status."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable
+from datetime import datetime, timedelta
+from http import HTTPStatus
+from itertools import groupby
+
+from kubeplace.api import names
+from kubeplace.api.audits import Move, PlanSpec
+from kubeplace.api.holdings import Claim, claim_key
+from kubeplace.api.mirror import Mirror
+from kubeplace.api.names import Json
+from kubeplace.api.reservations import MAX_SECONDS, room_name
+from kubeplace.cluster.client import Client, ClusterError, path
+from kubeplace.cluster.clock import now, stamp
+from kubeplace.cluster.events import warn
+from kubeplace.cluster.snapshot import list_all
+from kubeplace.operator.conditions import write_status
+from kubeplace.operator.rechecks import Rechecks, StaleError, key_of_move, name_of_move
+from kubeplace.operator.stored import FIELD_MANAGER
+from kubeplace.planning import obstacles, stock_rules
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
+# Room that is not free at once may belong to a pod that is just ending.
+_ROOM_SECONDS = 5.0
+_STRAY_SECONDS = 5.0
+
+
+class FailedError(Exception):
+    """A pod was evicted, and its replacement did not do as planned."""
+
+
+class WithdrawnError(Exception):
+    """The plan was cancelled or deleted."""
+
+
+async def _polling(seconds: float) -> AsyncIterator[None]:
+    deadline, pause = time.monotonic() + seconds, _FIRST_PAUSE
+    yield
+    while time.monotonic() < deadline:
+        await asyncio.sleep(pause := min(pause * 1.3, _LONGEST_PAUSE))
+        yield
+
+
+class Moving:
+    """`status` has a state for each move, and is written at each change."""
+
+    def __init__(
+        self,
+        client: Client,
+        mirror: Mirror,
+        checks: Rechecks,
+        plan: Json,
+        spec: PlanSpec,
+        withdrawn: Callable[[], bool],
+    ) -> None:
+        self._client, self._mirror, self._checks, self._withdrawn = client, mirror, checks, withdrawn
+        self._metadata, self._spec, self.status = plan["metadata"], spec, plan["status"]
+        self._timeout = spec.move_timeout_seconds
+
+    async def run(self) -> None:
+        moves = self._spec.moves
+        for _, numbers in groupby(range(len(moves)), lambda number: moves[number].batch):
+            left = [number for number in numbers if self._state(number) != "Done"]
+            planned = [number for number in left if self._state(number) == "Planned"]
+            if planned == left and left:
+                self._unless_withdrawn()
+                for move in (moves[number] for number in planned if moves[number].action != "Admit"):
+                    await self._checks.check_pod(move, await self._checks.live_pod(move))
+            for number in planned:
+                await self._reserve(number, len(left))
+            for number in planned:
+                await self._wait_for_room(number)
+            for number in left:
+                if moves[number].action != "Admit":
+                    await self._evict(number, [moves[n] for n in left if moves[n].action == "Admit"])
+                await self._finish(number)
+
+    def _state(self, number: int) -> str:
+        return str(self.status["moves"][number]["state"])
+
+    def _unless_withdrawn(self) -> None:
+        if self._withdrawn():
+            raise WithdrawnError
+
+    async def _record(self, number: int, state: str, **more: str) -> None:
+        states = self.status["moves"]
+        states[number] = {"state": state, "since": stamp(), **more}
+        self.status["progress"] = f"{sum(one['state'] == 'Done' for one in states)}/{len(states)}"
+        address = path("actionplans", self._metadata["name"])
+        if not await write_status(self._client, address, {"metadata": self._metadata}, self.status):
+            raise WithdrawnError
+
+    def _reservation(self, number: int) -> tuple[str, str]:
+        """Its name and its address."""
+        name = f"plan-{self._metadata['uid']}-{number}"
+        return name, path("reservations", name, self._spec.moves[number].namespace)
+
+    async def _reserve(self, number: int, batch_size: int) -> None:
+        """It matches no pod until the move's turn, or a replacement could take the room of a later one."""
+        move, (name, address) = self._spec.moves[number], self._reservation(number)
+        if await self._client.get(address):
+            return
+        owner = {"kind": "ActionPlan", "name": self._metadata["name"], "uid": self._metadata["uid"]}
+        seconds = 3 * self._timeout * batch_size + (self._spec.stop_seconds or 0) + 600
+        spec: Json = {"place": move.to.manifest(), "ttlSeconds": min(seconds, MAX_SECONDS)}
+        spec["place"].pop("cards", None)
+        spec |= {"ownerUid": move.pod.uid} if move.action == "Admit" else {"paused": move.action == "Stop"}
+        metadata = {
+            "name": name,
+            "labels": {names.PLAN: self._metadata["uid"]},
+            "ownerReferences": [{"apiVersion": names.API_VERSION, **owner}],
+        }
+        manifest = {
+            "apiVersion": names.API_VERSION,
+            "kind": "Reservation",
+            "metadata": metadata,
+            "spec": spec,
+        }
+        try:
+            await self._client.create(path("reservations", namespace=move.namespace), manifest)
+        except ClusterError as error:
+            if error.status != HTTPStatus.CONFLICT and error.refused:
+                raise StaleError(f"no Reservation can be made for {name_of_move(move)}: {error}") from None
+            raise
+
+    async def _read(self, number: int) -> tuple[Json, Claim | None]:
+        """The Reservation's status, with the time of its creation; and its room."""
+        found = await self._client.get(self._reservation(number)[1])
+        if found is None:
+            return {"phase": "deleted"}, None
+        metadata = found["metadata"]
+        room = self._mirror.claims.get(claim_key(metadata["namespace"], room_name(metadata["uid"], 0)))
+        return found.get("status", {}) | {"created": metadata["creationTimestamp"]}, room
+
+    async def _wait_for_room(self, number: int) -> None:
+        began, status = time.monotonic(), dict[str, object]()
+        async for _ in _polling(self._timeout):
+            status, _room = await self._read(number)
+            if status.get("phase") in ("Held", "Taken"):
+                return
+            if status.get("phase") and time.monotonic() - began > _ROOM_SECONDS:
+                break
+        raise self._lost(number, status)
+
+    def _lost(self, number: int, status: Json) -> StaleError:
+        move = self._spec.moves[number]
+        said = next((one["message"] for one in status.get("conditions", ())), "")
+        why = said or f"its Reservation is {str(status.get('phase', 'not served')).lower()}"
+        return StaleError(f"{move.to.node_name} no longer has room for {name_of_move(move)}: {why}")
+
+    async def _evict(self, number: int, admits: list[Move]) -> None:
+        """`admits` are the waiting pods that this is for."""
+        move, refusal = self._spec.moves[number], ""
+        async for _ in _polling(self._timeout):
+            pod = await self._checks.live_pod(move)
+            if pod is None and self._state(number) == "Started":
+                return
+            self._unless_withdrawn()
+            await self._checks.check_pod(move, pod)
+            for admit in admits:
+                await self._checks.check_pod(admit, await self._checks.live_pod(admit))
+            status, room = await self._read(number)
+            if status.get("phase") != "Held" or not (pod and room):
+                raise self._lost(number, status)
+            await self._checks.check_destination(move, pod, room)
+            if self._state(number) == "Planned":
+                await self._record(number, "Started")
+            # The room opens for the shortest time that it can, and not while a budget refuses.
+            if not (refusal := await self._ask_to_evict(move, dry=True)):
+                await self._open(number, room)
+                if not (refusal := await self._ask_to_evict(move, dry=False)):
+                    about = {"kind": "Pod", "namespace": move.namespace, **move.pod.manifest()}
+                    message = f"ActionPlan {self._metadata['name']} evicted it: {move.reason}"
+                    await warn(self._client, about, "Moved", message, {"component": FIELD_MANAGER})
+                    return
+        raise StaleError(
+            f"{name_of_move(move)} could not be evicted within {self._timeout} seconds: {refusal}"
+        )
+
+    async def _open(self, number: int, room: Claim) -> None:
+        move = self._spec.moves[number]
+        await self._client.patch(
+            self._reservation(number)[1], {"spec": {"ownerUid": move.controller and move.controller.uid}}
+        )
+        async for _ in _polling(self._timeout):
+            current = self._mirror.rooms.by_uid.get(room.uid)
+            if current is None:
+                break
+            if current.held_for and current.held_for.owner_uid:
+                return
+        raise self._lost(number, (await self._read(number))[0])
+
+    async def _ask_to_evict(self, move: Move, *, dry: bool) -> str:
+        """The API server's refusal, if any."""
+        options = {"preconditions": {"uid": move.pod.uid}} | ({"dryRun": ["All"]} if dry else {})
+        metadata = {"name": move.pod.name, "namespace": move.namespace}
+        body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options}
+        try:
+            await self._client.call(
+                "POST", path("pods", move.pod.name, move.namespace, "eviction"), body=body, patient=False
+            )
+        except ClusterError as error:
+            if not error.status:
+                raise
+            return str(error)
+        return ""
+
+    async def _finish(self, number: int) -> None:
+        """An evicted pod's replacement gets its room even if the plan is cancelled meanwhile."""
+        move = self._spec.moves[number]
+        if move.action == "Stop":
+            since = datetime.fromisoformat(self.status["moves"][number]["since"])
+            until = since + timedelta(seconds=self._spec.stop_seconds or 0)
+            async for _ in _polling((until - now()).total_seconds()):
+                if self._withdrawn():
+                    break
+            await self._client.patch(self._reservation(number)[1], {"spec": {"paused": False}})
+        replacement = await self._wait_for_taker(number)
+        if move.action != "Admit":
+            await self._wait_until_settled(move, replacement)
+        await self._record(number, "Done", replacement=replacement)
+        if found := await self._client.get(address := self._reservation(number)[1]):
+            await self._client.delete(address, found["metadata"]["uid"])
+
+    async def _wait_for_taker(self, number: int) -> str:
+        move, looked = self._spec.moves[number], time.monotonic()
+        async for _ in _polling(self._timeout):
+            status, _room = await self._read(number)
+            if status.get("phase") == "Taken":
+                return str(status["rooms"][0]["takenBy"])
+            if move.action == "Admit":
+                pod = await self._checks.live_pod(move)
+                if pod and pod["spec"].get("nodeName"):
+                    return move.pod.name
+                await self._checks.check_pod(move, pod)
+                self._unless_withdrawn()
+            elif time.monotonic() - looked > _STRAY_SECONDS:
+                await self._check_for_a_stray(move, status.get("created", ""))
+                looked = time.monotonic()
+            if status.get("phase") != "Held":
+                raise FailedError(str(self._lost(number, status)))
+        who = name_of_move(move) if move.action == "Admit" else f"the replacement of {name_of_move(move)}"
+        raise FailedError(f"{who} was not bound within {self._timeout} seconds")
+
+    async def _check_for_a_stray(self, move: Move, created: str) -> None:
+        """The replacement has been bound, but not in its room."""
+        known = {state.get("replacement") for state in self.status["moves"]}
+        for pod in await list_all(self._client, "Pod", "pods", None, move.namespace):
+            metadata, node = pod["metadata"], pod["spec"].get("nodeName")
+            sibling = (
+                move.controller and (obstacles.controller_of(pod) or {}).get("uid") == move.controller.uid
+            )
+            new = metadata["creationTimestamp"] >= created and metadata["uid"] != move.pod.uid
+            claim = self._mirror.claims.get(claim_key(move.namespace, metadata["uid"]))
+            if (
+                sibling
+                and new
+                and node
+                and metadata["name"] not in known
+                and claim
+                and not claim.holding.takes_over
+            ):
+                raise FailedError(
+                    f"{metadata['name']}, which replaces {name_of_move(move)}, was placed on {node} instead"
+                )
+
+    async def _wait_until_settled(self, move: Move, replacement: str) -> None:
+        """The replacement is ready, and the old pod has left its cards, unless its node cannot say so."""
+        waiting_for = ""
+        async for _ in _polling(self._timeout):
+            pod = await self._client.get(path("pods", replacement, move.namespace))
+            if pod and not obstacles.is_ready(pod) and pod["status"].get("phase") != "Succeeded":
+                waiting_for = f"{replacement}, which replaces {name_of_move(move)}, did not get ready"
+            elif key_of_move(move) in self._mirror.claims and await self._is_up(move.from_node):
+                waiting_for = f"{name_of_move(move)} did not end"
+            else:
+                return
+            if self._withdrawn():
+                return
+        raise FailedError(f"{waiting_for} within {self._timeout} seconds")
+
+    async def _is_up(self, name: str | None) -> bool:
+        node = name and await self._client.get(path("nodes", name))
+        return bool(node and stock_rules.is_ready(node))

@@ -1,0 +1,178 @@
+"""Runs approved ActionPlans, one at a time, and keeps the status of the others."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from http import HTTPStatus
+
+import msgspec
+from msgspec import Raw
+
+from kubeplace.api import names
+from kubeplace.api.audits import PlanSpec
+from kubeplace.api.mirror import Mirror
+from kubeplace.api.names import Json
+from kubeplace.api.schema import read_spec
+from kubeplace.cluster.client import Client, ClusterError, path
+from kubeplace.cluster.clock import stamp
+from kubeplace.cluster.queue import WorkQueue
+from kubeplace.cluster.snapshot import list_all
+from kubeplace.cluster.watch import Watch
+from kubeplace.operator.conditions import write_status
+from kubeplace.operator.moving import FailedError, Moving, WithdrawnError
+from kubeplace.operator.rechecks import Rechecks, StaleError
+from kubeplace.placement.errors import InputError
+from kubeplace.placement.names import DISABLED
+
+log = logging.getLogger(__name__)
+
+_NEXT = "the next plan"
+
+
+def phase_of(plan: Json) -> str:
+    return str(plan.get("status", {}).get("phase", ""))
+
+
+def _is_due(plan: Json) -> bool:
+    return phase_of(plan) == "Running" or (
+        phase_of(plan) in ("", "Recommended") and plan["spec"]["decision"] == "Approved"
+    )
+
+
+class PlanSync:
+    """`idle` is told whenever no plan is left to run."""
+
+    def __init__(self, client: Client, mirror: Mirror, checks: Rechecks, idle: Callable[[], None]) -> None:
+        self._client, self._mirror, self._checks, self._idle = client, mirror, checks, idle
+        # Without their moves.
+        self.plans: dict[str, Json] = {}
+        self._running = ""
+        self._others = WorkQueue("plan", self._settle, 1)
+        self._runner = WorkQueue("running", self._run_next, 1)
+        self.watch = Watch(client, "actionplans", self._set)
+
+    @property
+    def busy(self) -> bool:
+        return self._runner.busy_with(_NEXT) or any(map(_is_due, self.plans.values()))
+
+    async def run(self) -> None:
+        self._runner.add(_NEXT)
+        await asyncio.gather(self._others.run(), self._runner.run())
+
+    def _set(self, name: str, raw: Raw | None) -> None:
+        self.plans.pop(name, None)
+        if raw is not None:
+            self.note(msgspec.json.decode(raw, type=Json))
+        self._idle()
+
+    def note(self, plan: Json) -> None:
+        name, status = plan["metadata"]["name"], plan.get("status", {})
+        plan["metadata"].pop("managedFields", None)
+        brief = {
+            "metadata": plan["metadata"],
+            "spec": {"decision": plan["spec"]["decision"]},
+            "status": {key: status[key] for key in ("phase", "disabled") if key in status},
+        }
+        self.plans.setdefault(name, brief)
+        self._others.add(name)
+        if _is_due(brief):
+            self._runner.add(_NEXT)
+
+    async def _settle(self, name: str) -> None:
+        plan = None if name == self._running else await self._client.get(path("actionplans", name))
+        if plan is None or phase_of(plan) == "Running":
+            return
+        status, cancelled = dict(plan.get("status", {})), plan["spec"]["decision"] == "Cancelled"
+        if phase_of(plan) in ("", "Recommended"):
+            status |= {"phase": "Cancelled" if cancelled else "Recommended"}
+            status["progress"] = f"0/{len(plan['spec'].get('moves', ()))}"
+        if cancelled and status.get("disabled"):
+            await self._set_disabled(plan, disabled=False)
+            status["disabled"] = False
+        await self._write_unless_changed(plan, status)
+
+    async def _write_unless_changed(self, plan: Json, status: Json) -> bool:
+        """A plan that has changed comes through the watch again."""
+        try:
+            return await write_status(
+                self._client, path("actionplans", plan["metadata"]["name"]), plan, status, unchanged=True
+            )
+        except ClusterError as error:
+            if error.status != HTTPStatus.CONFLICT:
+                raise
+        return False
+
+    async def _run_next(self, _: str) -> None:
+        due = [plan for plan in self.plans.values() if _is_due(plan)]
+        due.sort(key=lambda plan: (phase_of(plan) != "Running", plan["metadata"]["creationTimestamp"]))
+        for name in (plan["metadata"]["name"] for plan in due):
+            if (plan := await self._client.get(path("actionplans", name))) and _is_due(plan):
+                self._running = name
+                try:
+                    await self._run(plan)
+                finally:
+                    self._running = ""
+                    self._others.add(name)
+                self._runner.add(_NEXT)
+                return
+        # Those of a plan that ended just before a restart.
+        await self._release(names.PLAN)
+        asyncio.get_running_loop().call_soon(self._idle)
+
+    async def _run(self, plan: Json) -> None:
+        """An error of the API server leaves it Running, and the queue tries again."""
+        name, uid, count = (
+            plan["metadata"]["name"],
+            plan["metadata"]["uid"],
+            len(plan["spec"].get("moves", ())),
+        )
+        if phase_of(plan) != "Running":
+            status = {"phase": "Running", "progress": f"0/{count}", "moves": [{"state": "Planned"}] * count}
+            status["disabled"] = bool(plan["spec"].get("disable"))  # type: ignore[assignment]
+            if not await self._write_unless_changed(plan, status):
+                return
+            plan["status"] = status
+
+        def withdrawn() -> bool:
+            current = self.plans.get(name)
+            return (
+                not current or current["metadata"]["uid"] != uid or current["spec"]["decision"] == "Cancelled"
+            )
+
+        try:
+            if len(plan["status"].setdefault("moves", [])) != count:
+                raise StaleError("its moves were edited while it ran")
+            moving = Moving(
+                self._client, self._mirror, self._checks, plan, read_spec(PlanSpec, plan["spec"]), withdrawn
+            )
+            await self._set_disabled(plan, disabled=True)
+            await moving.run()
+            end = {"phase": "Succeeded"}
+        except WithdrawnError:
+            end = {"phase": "Cancelled"}
+        except (StaleError, FailedError, InputError) as error:
+            end = {"phase": "Stale" if isinstance(error, StaleError) else "Failed", "message": str(error)}
+        log.info("plan %s: %s", name, " ".join(end.values()))
+        final = plan["status"] | end | {"finished": stamp()}
+        await write_status(self._client, path("actionplans", name), {"metadata": plan["metadata"]}, final)
+        await self._release(f"{names.PLAN}={uid}")
+
+    async def _release(self, selector: str) -> None:
+        for found in await list_all(self._client, "Reservation", "reservations", {"labelSelector": selector}):
+            metadata = found["metadata"]
+            await self._client.delete(
+                path("reservations", metadata["name"], metadata["namespace"]), metadata["uid"]
+            )
+
+    async def _set_disabled(self, plan: Json, *, disabled: bool) -> None:
+        """Under a field manager of the plan's own, so that taking the trait back leaves anyone else's."""
+        for name in plan["spec"].get("disable", ()):
+            if found := await self._client.get(address := path("resourceproviders", name)):
+                metadata = {"name": name, "uid": found["metadata"]["uid"]}
+                manifest: Json = {
+                    "apiVersion": names.API_VERSION,
+                    "kind": "ResourceProvider",
+                    "metadata": metadata,
+                }
+                manifest |= {"spec": {"traits": [DISABLED]}} if disabled else {}
+                await self._client.apply(address, manifest, f"kubeplace-plan-{plan['metadata']['uid']}")

@@ -1,0 +1,112 @@
+"""What must still hold, on fresh objects, before a planned move evicts its pod."""
+
+from collections.abc import Mapping
+
+from kubeplace.api.audits import Move
+from kubeplace.api.holdings import Claim, claim_key
+from kubeplace.api.mirror import Mirror
+from kubeplace.api.names import Json
+from kubeplace.api.needs import needs_of
+from kubeplace.api.pods import read_pod
+from kubeplace.api.takeover import fit_in
+from kubeplace.cluster.cache import UNFINISHED
+from kubeplace.cluster.client import Client, path
+from kubeplace.cluster.snapshot import list_all
+from kubeplace.placement.errors import InputError
+from kubeplace.planning.obstacles import controller_of, own_obstacle
+from kubeplace.planning.stock_rules import StockRules, is_ready, required_terms
+from kubeplace.planning.world import key_of, unbound
+
+_CONTROLLERS = "ReplicaSet", "ReplicationController", "StatefulSet", "Job"
+_REPLACEMENT = "(a replacement that is being tried)"
+
+
+class StaleError(Exception):
+    """The cluster is no longer as the plan supposed."""
+
+
+def key_of_move(move: Move) -> str:
+    return claim_key(move.namespace, move.pod.uid)
+
+
+def name_of_move(move: Move) -> str:
+    return claim_key(move.namespace, move.pod.name)
+
+
+class Rechecks:
+    def __init__(self, client: Client, mirror: Mirror, nodes: Mapping[str, Json]) -> None:
+        self._client, self._mirror, self._nodes = client, mirror, nodes
+
+    async def live_pod(self, move: Move) -> Json | None:
+        """None if it has gone or ended, or is about to."""
+        pod = await self._client.get(path("pods", move.pod.name, move.namespace))
+        if not pod or pod["metadata"]["uid"] != move.pod.uid:
+            return None
+        return None if "deletionTimestamp" in pod["metadata"] or read_pod(pod).finished else pod
+
+    async def check_pod(self, move: Move, pod: Json | None) -> None:
+        name = name_of_move(move)
+        if pod is None:
+            raise StaleError(f"{name} is gone")
+        if pod["spec"].get("nodeName") != move.from_node:
+            raise StaleError(f"{name} is on {pod['spec'].get('nodeName') or 'no node'} by now")
+        if move.action != "Admit" and (why := own_obstacle(pod) or await self._controller_trouble(move, pod)):
+            raise StaleError(f"{name} must stay: {why}")
+
+    async def _controller_trouble(self, move: Move, pod: Json) -> str:
+        owner = controller_of(pod) or {}
+        if not move.controller or owner["uid"] != move.controller.uid:
+            return "it has another controller by now"
+        if owner["kind"] in _CONTROLLERS and (owner["apiVersion"] in ("v1", "apps/v1", "batch/v1")):
+            found = await self._client.get(path(f"{owner['kind'].lower()}s", owner["name"], move.namespace))
+            if (
+                not found
+                or found["metadata"]["uid"] != owner["uid"]
+                or "deletionTimestamp" in found["metadata"]
+            ):
+                return f"its {owner['kind']} is gone, and would not bring it back"
+            if owner["kind"] == "Job" and not _survives_an_eviction(found):
+                return "its Job would count the eviction as one failure too many"
+        if any(one.identity and one.identity[1] == owner["uid"] for one in self._mirror.pods.values()):
+            return f"its {owner['kind']} has a waiting pod, which would take the room of its replacement"
+        return ""
+
+    async def check_destination(self, move: Move, pod: Json, room: Claim | None) -> None:
+        """Unless it is stopped, its replacement must fit while it is still there."""
+        node, key = move.to.node_name, key_of_move(move) if move.action == "Stop" else _REPLACEMENT
+        successor, catalogue = unbound(pod), self._mirror.catalogue
+        why = await self._refusal(successor, node, key)
+        try:
+            case = catalogue.case(move.namespace, move.pod.name, needs_of(read_pod(successor)))
+            if not (why or (room and fit_in(self._mirror, room, key, catalogue.without_metrics(case)))):
+                why = "its policy, its group or its size has changed"
+        except InputError as error:
+            why = str(error)
+        if why:
+            raise StaleError(f"{name_of_move(move)} can no longer go to {node}: {why}")
+
+    async def _refusal(self, pod: Json, name: str, but: str) -> str:
+        node = await self._client.get(path("nodes", name))
+        if not (node and is_ready(node)):
+            return "it is gone or not Ready"
+        there = {"fieldSelector": f"spec.nodeName={name},{UNFINISHED['fieldSelector']}"}
+        others = await list_all(self._client, "Pod", "pods", there)
+        if required_terms(pod, "podAffinity") or required_terms(pod, "podAntiAffinity"):
+            others = await list_all(self._client, "Pod", "pods", UNFINISHED)
+        rules = StockRules({name: node, **self._nodes} | {name: node})
+        for other in others:
+            rules.put(key_of(other), other, None if key_of(other) == but else other["spec"].get("nodeName"))
+        return next((rule.text for rule, refused in rules.refusals(pod) if refused[0]), "")
+
+
+def _survives_an_eviction(job: Json) -> bool:
+    """An evicted pod counts as failed, unless the Job's policy ignores disruptions."""
+    spec = job["spec"]
+    for rule in (spec.get("podFailurePolicy") or {}).get("rules", ()):
+        if any(condition["type"] == "DisruptionTarget" for condition in rule.get("onPodConditions", ())):
+            if rule["action"] != "Count":
+                return bool(rule["action"] == "Ignore")
+            break
+    return bool(
+        job.get("status", {}).get("failed", 0) < spec.get("backoffLimitPerIndex", spec["backoffLimit"])
+    )

@@ -1,0 +1,71 @@
+"""Where a Reservation's room should be, and whether one that it has is still of use."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from kubeplace.api.holdings import Claim, Holding
+from kubeplace.api.mirror import Mirror
+from kubeplace.api.names import Json
+from kubeplace.api.needs import needs_of
+from kubeplace.api.pods import read_pod
+from kubeplace.api.reservations import Place, ReservationSpec
+from kubeplace.api.rooms import less
+from kubeplace.placement.errors import InputError
+from kubeplace.placement.plan import Candidate
+from kubeplace.placement.rejections import NoInventory, WrongTraits
+from kubeplace.planning.stock_rules import StockRules, unchecked
+from kubeplace.policy.interfaces import Mask
+
+_PROBE = "(a room that is being tried)"
+
+
+class RoomFinder:
+    """Make a new one when a Node has changed."""
+
+    def __init__(self, mirror: Mirror, nodes: Mapping[str, Json]) -> None:
+        self._mirror, self._names, self._rules = mirror, list(nodes), StockRules(dict(nodes))
+
+    def find(self, namespace: str, name: str, spec: ReservationSpec) -> Holding | str:
+        """A text says why there is none. Raises InputError for a request that cannot be read."""
+        if spec.place:
+            return self._lack_at(spec.place) or spec.place.holding
+        pod, catalogue = spec.as_pod(), self._mirror.catalogue
+        if foreign := unchecked(pod):
+            raise InputError(f"the ledger does not count {foreign[0]}, so none can be held")
+        case = catalogue.without_metrics(catalogue.case(namespace, name, needs_of(read_pod(pod))))
+        nodes = [self._names[position] for position in np.flatnonzero(self._allowed(spec)).tolist()]
+        decision = case.placer.decide(case.shape, self._mirror.ledger.index.rows(nodes), case.pod)
+        if decision.best is None:
+            reasons = (f"{len(where)} {why}" for why, where in decision.rejections())
+            return ", ".join(reasons) or "no node passes its nodeSelector and tolerations"
+        candidate = case.placer.choose(case.shape, nodes[decision.best], case.pod)
+        assert isinstance(candidate, Candidate)
+        return Holding(nodes[decision.best], candidate.uses, {})
+
+    def is_useless(self, room: Claim, spec: ReservationSpec) -> bool:
+        """Its card or node has gone or is out of service, or its pods could no longer be sent there."""
+        if isinstance(
+            self._mirror.ledger.conflict(self._mirror.counted(room).uses), NoInventory | WrongTraits
+        ):
+            return True
+        node = room.holding.node
+        return (
+            not spec.place and node in self._names and not self._allowed(spec)[self._names.index(node or "")]
+        )
+
+    def _allowed(self, spec: ReservationSpec) -> Mask:
+        allowed = np.ones(len(self._names), np.bool_)
+        for _, refused in self._rules.refusals(spec.as_pod()):
+            allowed &= ~refused
+        return allowed
+
+    def _lack_at(self, place: Place) -> str:
+        claims, ledger = self._mirror.claims, self._mirror.ledger
+        if promised := self._mirror.rooms.promised(place.after):
+            return str(promised)
+        before = (claims[key] for key in place.after if key in claims)
+        uses = less(place.holding.uses, (claim.holding.uses for claim in before if not claim.held_for))
+        with ledger.without(_PROBE):
+            ledger.allocate(_PROBE, uses)
+            return str(ledger.conflict(uses) or "")

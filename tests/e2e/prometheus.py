@@ -1,0 +1,39 @@
+"""A real Prometheus, and the exporter that it scrapes."""
+
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import yaml
+
+from kubeplace.sandbox.programs import installed
+from tests.e2e.cluster import free_port
+
+
+@contextmanager
+def serving(reply):
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            status, body = reply(self.path)
+            self.send_response(status)
+            self.send_header("Content-Type", "text/plain; version=0.0.4")
+            self.end_headers()
+            self.wfile.write(body.encode())
+
+        do_POST = do_GET  # noqa: N815
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def scraping(exporter, launch, folder):
+    """Returns the process and its URL."""
+    jobs = [{"job_name": "nodes", "scrape_interval": "200ms", "static_configs": [{"targets": [exporter]}]}]
+    (folder / "config.yaml").write_text(yaml.safe_dump({"scrape_configs": jobs}))
+    address = f"127.0.0.1:{free_port()}"
+    flags = f"--config.file={folder}/config.yaml", f"--storage.tsdb.path={folder}/data"
+    server = launch([installed(["prometheus"]) / "prometheus", *flags, f"--web.listen-address={address}"])
+    return server, f"http://{address}"
