@@ -41,7 +41,7 @@ def churned(trace, seed):
 def snapshot(nodes, running, waiting=()):
     """As the API server would list it. Each pod has a ReplicaSet."""
     objects = [item for node in nodes for item in (node.manifest(), *read_node(node.manifest()).manifests)]
-    for key, (pod, node, cards) in ((key, (one.pod, one.node, one.cards)) for key, one in running.items()):
+    for key, (pod, node, cards) in ((key, (one.pod, one.node, one.gpus)) for key, one in running.items()):
         manifest, names = pod.manifest(), [f"{node}.gpu-{card}" for card in cards]
         owner = {"kind": "ReplicaSet", "name": key, "uid": key, "controller": True}
         manifest["metadata"] |= {"name": key, "uid": key, "ownerReferences": [owner]}
@@ -148,7 +148,7 @@ def on_small_fleets(trace, running, count, targets):
         totals["freed"] / totals["moved"] / (totals["best"] / totals["fewest"]),
     )
     targets.report(
-        f"{count} fleets of {SMALL_NODES} nodes, {totals['proven']} solved to optimality: {totals['freed']} nodes by "
+        f"{count} fleets, {totals['proven']} solved to optimality: {totals['freed']} nodes by "
         f"{totals['moved']} moves against {totals['best']} by {totals['fewest']}; "
         f"{nodes:.0%} of its nodes, "
         f"and {each:.0%} of its nodes a move"

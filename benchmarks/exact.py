@@ -32,7 +32,7 @@ def most_freed(nodes, placements, budget):
         put("budget", ("stays", number), -1, high=budget - len(placements))
         put(("leaves", number), ("stays", number), 1, high=1)
         put(("leaves", number), ("freed", one.node), 1)
-        places = [(("stays", number), one.node, one.cards)]
+        places = [(("stays", number), one.node, one.gpus)]
         for node in (node for node in nodes if node.gpus >= pod.gpus):
             for cards in [(card,) for card in range(node.gpus)] if pod.gpus == 1 else [()]:
                 places.append((column := ("goes", number, node.name, cards), node.name, cards))
