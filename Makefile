@@ -6,7 +6,7 @@ IMAGE ?= kubeplace:0.1.0
 # Runs them all, and then fails if one missed a target.
 benchmarks = missed=0; for one in $(1); do OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.$$one || missed=1; done; exit $$missed
 
-.PHONY: demo test lint install-test verify bench bench-packing bench-scale bench-churn bench-plans chaos differential node-test kind-test image crds constraints
+.PHONY: demo test lint install-test verify bench bench-packing bench-scale bench-churn bench-plans bench-sharing chaos differential node-test kind-test image crds constraints
 
 demo: .venv/all.installed
 	@$(BIN)/kubeplace demo
@@ -40,8 +40,12 @@ bench-churn: .venv/bench.installed
 bench-plans: .venv/bench.installed
 	$(call benchmarks,consolidation)
 
+bench-sharing: .venv/bench.installed
+	$(call benchmarks,fairness)
+
 chaos: .venv/dev.installed
 	$(BIN)/python -m tests.chaos.run
+	$(BIN)/python -m tests.chaos.sharing --pods 1000 --kills 45
 
 differential: .venv/dev.installed
 	KUBEPLACE_DIFFERENTIAL_CALLS=10000 $(BIN)/pytest -s tests/e2e/test_rest_differential.py

@@ -21,7 +21,7 @@ from kubeplace.simulator.trace import read_trace
 
 FULLNESS, TURNOVER = 0.8, 2000
 BUDGETS = 10, 50, 200
-SMALL_NODES, SMALL_BUDGET = 16, 10
+SMALL_NODES, SMALL_BUDGET = 16, 15
 
 
 def churned(trace, seed):
@@ -137,7 +137,9 @@ def on_small_fleets(trace, running, count, targets):
         nodes = draw.sample(trace.nodes, SMALL_NODES)
         own = {key: one for key, one in running.items() if one.node in {node.name for node in nodes}}
         best, fewest, proven = most_freed(nodes, list(own.values()), SMALL_BUDGET)
-        freed, moved = by_plan(nodes, own, SMALL_BUDGET)
+        # What is left of a budget goes on smaller nodes, so both get the least that frees as many.
+        plans = [by_plan(nodes, own, budget) for budget in range(1, SMALL_BUDGET + 1)]
+        freed, moved = max([(0, 0), *plans], key=lambda result: (result[0], -result[1]))
         print(
             f"  {freed} nodes by {moved} moves, against {best} by {fewest}" + ", not proven" * (not proven),
             flush=True,

@@ -56,11 +56,14 @@ spec:
               consumer:
                 properties:
                   kind:
-                    description: 'Pod or Reservation: one in this namespace. External: outside Kubernetes, and only
-                      you release it.'
+                    description: 'Pod or Reservation: one in this namespace. Nomination: pods that the operator
+                      holds room for.
+
+                      External: something outside Kubernetes, which only you release.'
                     enum:
                     - Pod
                     - Reservation
+                    - Nomination
                     - External
                     type: string
                   name:
@@ -191,6 +194,39 @@ spec:
                   paused:
                     description: The pods that match are placed nowhere.
                     type: boolean
+                  exact:
+                    description: It is at a named place, as a plan's is. No quota is charged, and no spot pod lodges
+                      in it.
+                    type: boolean
+                  nominees:
+                    description: 'Of a nomination: the pods that it is for, each with its cards.'
+                    items:
+                      properties:
+                        uid:
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        devices:
+                          items:
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          maxItems: 512
+                          type: array
+                      required:
+                      - uid
+                      type: object
+                    maxItems: 4096
+                    type: array
+                  among:
+                    description: How many nominees the gang has in all its rooms.
+                    type: integer
+                  closed:
+                    description: No nominee may take it yet, because not all the gang's rooms are vacant.
+                    type: boolean
+                  patient:
+                    description: It evicts nobody, and waits for its predecessors to end.
+                    type: boolean
                   after:
                     description: The Allocations, as NAMESPACE/NAME, whose room this one gets as they go.
                     items:
@@ -201,10 +237,20 @@ spec:
                 type: object
                 description: 'Of a Reservation: the pods that may take this over.'
               takesOver:
-                description: The UID of a Reservation's Allocation. While both exist, what they have in common counts
-                  once.
+                description: 'The UID of a room: the Allocation of a Reservation or a nomination.
+
+                  While both exist, what they have in common counts once.'
                 maxLength: 253
                 minLength: 1
+                type: string
+              lodges:
+                description: It is a spot pod's, and has that room only until the room's own pod comes.
+                type: boolean
+              supply:
+                description: 'Default: on demand.'
+                enum:
+                - reserved
+                - spot
                 type: string
             required:
             - consumer

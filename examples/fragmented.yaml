@@ -5,8 +5,8 @@ metadata:
   name: frag-a
   labels: {example: fragmented, kubeplace.io/devices: managed, nvidia.com/gpu.count: "4"}
 status:
-  capacity: {cpu: "32", memory: 128Gi}
-  allocatable: {cpu: "32", memory: 128Gi}
+  capacity: {cpu: "32", memory: 128Gi, pods: "110"}
+  allocatable: {cpu: "32", memory: 128Gi, pods: "110"}
 ---
 apiVersion: v1
 kind: Node
@@ -15,8 +15,8 @@ metadata:
   labels: {example: fragmented, kubeplace.io/devices: managed, nvidia.com/gpu.count: "2"}
 spec: {unschedulable: true}
 status:
-  capacity: {cpu: "32", memory: 128Gi}
-  allocatable: {cpu: "32", memory: 128Gi}
+  capacity: {cpu: "32", memory: 128Gi, pods: "110"}
+  allocatable: {cpu: "32", memory: 128Gi, pods: "110"}
 ---
 apiVersion: apps/v1
 kind: Deployment

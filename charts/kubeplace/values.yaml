@@ -50,6 +50,12 @@ operator:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 2Gi}
 
+# Lets the operator evict pods for those of a higher priority, for guarantees, and spot pods: see docs/sharing.md.
+preemption:
+  enabled: true
+  # A gang that has had too few members for this long is evicted.
+  gangSeconds: 60
+
 # Lets the operator run Audits, and evict pods for the ActionPlans that are approved: see docs/audits.md.
 optimiser:
   enabled: false

@@ -171,7 +171,7 @@ def test_init_containers_reuse_cards_and_sidecars_add_up(init, main, shares):
         (pod(limits={"cpu": "lots"}), ["cpu", "lots", "quantity"]),
         (pod(containers=[container({GPU: 100}, n) for n in "ab"]), ["limit of 128"]),
         (pod(annotations={"kubeplace.io/gpu-model": "T4"}), ["kubeplace.io/gpu-model", "T4", MODELS]),
-        (pod(labels={"kubeplace.io/gang": "g"}), ["kubeplace.io/gang", "'g'", "unknown"]),
+        (pod(labels={"kubeplace.io/flock": "g"}), ["kubeplace.io/flock", "'g'", "unknown"]),
         (pod(annotations={MODELS: ","}), [MODELS, "','", "model names"]),
         (pod(annotations={SPECS: "resources:gpu: 1"}), [SPECS, "resources:gpu", "resource class"]),
         (pod(annotations={SPECS: "resources:PGPU: yes"}), ["resources:PGPU", "yes", "quantity"]),

@@ -34,15 +34,17 @@ NODES, CARDS, SEATS = 4, 4, 5
 SHAPES = [(1, 100), (1, 250), (1, 250), (1, 500), (1, 500), (1, 700), (1, 1000), (2, 500), (2, 1000)]
 # Together they ask for a little more than there is.
 LIVING = 28
-RIVALS = ("rival-0", "rival-1", "rival-2")
+RIVALS = ("kubeplace-0", "kubeplace-1", "kubeplace-2")
 # All three schedulers serve this name, and so race for the same pod.
-CONTESTED = "contested"
+CONTESTED = "kubeplace-contested"
 
 
 @dataclass
 class Result:
     history: History
     kills: Counter = field(default_factory=Counter)
+    # Pairs of jobs of which one preempted the other.
+    evictions: int = 0
 
 
 async def until(condition, seconds):
@@ -130,11 +132,14 @@ class Run:
             living.append(await self._create(f"p{number}"))
             # Stay close enough behind the schedulers that most pods are bound before they go.
             await until(lambda: len(history.bound) >= len(living) // 2, 0.5)
-        await until(lambda: history.bound, 60)
+        await self._settle()
         while living:
             await self._end(living.popleft())
         if not await until(lambda: not history.bound and not history.claims, 90):
             history.violations.append(f"leaked at the end: {history.claims}")
+
+    async def _settle(self):
+        await until(lambda: self.result.history.bound, 60)
 
     async def _kill(self, name):
         def killed():
@@ -148,7 +153,7 @@ class Run:
             return False
 
         assert await until(killed, 30), f"{name} did not come back"
-        self.result.kills[name.partition("-rival")[0]] += 1
+        self.result.kills[name.partition("-kubeplace")[0]] += 1
 
     async def _create(self, name):
         rng = self._rng
@@ -181,32 +186,37 @@ class Run:
         raise AssertionError("the API server did not come back")
 
 
-def fault_run(folder, pods, kills, seed=0, verify=True):
+def fault_run(folder, pods, kills, seed=0, verify=True, kind=Run):
     async def run(sandbox):
         async with Client(sandbox.kubeconfig) as client:
-            one = Run(sandbox, client, seed, verify)
+            one = kind(sandbox, client, seed, verify)
             await one.run(pods, kills)
             return one.result
 
     with running(folder) as sandbox:
         result = asyncio.run(run(sandbox))
     for log in sandbox.log("any").parent.iterdir():
-        if log.name.startswith("extender") and "Traceback" in log.read_text():
+        if log.name.startswith(("extender", "operator")) and "Traceback" in log.read_text():
             result.history.violations.append(f"a traceback in {log}")
     return result
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(kind, description):
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--pods", type=int, default=5000)
     parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--no-verify", action="store_true")
     options, started = parser.parse_args(), time.monotonic()
     scratch = Path(tempfile.mkdtemp(prefix="kubeplace-chaos-"))
-    found = fault_run(scratch, options.pods, options.kills, options.seed, not options.no_verify)
+    found = fault_run(scratch, options.pods, options.kills, options.seed, not options.no_verify, kind)
     seen = found.history
     print(f"{options.pods} pods, {seen.ever_claimed} claims, {seen.ever_bound} bound; {found.kills}")
+    print(f"{found.evictions} times, one job preempted another")
     print(*seen.violations[:20], sep="\n")
     print(f"{len(seen.violations)} violations in {time.monotonic() - started:.0f} s; logs: {scratch}/logs")
     sys.exit(bool(seen.violations))
+
+
+if __name__ == "__main__":
+    main(Run, __doc__)

@@ -1,4 +1,5 @@
 from tests.chaos.run import fault_run
+from tests.chaos.sharing import SharingRun
 
 
 def test_a_short_fault_run(tmp_path):
@@ -11,3 +12,9 @@ def test_a_short_fault_run(tmp_path):
 def test_the_run_fails_without_the_verify_step(tmp_path):
     violations = fault_run(tmp_path, pods=400, kills=0, verify=False).history.violations
     assert any("over capacity" in violation for violation in violations)
+
+
+def test_a_short_fault_run_with_gangs_quotas_and_preemption(tmp_path):
+    result = fault_run(tmp_path, pods=120, kills=9, kind=SharingRun)
+    assert result.history.violations == []
+    assert result.evictions > 0

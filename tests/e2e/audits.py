@@ -57,12 +57,13 @@ def outcome(cluster, plan):
 
 
 def applied(cluster, goal, **spec):
-    """Runs an automatic audit to its end, and returns its status. A second must then find nothing."""
+    """Runs an automatic audit to its end, and returns its status. A second run must find nothing."""
     found = audit(cluster, "first", goal, automatic=True, **spec)
     assert found.get("plan"), found
     status = outcome(cluster, found["plan"])
     assert status["phase"] == "Succeeded", status
-    again = audit(cluster, "second", goal, automatic=True, **spec)
+    cluster.patch("audits", "first", {"spec": {"maxMoves": 11}})
+    again = until(lambda: (latest := cluster.get("audits", "first")["status"])["runs"] == 2 and latest)
     assert again["conditions"][0]["reason"] == "NothingToDo", again
     for move, state in zip(
         cluster.get("actionplans", found["plan"])["spec"]["moves"], status["moves"], strict=True

@@ -54,11 +54,11 @@ def test_consolidate(cluster):
 def test_maintenance_of_a_card_lasts_until_the_plan_is_cancelled(cluster):
     cluster.add_nodes(node("a", 2))
     run_on(cluster, "a", workload("web", {GPU: 1}))
-    plan = applied(cluster, "maintenance", providers=["a.gpu-0"])["plan"]
+    applied(cluster, "maintenance", providers=["a.gpu-0"])
     cluster.create(workload("next", {GPU: 1}))
     name = until(lambda: pods_of(cluster, "next"))[0]["metadata"]["name"]
     cluster.refused(name, "PGPU")
-    assert cluster.kubeplace("plan", "cancel", plan).returncode == 0
+    assert cluster.kubeplace("plan", "cancel", "first").returncode == 0
     assert cluster.bound(name) == ("a", ["a.gpu-0"])
 
 

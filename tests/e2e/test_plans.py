@@ -126,3 +126,30 @@ def test_schedules_edits_and_bad_audits(cluster):
     listed = json.loads(cluster.kubeplace("plan", "show", "-o", "json").stdout)["items"]
     assert [one["status"]["phase"] for one in listed if one["metadata"]["name"] == plan] == ["Superseded"]
     assert "is over: Superseded" in cluster.kubeplace("plan", "approve", plan).stderr
+
+
+def test_a_pod_that_goes_by_itself_still_gets_the_plans_room_and_no_other(cluster):
+    plan = one_move(cluster)
+    cluster.add_nodes(node("c", 1, labels={"spare": "yes"}))
+    spec = {"selector": {}, "resources": {GPU: 1}, "nodeSelector": {"spare": "yes"}}
+    cluster.create(resource("Reservation", "theirs", **spec))
+    protect(cluster, minAvailable=1)
+    decide(cluster, "Approved", plan)
+    until(lambda: states(cluster, plan) == ["Started"])
+    with frozen(cluster, "kubeplace-scheduler"):
+        cluster.delete("pods", pods_of(cluster, "web")[0]["metadata"]["name"])
+        until(
+            lambda: any("ownerUid" in one["spec"].get("heldFor", ()) for one in cluster.list("allocations"))
+        )
+    until(lambda: states(cluster, plan) == ["Done"])
+    assert hosts_of(cluster, "web") == ["b"]
+
+
+def test_a_node_that_cannot_be_emptied_after_all_loses_no_pod(cluster):
+    cluster.add_nodes(node("a", 4), node("b", 2))
+    run_on(cluster, "a", workload("web", {GPU: 1}))
+    plan, before = audit(cluster, "pack", "consolidate")["plan"], uids(cluster)
+    cluster.create(pod("late", nodeName="a"))
+    decide(cluster, "Approved", plan)
+    assert "a can no longer be emptied" in outcome(cluster, plan)["message"]
+    assert uids(cluster) == before

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from kubeplace.placement.errors import InputError
-from tests.manifests import GPU, MILLI, node, policy, resource
+from tests.manifests import GPU, MILLI, allocation, node, policy, resource
 from tests.planning.clusters import indicator, moves_of, planned, running, said, waiting
 
 CHARACTER, LEVEL = "kubeplace.io/workload-character", "kubeplace.io/service-level"
@@ -372,3 +372,42 @@ def test_plans_on_random_clusters_never_overdraw(goal):
         assert sum(move["action"] != "Admit" for move in moves) <= 6
         moved += len(moves)
     assert moved > 40
+
+
+IGNORE = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}
+FAIL = {"action": "FailJob", "onExitCodes": {"operator": "NotIn", "values": [0]}}
+
+
+@pytest.mark.parametrize(
+    ("retries", "rules", "moves"), [(1, [], 1), (0, [], 0), (0, [IGNORE, FAIL], 1), (6, [FAIL, IGNORE], 0)]
+)
+def test_no_eviction_fails_a_job(retries, rules, moves):
+    spec = {"backoffLimit": retries, "podFailurePolicy": {"rules": rules}}
+    job = {"kind": "Job", "metadata": {"name": "p", "uid": "p-owner"}, "spec": spec}
+    opted = running("p", "a", 0, owner="Job", annotations={"kubeplace.io/may-move": "true"})
+    assert (
+        len(moves_of(planned([node("a", 1), node("b", 1), job, opted], "maintenance", providers=["a"])))
+        == moves
+    )
+
+
+def test_a_pod_that_a_paused_reservation_selects_stays():
+    terms = {"selector": {}, "paused": True}
+    pause = allocation("r", consumer={"kind": "Reservation", "name": "r"}, heldFor=terms)
+    result = planned(
+        [node("a", 1), node("b", 1), pause, running("p", "a", 0)], "maintenance", providers=["a"]
+    )
+    assert (moves_of(result), "Reservation r is paused" in said(result)) == ([], True)
+
+
+def test_room_is_made_where_a_waiting_pods_volume_is():
+    fleet = [node("a", 4, labels={"zone": "east"}), node("b", 4), running("small", "a", 0)]
+    result = planned([*fleet, waiting("p", {GPU: 4}, **VOLUME)], "defragment", {"storage": storage("east")})
+    assert moves_of(result) == [("small", "b"), ("p", "a")]
+
+
+def test_a_daemon_on_a_card_is_reported():
+    result = planned(
+        [node("a", 2), running("d", "a", 0, owner="DaemonSet")], "maintenance", providers=["a.gpu-0"]
+    )
+    assert "Stuck pod/default/d" in said(result)

@@ -17,6 +17,7 @@
 {{- define "kubeplace.verbs" -}}
 filterVerb: filter
 prioritizeVerb: prioritize
+preemptVerb: preempt
 bindVerb: bind
 nodeCacheCapable: true
 ignorable: false

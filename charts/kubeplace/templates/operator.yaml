@@ -29,6 +29,8 @@ spec:
         {{- if .Values.operator.requireAgent }}
         - --require-agent
         {{- end }}
+        - --{{ ternary "" "no-" .Values.preemption.enabled }}preemption
+        - --gang-seconds={{ .Values.preemption.gangSeconds }}
         {{- if .Values.optimiser.enabled }}
         - --optimiser
         {{- end }}

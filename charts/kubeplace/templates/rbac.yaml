@@ -22,6 +22,9 @@ rules:
 # Patching a pod's annotation is how a claim is fenced, and how a waiting pod is nudged.
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
 - {apiGroups: [kubeplace.io], resources: [allocations], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [kubeplace.io], resources: [placementquotas], verbs: [list, watch]}
+# A Job's annotation can make a gang of its pods.
+- {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
 # To check who reads /metrics.
 - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
 - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
@@ -37,16 +40,20 @@ rules:
 - {apiGroups: [kubeplace.io], resources: [devicereports, placementpolicies, flavors, servergroups, aggregates, noderules], verbs: [list, watch]}
 - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
 - {apiGroups: [kubeplace.io], resources: [reservations, audits], verbs: [get, list, watch]}
-- {apiGroups: [kubeplace.io], resources: [placementpolicies/status, flavors/status, noderules/status, reservations/status, audits/status], verbs: [patch]}
+- {apiGroups: [kubeplace.io], resources: [placementpolicies/status, flavors/status, noderules/status, reservations/status, audits/status, placementquotas/status], verbs: [patch]}
 - {apiGroups: [kubeplace.io], resources: [resourceproviders, inventories], verbs: [list, watch, create, patch, delete]}
 - {apiGroups: [kubeplace.io], resources: [resourceproviders/status, inventories/status, allocations/status], verbs: [patch]}
-{{- if $.Values.optimiser.enabled }}
+- {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [get]}
+- {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [get]}
+{{- if or $.Values.preemption.enabled $.Values.optimiser.enabled }}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+{{- end }}
+{{- if $.Values.optimiser.enabled }}
 - {apiGroups: [kubeplace.io], resources: [actionplans], verbs: [get, list, watch, create, delete]}
 - {apiGroups: [kubeplace.io], resources: [actionplans/status], verbs: [patch]}
 - {apiGroups: [kubeplace.io], resources: [reservations], verbs: [create, patch, delete]}
 - {apiGroups: [kubeplace.io], resources: [resourceproviders], verbs: [get]}
-- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
 - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [list]}
 - {apiGroups: [metrics.k8s.io], resources: [nodes], verbs: [list]}
 # To check that a pod's controller is still there.
@@ -99,7 +106,7 @@ metadata:
   {{- include "kubeplace.clusterMetadata" (list . "view") | nindent 2 }}
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
-- {apiGroups: [kubeplace.io], resources: [resourceproviders, inventories, allocations, devicereports, placementpolicies, flavors, servergroups, aggregates, noderules, customnames, reservations, audits, actionplans], verbs: [get, list, watch]}
+- {apiGroups: [kubeplace.io], resources: [resourceproviders, inventories, allocations, devicereports, placementpolicies, flavors, servergroups, aggregates, noderules, customnames, reservations, audits, actionplans, placementquotas], verbs: [get, list, watch]}
 ---
 # Not part of the cluster's edit role: whoever writes an Allocation or a Reservation can take any card.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -108,7 +115,7 @@ metadata:
   {{- include "kubeplace.clusterMetadata" (list . "edit") | nindent 2 }}
 rules:
 - apiGroups: [kubeplace.io]
-  resources: [resourceproviders, inventories, allocations, devicereports, placementpolicies, flavors, servergroups, aggregates, noderules, customnames, reservations, audits, actionplans]
+  resources: [resourceproviders, inventories, allocations, devicereports, placementpolicies, flavors, servergroups, aggregates, noderules, customnames, reservations, audits, actionplans, placementquotas]
   verbs: [get, list, watch, create, update, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

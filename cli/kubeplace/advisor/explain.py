@@ -1,7 +1,8 @@
 """Why a pod waits, or why it is where it is."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from datetime import datetime
 
 import msgspec
 
@@ -10,9 +11,12 @@ from kubeplace.advisor.advice import advise, checked
 from kubeplace.api import names
 from kubeplace.api.names import Json
 from kubeplace.api.pods import read_pod
+from kubeplace.api.rooms import matches
+from kubeplace.api.takeover import gang_state
 from kubeplace.api.verdicts import Verdict
+from kubeplace.cluster.clock import stamp
 from kubeplace.placement.index import Indexes
-from kubeplace.planning.world import Trial, World, name_of
+from kubeplace.planning.world import Trial, World, key_of, name_of
 
 _MISSES = 3
 # Of the reasons in kube-scheduler's message, those that a snapshot cannot give.
@@ -21,6 +25,8 @@ _BEYOND = re.compile(
     r"|Host has no fresh|Insufficient (?:hugepages|[a-z0-9.-]+/)).*?)"
     r"(?=, \d+ |\. (?:preemption|no new claims)|\.?$)"
 )
+
+_TURN = re.compile(r"Waiting its turn: .*? fair share")
 
 
 def scheduler_says(pod: Json) -> str:
@@ -47,7 +53,38 @@ def bound(pod: Json, allocation: Json | None) -> Json:
     }
 
 
-def pending(world: World, pod: Json) -> Json:
+def preempted(name: str, events: list[Json]) -> Json | None:
+    """From the Events about a pod, which outlive it for an hour."""
+    told = [event for event in events if event.get("reason") in ("Preempted", "Moved")]
+    latest = max(told, key=lambda event: event["metadata"]["creationTimestamp"], default=None)
+    return latest and {"pod": name, "state": "Evicted", "why": latest["message"]}
+
+
+def standing(world: World, pod: Json) -> list[str]:
+    """What holds it back, or holds room for it, beyond the nodes' own room."""
+    mirror, live = world.mirror, world.mirror.pods.get(key_of(pod))
+    if live is None:
+        return []
+    gang = mirror.roster.gang_of(live)
+    found = [live.standing.error, (gang.error or gang_state(mirror, live, gang)) if gang else ""]
+    for room in mirror.rooms.in_namespace(live.namespace):
+        if (terms := room.held_for) and matches(terms, live):
+            before = [*terms.after, *(claim.key for claim in mirror.rooms.lodgers(room))]
+            ending = ", ".join(sorted(name_of(world.pods[key]) for key in before if key in world.pods))
+            who = (
+                "Room is held for it" if terms.nominees else f"Reservation {room.consumer} holds room for it"
+            )
+            paused = ", and is paused" * terms.paused
+            found.append(
+                f"{who} on {room.holding.node}{paused}" + (f", once {ending} has ended" if ending else "")
+            )
+    said = scheduler_says(pod)
+    found += [match[0] for match in [_TURN.search(said)] if match]
+    return list(dict.fromkeys(filter(None, found)))[: _MISSES + 1]
+
+
+def pending(world: World, pod: Json, starts: Mapping[str, datetime] | None = None) -> Json:
+    """`starts` is a forecast."""
     trial, said = world.trial(pod), scheduler_says(pod)
     fitting = [world.names[position] for position in trial.passed]
     steps = list(funnel(world, trial))
@@ -59,6 +96,8 @@ def pending(world: World, pod: Json) -> Json:
         "state": "Gated" if pod["spec"].get("schedulingGates") else "Pending",
         "scheduler": pod["spec"].get("schedulerName", "default-scheduler"),
         "schedulerSays": said,
+        "standing": standing(world, pod),
+        "expectedStart": stamp(start) if (start := (starts or {}).get(key_of(pod))) else None,
         "nodes": len(world.names),
         "funnel": steps,
         "beyondTheSnapshot": beyond,
@@ -75,7 +114,8 @@ def in_brief(world: World, pod: Json) -> Json:
     why = "There are no nodes"
     for step in funnel(world, trial):
         why = f"{step['reason']} (on {step['removed']:,} of {len(world.names):,} nodes)"
-    return {"pod": name_of(pod), "why": "It would fit now" if len(trial.passed) else why}
+    why = next(iter(standing(world, pod)), "It would fit now" if len(trial.passed) else why)
+    return {"pod": name_of(pod), "why": why}
 
 
 def funnel(world: World, trial: Trial) -> Iterator[Json]:

@@ -64,7 +64,7 @@ def usage(world: World, counts: Callable[[Json], bool], user_key: str = "") -> J
     cost = 0.0
     for pod, holding in holders(world):
         if counts(pod):
-            price, amounts = holding_cost(hosts, holding.node, holding.uses), Counter[str]()
+            price, amounts = holding_cost(hosts, holding.node, holding.uses, holding.supply), Counter[str]()
             cost += price
             for cell, amount in holding.uses.items():
                 add(cell, "used", amount)

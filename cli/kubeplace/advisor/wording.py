@@ -47,6 +47,8 @@ def summary(used: Json) -> Iterator[str]:
 def explained(found: Json, *, wide: bool) -> Iterator[str]:
     if found["state"] == "Bound":
         yield from bound(found)
+    elif found["state"] == "Evicted":
+        yield f"{found['pod']} was evicted. {found['why']}."
     elif found["state"] in ("Pending", "Gated"):
         yield from pending(found, wide=wide)
     else:
@@ -94,6 +96,9 @@ def pending(found: Json, *, wide: bool) -> Iterator[str]:
         yield f"{found['pod']} is Pending."
         if not found["schedulerSays"]:
             yield f"No scheduler has decided on it yet. Is one named {found['scheduler']} running?"
+    yield from (f"{line}." for line in found["standing"])
+    if found["expectedStart"]:
+        yield f"It should start at {found['expectedStart']}, if pods end when they say and no more come."
     yield from ("", f"Of {found['nodes']:,} nodes:", *_funnel(found["funnel"], wide=wide))
     for step in found["beyondTheSnapshot"]:
         yield f"  At its last try, kube-scheduler also counted {step['removed']}: {step['reason']}"

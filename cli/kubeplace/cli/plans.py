@@ -85,9 +85,13 @@ def preview(
     if len(audits) != 1:
         raise InputError(f"{file} must have one Audit, and has {len(audits)}")
     spec = read_spec(AuditSpec, audits[0].get("spec"), strict=True)
+    metadata = audits[0].get("metadata")
+    name = str(metadata.get("name")) if isinstance(metadata, dict) else ""
     # A plugin may print.
     with redirect_stdout(sys.stderr):
-        result = with_cluster(kubeconfig, context, lambda client: run_audit(client, spec, scheduler_name))
+        result = with_cluster(
+            kubeconfig, context, lambda client: run_audit(client, name, spec, scheduler_name)
+        )
     if not print_data(result, output):
         print_lines([*_proposal(result["plan"], []), *_findings(result["findings"])])
 
@@ -106,17 +110,26 @@ async def _fetch(client: "Client", name: str) -> tuple[Json | None, Json | None]
 
 
 async def _decide(client: "Client", given: str, decision: str) -> str:
+    """To cancel an Audit is to cancel all its plans: an earlier one may keep a node out of service."""
     from kubeplace.cluster.client import path
+    from kubeplace.cluster.snapshot import list_all
 
-    plan, _ = await _fetch(client, given)
-    if plan is None:
-        raise InputError(f"the Audit {given} has no plan")
-    name, status = plan["metadata"]["name"], plan.get("status", {})
-    if status.get("phase") in _OVER and not (decision == "Cancelled" and status.get("disabled")):
-        raise InputError(f"the plan {name} is over: {status['phase']}")
-    patch = {"metadata": {"uid": plan["metadata"]["uid"]}, "spec": {"decision": decision}}
-    await client.patch(path("actionplans", name), patch)
-    return f"actionplan/{name} {decision.lower()}"
+    def is_open(plan: Json) -> bool:
+        status = plan.get("status", {})
+        return status.get("phase") not in _OVER or (decision == "Cancelled" and status.get("disabled", False))
+
+    latest, audit = await _fetch(client, given)
+    plans = [latest] if latest else []
+    if audit and decision == "Cancelled":
+        listed = await list_all(client, "ActionPlan", "actionplans")
+        plans = [plan for plan in listed if plan["spec"].get("audit") == audit["metadata"]["name"]]
+    if not (plans := list(filter(is_open, plans))):
+        over = latest and f"the plan {latest['metadata']['name']} is over: {latest['status']['phase']}"
+        raise InputError(over or f"the Audit {given} has no plan")
+    for metadata in (plan["metadata"] for plan in plans):
+        patch = {"metadata": {"uid": metadata["uid"]}, "spec": {"decision": decision}}
+        await client.patch(path("actionplans", metadata["name"]), patch)
+    return f"actionplan {', '.join(plan['metadata']['name'] for plan in plans)} {decision.lower()}"
 
 
 def _row(plan: Json) -> Json:

@@ -1,6 +1,7 @@
 """`kubeplace usage`, `explain`, `fit` and `report`. They change nothing."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
@@ -174,19 +175,28 @@ def explain(
 
 
 async def _explain_one(client: "Client", given: str, namespace: str | None) -> Json:
-    from kubeplace.advisor.explain import bound, finished, pending
+    from kubeplace.advisor.explain import bound, finished, pending, preempted
+    from kubeplace.advisor.forecast import forecast
     from kubeplace.api.pods import read_pod
-    from kubeplace.cluster.client import path
+    from kubeplace.cluster.client import ClusterError, path
+    from kubeplace.cluster.snapshot import list_all
 
     scope, _, name = given.rpartition("/")
     where = scope if scope not in ("", "pod", "pods", "po") else namespace or client.namespace()
-    if not name or (pod := await client.get(path("pods", name, where))) is None:
+    pod = await client.get(path("pods", name, where)) if name else None
+    if name and (pod is None or "deletionTimestamp" in pod["metadata"]):
+        about = {"fieldSelector": f"involvedObject.kind=Pod,involvedObject.name={name}"}
+        with suppress(ClusterError):
+            if found := preempted(f"{where}/{name}", await list_all(client, "Event", "events", about, where)):
+                return found
+    if pod is None:
         raise InputError(f"the namespace {where} has no pod {quote(name)}")
     if read_pod(pod).finished:
         return finished(pod)
     if pod["spec"].get("nodeName"):
         return bound(pod, await client.get(path("allocations", pod["metadata"]["uid"], where)))
-    return pending(await _world_around(client, [pod]), pod)
+    world = await _world_around(client, [pod])
+    return pending(world, pod, forecast(world, datetime.now(UTC)))
 
 
 async def _explain_all(
@@ -194,6 +204,7 @@ async def _explain_all(
 ) -> Iterable[Json]:
     """Each answer is worked out when it is asked for. An empty `namespace` is all of them."""
     from kubeplace.advisor.explain import pending
+    from kubeplace.advisor.forecast import forecast
     from kubeplace.cluster.snapshot import pods_without_a_node
 
     where = client.namespace() if namespace is None else namespace
@@ -202,7 +213,8 @@ async def _explain_all(
         tell(f"No such pod waits for a node in {f'the namespace {where}' if where else 'any namespace'}.")
         return []
     world = await _world_around(client, pods)
-    return (pending(world, pod) for pod in pods)
+    starts = forecast(world, datetime.now(UTC))
+    return (pending(world, pod, starts) for pod in pods)
 
 
 async def _world_around(client: "Client", pods: list[Json]) -> "World":

@@ -66,6 +66,10 @@ def operator(
         bool,
         typer.Option("--require-agent", help="Keep card pods off a managed node until its agent reports."),
     ] = False,
+    preemption: Annotated[bool, typer.Option(help="Evict lesser pods for those that outrank them.")] = True,
+    gang_seconds: Annotated[
+        float, typer.Option(min=1, help="Evict a gang that has had too few members for this long.")
+    ] = 60,
     optimiser: Annotated[
         bool,
         typer.Option("--optimiser", help="Run Audits, and evict pods for the ActionPlans that are approved."),
@@ -98,6 +102,8 @@ def operator(
         lease,
         MonitorAddress(monitor_host, monitor_port),
         require_agent,
+        preemption=preemption,
+        gang_seconds=gang_seconds,
         planner=(*planner, *(f"--{flag}={value}" for flag, value in flags.items() if value))
         if optimiser
         else (),

@@ -114,7 +114,9 @@ class Components:
         return Component("extender", command, f"{self.url('extender')}/readyz")
 
     def operator(self) -> Component:
-        command = self._ours("operator", f"--monitor-port={self._ports['operator']}", "--optimiser")
+        command = self._ours(
+            "operator", f"--monitor-port={self._ports['operator']}", "--optimiser", "--gang-seconds=10"
+        )
         return Component("operator", command, f"{self.url('operator')}/readyz")
 
     def rest(self) -> Component:

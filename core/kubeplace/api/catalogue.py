@@ -8,6 +8,7 @@ from kubeplace.api.names import Json
 from kubeplace.api.needs import Needs, with_flavor
 from kubeplace.api.policies import build
 from kubeplace.api.policy_kinds import AggregateSpec, FlavorSpec, GroupSpec, PolicySpec
+from kubeplace.api.quotas import QuotaSpec
 from kubeplace.api.schema import read_spec
 from kubeplace.placement.errors import InputError, quote
 from kubeplace.policy.fragmentation import Fragmentation
@@ -40,6 +41,8 @@ class Catalogue:
         # Grows with each change.
         self.version = 0
         self._flavors: dict[str, dict[str, str]] = {}
+        self.quotas: dict[str, QuotaSpec] = {}
+        self._namespaces: dict[str, dict[str, str]] = {}
         self._policy_of: dict[str, str] = {}
         self._placers: dict[str, Placer] = {}
         # The same policies, without the filters that need live metrics.
@@ -92,7 +95,23 @@ class Catalogue:
         self._hosts.set_aggregate(name, spec.to_core() if spec else None)
         self._forget_values()
 
+    def set_quota(self, name: str, manifest: Json | None) -> None:
+        spec = manifest and read_spec(QuotaSpec, manifest.get("spec"), strict=self._strict)
+        self.quotas.pop(name, None)
+        self.quotas.update({name: spec} if spec else {})
+        self._apply_quotas()
+
+    def _apply_quotas(self) -> None:
+        """The narrowest comes first, and is the tenant of a namespace that several have."""
+        self.version += 1
+        quotas = (spec.to_core(name, self._namespaces) for name, spec in self.quotas.items())
+        self._hosts.quotas.configure(sorted(quotas, key=lambda quota: (len(quota.namespaces), quota.name)))
+
     def set_namespace(self, name: str, manifest: Json | None) -> None:
+        self._namespaces.pop(name, None)
+        self._namespaces.update({name: manifest["metadata"].get("labels") or {}} if manifest else {})
+        if any(spec.namespace_selector for spec in self.quotas.values()):
+            self._apply_quotas()
         annotations = (manifest and manifest["metadata"].get("annotations")) or {}
         if self._policy_of.pop(name, None) != (policy := annotations.get(names.POLICY, "").strip() or None):
             self.version += 1

@@ -12,6 +12,7 @@ from kubeplace.api.audits import ActionPlan, Audit
 from kubeplace.api.custom_names import CustomName
 from kubeplace.api.names import GROUP, VERSION, Json
 from kubeplace.api.policy_kinds import Aggregate, Flavor, NodeRule, PlacementPolicy, ServerGroup
+from kubeplace.api.quotas import PlacementQuota
 from kubeplace.api.reports import DeviceReport
 from kubeplace.api.reservations import Reservation
 from kubeplace.api.resources import Allocation, Inventory, ResourceProvider
@@ -31,6 +32,7 @@ KINDS: tuple[type[Resource], ...] = (
     Reservation,
     Audit,
     ActionPlan,
+    PlacementQuota,
 )
 
 

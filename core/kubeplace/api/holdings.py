@@ -1,7 +1,7 @@
 """What a pod holds on its node, and the Allocation that says so."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from sys import intern
 
 from kubeplace.api import names
@@ -10,7 +10,8 @@ from kubeplace.api.names import Json, derived
 from kubeplace.api.native import NATIVE
 from kubeplace.api.needs import Needs, needs_of
 from kubeplace.api.pods import Pod
-from kubeplace.api.resources import AllocationSpec, HeldFor
+from kubeplace.api.resources import SPOT, AllocationSpec, HeldFor
+from kubeplace.api.standing import Standing, standing_of
 from kubeplace.placement.amounts import ONE, format_amount, to_json
 from kubeplace.placement.ledger import Ledger
 from kubeplace.placement.names import CARD_CLASSES, GPU_MEMORY, PGPU
@@ -41,9 +42,12 @@ class LivePod:
     needs: Needs
     # What Reservations match, kept only until it is bound: its labels, and its controller's UID.
     identity: tuple[Mapping[str, str], str] | None = None
+    standing: Standing = field(default_factory=Standing)
+    # In seconds since 1970.
+    created: int = 0
 
     @classmethod
-    def of(cls, pod: Pod) -> "LivePod":
+    def of(cls, pod: Pod, needs: Needs | None = None) -> "LivePod":
         meta, spec = pod.metadata, pod.spec
         return cls(
             intern(meta.namespace),
@@ -56,13 +60,19 @@ class LivePod:
             pod.status.phase == "Running",
             # Whoever creates a pod cannot know its UID, and so cannot forge or copy this pair.
             meta.annotations.get(names.CARDS) if meta.annotations.get(names.ALLOCATION) == meta.uid else None,
-            needs_of(pod),
+            needs or needs_of(pod),
             None if spec.node_name else (meta.labels, owner.uid if (owner := meta.controller) else ""),
+            standing_of(pod),
+            int(meta.creation_timestamp.timestamp()) if meta.creation_timestamp else 0,
         )
 
     @property
     def key(self) -> str:
         return claim_key(self.namespace, self.uid)
+
+    def asks_for(self, scheduler: str) -> bool:
+        """Or for one of its cells, whose name follows a dash."""
+        return f"{self.scheduler}-".startswith(f"{scheduler}-")
 
     def is_placed_by(self, scheduler: str) -> bool:
         return self.scheduler == scheduler or self.cards is not None
@@ -76,6 +86,10 @@ class Holding:
     uses: Uses
     containers: Mapping[str, tuple[str, ...]]
     takes_over: str | None = None
+    # `reserved` or `spot`.
+    supply: str | None = None
+    # It uses that room only until the room's own pod comes.
+    lodges: bool = False
 
     @classmethod
     def of(cls, suffixes_of: Mapping[str, tuple[str, ...]], node: str, candidate: Candidate) -> "Holding":
@@ -91,7 +105,7 @@ class Holding:
     @classmethod
     def stored(cls, spec: AllocationSpec) -> "Holding":
         containers = {container.name: tuple(container.devices) for container in spec.containers}
-        return cls(spec.node_name, spec.uses(), containers, spec.takes_over)
+        return cls(spec.node_name, spec.uses(), containers, spec.takes_over, spec.supply, spec.lodges)
 
     @property
     def cards(self) -> list[str]:
@@ -113,7 +127,12 @@ class Holding:
             for (provider, resource_class), amount in self.uses.items()
         ]
         containers = [{"name": name, "devices": list(cards)} for name, cards in self.containers.items()]
-        optional = {"containers": containers, "takesOver": self.takes_over}
+        optional = {
+            "containers": containers,
+            "takesOver": self.takes_over,
+            "supply": self.supply,
+            "lodges": self.lodges,
+        }
         return {"nodeName": self.node, "resources": resources} | {k: v for k, v in optional.items() if v}
 
 
@@ -132,7 +151,7 @@ class Claim:
     # The operator wrote it for a pod that was bound already, and its cards may still be wrong.
     unconfirmed: bool
     group: str
-    # Set if it is a Reservation's, which makes it a room.
+    # Set if it is a Reservation's or a nomination, which makes it a room.
     held_for: HeldFor | None = None
     conflict: Rejection | None = None
     verified: bool = False
@@ -140,6 +159,7 @@ class Claim:
 
 def allocation_manifest(pod: LivePod, holding: Holding, flags: Iterable[str] = (), verdict: str = "") -> Json:
     consumer = {"kind": "Pod", "name": pod.name, "uid": pod.uid}
+    holding = holding if pod.needs.hints.bid is None else replace(holding, supply=SPOT)
     labels, group = {names.NODE: derived(holding.node or "", names.MAX_LABEL)}, pod.needs.hints.group
     return {
         "apiVersion": names.API_VERSION,

@@ -33,9 +33,10 @@ _STEERING = {
     "ServerGroup": Catalogue.set_group,
     "Aggregate": Catalogue.set_aggregate,
     "Namespace": Catalogue.set_namespace,
+    "PlacementQuota": Catalogue.set_quota,
 }
-KINDS = (*_STEERING, "NodeRule", "ResourceProvider", "Inventory", "Allocation", *MACHINE_KINDS, "Pod")
-_NAMESPACED = ("Allocation", "Pod", "ServerGroup")
+KINDS = (*_STEERING, "Job", "NodeRule", "ResourceProvider", "Inventory", "Allocation", *MACHINE_KINDS, "Pod")
+_NAMESPACED = ("Allocation", "Job", "Pod", "ServerGroup")
 _Loader: Any = type("_Loader", (getattr(yaml, "CSafeLoader", yaml.SafeLoader),), {})
 # To kubectl, an unquoted date is text.
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
@@ -157,6 +158,8 @@ def load(objects: Iterable[Any], *, strict: bool = True) -> tuple[Mirror, list[s
 def _put(mirror: Mirror, kind: str, key: str, manifest: Json) -> None:
     if kind in _STEERING:
         _STEERING[kind](mirror.catalogue, key, manifest)
+    elif kind == "Job":
+        mirror.roster.set_job(key, manifest)
     elif kind == "ResourceProvider":
         mirror.set_provider(key, manifest)
     elif kind == "Inventory":

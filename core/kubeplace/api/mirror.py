@@ -11,8 +11,9 @@ from typing import NamedTuple, TypeVar
 from kubeplace.api.catalogue import Catalogue
 from kubeplace.api.holdings import Claim, Holding, LivePod, claim_key, followed
 from kubeplace.api.names import ADOPTED, UNCONFIRMED, Json
-from kubeplace.api.resources import AllocationSpec, HeldFor, InventorySpec, ProviderSpec
+from kubeplace.api.resources import SPOT, AllocationSpec, HeldFor, InventorySpec, ProviderSpec
 from kubeplace.api.rooms import Rooms, less
+from kubeplace.api.roster import Roster
 from kubeplace.api.schema import read_spec
 from kubeplace.api.seats import seat
 from kubeplace.placement.errors import InputError
@@ -43,12 +44,13 @@ class Mirror:
     def __init__(self, *, strict: bool = False) -> None:
         self.pods: dict[str, LivePod] = {}
         self.claims: dict[str, Claim] = {}
-        self.rooms = Rooms(self.claims)
+        self.rooms, self.roster = Rooms(self.claims), Roster()
         # Told the key of each pod or claim that changed.
         self.watchers: list[Callable[[str], None]] = []
         self._strict = strict
         self._ledger = Ledger()
         self.hosts = Hosts(self._ledger)
+        self.hosts.quotas.recount = self._recount
         self.catalogue = Catalogue(self.hosts, strict=strict)
         # The keys of the claims that this process is making. Only those are checked against their groups.
         self.claiming: Counter[str] = Counter()
@@ -137,7 +139,7 @@ class Mirror:
             adopted,
             unconfirmed,
             spec.server_group or "",
-            (spec.held_for or HeldFor()) if spec.consumer.kind == "Reservation" else None,
+            (spec.held_for or HeldFor()) if spec.consumer.kind in ("Reservation", "Nomination") else None,
         )
         self.rooms.replace(former, claim)
         # A waiting pod may match it now.
@@ -158,11 +160,11 @@ class Mirror:
             for cell, amount in holding.uses.items()
         }
         containers = {_shared(name): tuple(map(intern, cards)) for name, cards in holding.containers.items()}
-        return Holding(holding.node and intern(holding.node), uses, containers, holding.takes_over)
+        return replace(holding, node=holding.node and intern(holding.node), uses=uses, containers=containers)
 
     def verify(self, claim: Claim) -> None:
         claim.conflict = self.rooms.conflict(claim) or self.ledger.conflict(self.counted(claim).uses)
-        claim.verified = True
+        claim.conflict, claim.verified = claim.conflict or self.hosts.quotas.conflict(claim.key), True
         if claim.key in self.claiming and (occupant := self._occupant(claim.key)):
             claim.conflict = claim.conflict or group_conflict(self.hosts, claim.key, occupant)
 
@@ -174,12 +176,17 @@ class Mirror:
     def without(self, key: str) -> Iterator[None]:
         """As if that pod held nothing. Its own hold or leftover claim never counts against it."""
         with self.ledger.without(key), self._ledger.without(_seat_key(key)), self.hosts.without(key):
-            yield
+            if self.hosts.quotas:
+                with self.hosts.quotas.without(key), self.hosts.quotas.without(_seat_key(key)):
+                    yield
+            else:
+                yield
 
     def set_pod(self, key: str, pod: LivePod | None) -> None:
         former = self.pods.pop(key, None)
         if pod:
             self.pods[key] = pod
+        self.roster.replace(key, former, pod)
         if pod is None or pod.node:
             self._holds.pop(key, None)
         if pod is None:
@@ -203,6 +210,7 @@ class Mirror:
     def suppose(self, key: str, holding: Holding | None, pod: Subject = _ANYBODY) -> None:
         """For a what-if: count a pod as running with this holding, or with None as gone."""
         self._ledger.allocate(key, holding.uses if holding else {})
+        self.hosts.quotas.count(key, holding.uses if holding else {}, spot=pod.hints.bid is not None)
         cards = tuple(holding.cards) if holding and pod.group else ()
         self.hosts.occupy(
             key, Occupant(holding.node or "", Stage.RUNNING, pod.group, cards, pod.kinds) if holding else None
@@ -257,8 +265,17 @@ class Mirror:
             uses = less(uses, [self.rooms.remainder(taken)])
         self._ledger.allocate(key, uses, tentative=not claim)
         self.hosts.occupy(key, self._occupant(key))
-        for room in self.rooms.note(key, holding.takes_over if holding else None):
+        for room in self.rooms.note(key, holding):
             self._ledger.allocate(room.key, self.rooms.remainder(room))
+            self.hosts.quotas.count(room.key, self.rooms.charged(room))
+        if self.hosts.quotas:
+            charged = self.rooms.charged(claim) if claim and claim.held_for else uses
+            self.hosts.quotas.count(key, charged, tentative=not claim, spot=_is_spot(pod, holding))
+
+    def _recount(self) -> None:
+        for key in (*self.claims, *self._holds):
+            self._allocate(key)
+        self._unsettled.update(self._seats)
 
     def _count(self, key: str) -> None:
         pod, claim = self.pods.get(key), self.claims.get(key)
@@ -269,6 +286,7 @@ class Mirror:
         elif self._seats.pop(key, None):
             self._unsettled.discard(key)
             self._ledger.release(_seat_key(key))
+            self.hosts.quotas.count(_seat_key(key), {})
         self._file(key, (pod and pod.node) or (claim and claim.holding.node) or "")
         for watcher in self.watchers:
             watcher(key)
@@ -288,6 +306,7 @@ class Mirror:
             cards = self._bereft.get(key) or seat(self._ledger, pod)
         self._seats[key] = followed(self._ledger, pod.needs, cards)
         self._ledger.allocate(_seat_key(key), self._seats[key].uses)
+        self.hosts.quotas.count(_seat_key(key), self._seats[key].uses, spot=_is_spot(pod, None))
 
 
 _Value = TypeVar("_Value")
@@ -306,6 +325,10 @@ def _compact_provider(provider: Provider) -> Provider:
         traits=_shared(provider.traits),
         aggregates=_shared(provider.aggregates),
     )
+
+
+def _is_spot(pod: LivePod | None, holding: Holding | None) -> bool:
+    return bool((holding and holding.supply == SPOT) or (pod and pod.needs.hints.bid is not None))
 
 
 def _kinds(pod: LivePod | None) -> frozenset[str]:

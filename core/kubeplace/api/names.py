@@ -39,6 +39,11 @@ WATCHER_CHARACTER = "workload_character"
 SERVICE_LEVEL = PREFIX + "service-level"
 DO_NOT_MOVE = PREFIX + "do-not-move"
 MAY_MOVE = PREFIX + "may-move"
+SUPPLY = PREFIX + "supply"
+MAX_PRICE = PREFIX + "max-price"
+RUN_TIME = PREFIX + "run-time"
+GANG_SIZE = PREFIX + "gang-size"
+GANG_TOPOLOGY = PREFIX + "gang-topology"
 FLAVOR_SPECS = PREFIX + "flavor-specs"
 ALLOCATION = PREFIX + "allocation"
 CARDS = PREFIX + "cards"
@@ -50,6 +55,7 @@ NRI_PLUGIN = "kubeplace"
 
 # A pod's labels.
 SERVER_GROUP = PREFIX + "server-group"
+GANG = PREFIX + "gang"
 
 # A node's labels.
 CELL = PREFIX + "cell"

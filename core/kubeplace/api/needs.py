@@ -1,7 +1,9 @@
 """From a pod to its request. Pods of one shape share one `Needs`."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from functools import lru_cache
 
 import msgspec
@@ -15,11 +17,13 @@ from kubeplace.api.extra_specs import ExtraSpecs, parse_extra_specs
 from kubeplace.api.models import function_trait
 from kubeplace.api.native import pod_total
 from kubeplace.api.pods import Container, Pod, Quantities, Resources
+from kubeplace.api.resources import SPOT
 from kubeplace.placement.amounts import Amount
 from kubeplace.placement.errors import InputError, quote
 from kubeplace.placement.names import CARD_CLASSES, FPGA, GPU_MEMORY, PGPU
 from kubeplace.placement.query import parse_group_policy
 from kubeplace.placement.requests import Ask, Group, Match, Request
+from kubeplace.policy.conditions import as_number
 from kubeplace.policy.interfaces import Hints, Query, Shape
 from kubeplace.policy.json_filter import parse_query
 
@@ -34,9 +38,11 @@ _READ = (
     names.QUERY,
     names.CHARACTER,
     names.SERVICE_LEVEL,
-    names.DO_NOT_MOVE,
-    names.MAY_MOVE,
+    names.SUPPLY,
+    names.MAX_PRICE,
 )
+# These say nothing of what it needs.
+_OF_ITS_STANDING = names.DO_NOT_MOVE, names.MAY_MOVE, names.RUN_TIME, names.GANG_SIZE, names.GANG_TOPOLOGY
 _WRITTEN = (names.ALLOCATION, names.CARDS, names.NUDGED, names.FENCED, names.FLAVOR_SPECS)
 _FOREIGN = aliases.CONTAINER, names.WATCHER_CHARACTER
 # A larger description is worked out each time, which keeps the cache's memory bounded.
@@ -112,7 +118,7 @@ def needs_of(pod: Pod) -> Needs:
         status.resize == "Infeasible"
         or any(c.type == "PodResizePending" and c.reason == "Infeasible" for c in status.conditions),
         {k: v for k, v in pod.metadata.annotations.items() if _is_read(k)},
-        {k: v for k, v in pod.metadata.labels.items() if k.startswith(names.PREFIX)},
+        {k: v for k, v in pod.metadata.labels.items() if k.startswith(names.PREFIX) and k != names.GANG},
         pod.metadata.annotations.get(names.FLAVOR_SPECS, "") if spec.node_name else "",
     )
     return _lookup(description)
@@ -131,7 +137,7 @@ def _lookup(description: _Description) -> Needs:
 
 def _is_read(annotation: str) -> bool:
     if annotation.startswith(names.PREFIX):
-        return annotation not in _WRITTEN
+        return annotation not in _WRITTEN and annotation not in _OF_ITS_STANDING
     alias = aliases.TABLE.get(annotation)
     return alias.annotation if alias else annotation in OTHERS or annotation in _FOREIGN
 
@@ -154,6 +160,7 @@ def _needs(pod: _Description) -> Needs:
         needs = replace(needs, cards=plain, vendor_cards=plain)
         cards = pod_cards(with_annotated(pod.containers, pod.annotations), pod.init_containers)
         needs = replace(needs, cards=_wish(cards, CardRules()))
+        needs = replace(needs, hints=replace(needs.hints, bid=_bid(pod.annotations)))
         _check_names(pod)
         if flavor and not pod.flavor_specs:
             return replace(needs, error="Its Flavor is not known", description=msgspec.json.encode(pod))
@@ -188,7 +195,7 @@ def _needs(pod: _Description) -> Needs:
         containers=containers,
         pinned=pinned,
         function=rules.function,
-        hints=Hints(capabilities, of_aggregates, query, needs.hints.group),
+        hints=Hints(capabilities, of_aggregates, query, needs.hints.group, needs.hints.bid),
         stated=_stated(pod.annotations, specs.stated),
         flavor_specs=pod.flavor_specs,
     )
@@ -199,6 +206,20 @@ def _stated(annotations: Mapping[str, str], of_specs: Stated) -> Stated:
         names.CHARACTER, annotations.get(names.WATCHER_CHARACTER, of_specs.characters)
     )
     return Stated(characters, annotations.get(names.SERVICE_LEVEL, of_specs.levels))
+
+
+def _bid(annotations: Mapping[str, str]) -> float | None:
+    supply, price = (
+        annotations.get(names.SUPPLY, "on-demand").strip().lower(),
+        annotations.get(names.MAX_PRICE),
+    )
+    if supply not in ("on-demand", SPOT):
+        raise InputError(
+            f"{names.SUPPLY}: {quote(supply)} must be on-demand or spot; reserved is by a Reservation"
+        )
+    if price is not None and not (supply == SPOT and 0 <= as_number(price) < math.inf):
+        raise InputError(f"{names.MAX_PRICE}: {quote(price)} must be a number, beside {names.SUPPLY}: spot")
+    return None if supply != SPOT else math.inf if price is None else as_number(price)
 
 
 def _flavor(text: str) -> dict[str, str]:
@@ -232,10 +253,13 @@ def _wish(cards: PodCards, rules: CardRules) -> Wish:
 def _check_names(pod: _Description) -> None:
     for key, value in pod.annotations.items():
         if key.startswith(names.PREFIX) and key not in _READ:
-            raise InputError(f"annotation {key}: {quote(value)} is unknown; there are {', '.join(_READ)}")
+            (nearest,) = get_close_matches(key, (*_READ, *_OF_ITS_STANDING), 1, 0)
+            raise InputError(f"annotation {key}: {quote(value)} is unknown; the nearest is {nearest}")
     for key, value in pod.labels.items():
         if key != names.SERVER_GROUP:
-            raise InputError(f"label {key}: {quote(value)} is unknown; there is {names.SERVER_GROUP}")
+            raise InputError(
+                f"label {key}: {quote(value)} is unknown; there are {names.SERVER_GROUP} and {names.GANG}"
+            )
 
 
 def _with_specs(cards: Request, native: Mapping[str, Amount], specs: ExtraSpecs, models: Match) -> Request:

@@ -1,5 +1,6 @@
 """The fields of a Pod that we read. Decoding into these skips all others, which keeps a large cache small."""
 
+from datetime import datetime
 from typing import Any, TypeAlias
 
 import msgspec
@@ -66,6 +67,7 @@ class Metadata(_Fields, frozen=True):
     namespace: str = "default"
     uid: str = ""
     resource_version: str = ""
+    creation_timestamp: datetime | None = None
     deletion_timestamp: str | None = None
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
@@ -84,6 +86,9 @@ class Spec(_Fields, frozen=True):
     node_name: str = ""
     scheduler_name: str = ""
     priority: int = 0
+    preemption_policy: str = ""
+    active_deadline_seconds: int | None = None
+    scheduling_gates: list[Any] = []
     affinity: dict[str, _Preferences] = {}
     topology_spread_constraints: list[_Spread] = []
 

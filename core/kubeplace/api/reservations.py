@@ -9,7 +9,7 @@ from kubeplace.api import names
 from kubeplace.api.holdings import Holding
 from kubeplace.api.names import Json, derived
 from kubeplace.api.policy_kinds import Text
-from kubeplace.api.resources import Predecessors, Takers, Uses, amounts_of
+from kubeplace.api.resources import RESERVED, Predecessors, Takers, Uses, amounts_of
 from kubeplace.api.schema import Label, Model, Name, Resource, Status, Time, rules
 
 MAX_COUNT = 256
@@ -85,6 +85,7 @@ class ReservationSpec(Takers):
         terms = {
             key: value for key, value in self.manifest().items() if key in ("selector", "ownerUid", "paused")
         }
+        terms |= {"exact": True} if self.place else {}
         return terms | ({"after": self.place.after} if self.place and self.place.after else {})
 
 
@@ -138,5 +139,5 @@ def room_manifest(metadata: Json, spec: ReservationSpec, slot: int, holding: Hol
             "annotations": {names.CARDS: holding.describe_cards()},
             "ownerReferences": [{"apiVersion": names.API_VERSION, **consumer}],
         },
-        "spec": {"consumer": consumer, **holding.spec(), "heldFor": spec.held_for()},
+        "spec": {"consumer": consumer, **holding.spec(), "supply": RESERVED, "heldFor": spec.held_for()},
     }

@@ -44,6 +44,8 @@ class Device(Model):
     """Its memory, if no Inventory counts that: it is cut into slices, or shared in time."""
 
 
+RESERVED, SPOT = "reserved", "spot"
+
 Money = Annotated[float, Field(ge=0, le=1e9)]
 
 
@@ -147,8 +149,9 @@ class Consumer(Model):
         json_schema_extra=rules(("self.kind != 'Pod' || has(self.uid)", "a Pod consumer needs its uid"))
     )
 
-    kind: Literal["Pod", "Reservation", "External"]
-    """Pod or Reservation: one in this namespace. External: outside Kubernetes, and only you release it."""
+    kind: Literal["Pod", "Reservation", "Nomination", "External"]
+    """Pod or Reservation: one in this namespace. Nomination: pods that the operator holds room for.
+    External: something outside Kubernetes, which only you release."""
     name: Name
     uid: Name | None = None
 
@@ -190,7 +193,22 @@ class Takers(Model):
     """The pods that match are placed nowhere."""
 
 
+class Nominee(Model):
+    uid: Name
+    devices: Annotated[list[Name], Field(max_length=MAX_ENTRIES)] = []
+
+
 class HeldFor(Takers):
+    exact: bool = False
+    """It is at a named place, as a plan's is. No quota is charged, and no spot pod lodges in it."""
+    nominees: Annotated[list[Nominee], Field(max_length=4096)] = []
+    """Of a nomination: the pods that it is for, each with its cards."""
+    among: int = 1
+    """How many nominees the gang has in all its rooms."""
+    closed: bool = False
+    """No nominee may take it yet, because not all the gang's rooms are vacant."""
+    patient: bool = False
+    """It evicts nobody, and waits for its predecessors to end."""
     after: Predecessors = []
     """The Allocations, as NAMESPACE/NAME, whose room this one gets as they go."""
 
@@ -217,7 +235,12 @@ class AllocationSpec(Model):
     held_for: HeldFor | None = None
     """Of a Reservation: the pods that may take this over."""
     takes_over: Name | None = None
-    """The UID of a Reservation's Allocation. While both exist, what they have in common counts once."""
+    """The UID of a room: the Allocation of a Reservation or a nomination.
+    While both exist, what they have in common counts once."""
+    lodges: bool = False
+    """It is a spot pod's, and has that room only until the room's own pod comes."""
+    supply: Literal["reserved", "spot"] | None = None
+    """Default: on demand."""
 
     def uses(self) -> dict[core.Cell, int]:
         return amounts_of(self.resources)

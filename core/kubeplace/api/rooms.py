@@ -1,15 +1,16 @@
-"""Rooms: the claims of Reservations, and what each counts as while other claims lie in it.
+"""Rooms: the claims of Reservations and nominations, and what each counts as while other claims lie in it.
 
-A room counts as what is left of it after its taker and its predecessors, the claims that it waits to succeed.
-So whichever of them comes or goes, the sum on each inventory never drops below the room, and never grows
-unless a claim is verified.
+A room counts as what is left of it after its takers, its spot lodgers and its predecessors, the claims that
+it waits to succeed. So whichever of them comes or goes, the sum on each inventory never drops below the room,
+and never grows unless a claim is verified.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from kubeplace.api.holdings import Claim, LivePod
+from kubeplace.api.holdings import Claim, Holding, LivePod
+from kubeplace.api.resources import RESERVED, HeldFor
 from kubeplace.api.selectors import selects
 from kubeplace.placement.providers import Uses
 from kubeplace.placement.rejections import Rejection
@@ -38,6 +39,7 @@ class Rooms:
         # By a room's UID: the keys of the claims and the holds that name it.
         self._takers: dict[str, set[str]] = {}
         self._taken_by: dict[str, str] = {}
+        self._lodgers: set[str] = set()
         # By a claim's key: the keys of the rooms that come after it.
         self._successors: dict[str, set[str]] = {}
 
@@ -50,9 +52,10 @@ class Rooms:
                 for predecessor in room.held_for.after:
                     _index(self._successors, predecessor, room.key, present)
 
-    def note(self, key: str, takes_over: str | None) -> list[Claim]:
+    def note(self, key: str, holding: Holding | None) -> list[Claim]:
         """Call when a claim or a hold has changed. Returns the rooms that it lies in, or lay in."""
-        former = self._taken_by.pop(key, None)
+        former, takes_over = self._taken_by.pop(key, None), holding.takes_over if holding else None
+        (self._lodgers.add if holding and holding.lodges else self._lodgers.discard)(key)
         if former:
             _index(self._takers, former, key, False)
         if takes_over:
@@ -64,7 +67,22 @@ class Rooms:
         return [*taken, *map(self._claims.__getitem__, self._successors.get(key, ()))]
 
     def takers(self, room: Claim) -> list[Claim]:
-        return self._plain(self._takers.get(room.uid, ()))
+        return self._plain(self._occupants(room))
+
+    def lodgers(self, room: Claim) -> list[Claim]:
+        return self._plain(self._takers.get(room.uid, set()) & self._lodgers)
+
+    def charged(self, room: Claim) -> Uses:
+        """What its namespace's quotas count, besides its own claims that lie in it."""
+        if room.held_for is None or room.held_for.exact:
+            return {}
+        namespace = room.key.partition("/")[0]
+        own = (
+            key
+            for key in {*self._takers.get(room.uid, ()), *room.held_for.after}
+            if key.startswith(f"{namespace}/")
+        )
+        return less(room.holding.uses, (claim.holding.uses for claim in self._plain(own)))
 
     def remainder(self, room: Claim) -> Uses:
         inside = self._plain(
@@ -85,19 +103,27 @@ class Rooms:
     def in_namespace(self, namespace: str) -> list[Claim]:
         return [self._claims[key] for key in sorted(self._in_namespace.get(namespace, ()))]
 
-    def held_for(self, pod: LivePod) -> Iterator[Claim]:
-        """Those that the pod matches, and that no other pod has taken."""
-        labels, controller = pod.identity or ({}, "")
-        for room in self.in_namespace(pod.namespace):
-            terms = room.held_for
-            if (
-                terms
-                and (terms.selector or terms.owner_uid)
-                and terms.owner_uid in (None, pod.uid, controller)
-                and self._takers.get(room.uid, set()) <= {pod.key}
-                and (terms.selector is None or selects(terms.selector.manifest(), labels))
-            ):
-                yield room
+    def held_for(self, pod: LivePod) -> list[Claim]:
+        """Those that the pod may take. One that is meant for this very pod or its controller comes first."""
+        rooms = [(room, room.held_for) for room in self.in_namespace(pod.namespace) if room.held_for]
+        rooms.sort(key=lambda pair: not (pair[1].nominees or pair[1].owner_uid))
+        return [
+            room
+            for room, terms in rooms
+            if (terms.nominees or self._occupants(room) <= {pod.key})
+            and matches(terms, pod)
+            and not terms.closed
+        ]
+
+    def unused(self) -> list[Claim]:
+        """Reservations' rooms, in which a spot pod may lodge."""
+        plain = (room for room in self.by_uid.values() if room.holding.supply == RESERVED and room.held_for)
+        return [
+            room for room in plain if room.held_for and not (room.held_for.exact or self._occupants(room))
+        ]
+
+    def _occupants(self, room: Claim) -> set[str]:
+        return self._takers.get(room.uid, set()) - self._lodgers
 
     def _plain(self, keys: Iterable[str]) -> list[Claim]:
         return [claim for key in keys if (claim := self._claims.get(key)) and not claim.held_for]
@@ -108,3 +134,14 @@ def _index(index: dict[str, set[str]], key: str, member: str, present: bool) -> 
     (members.add if present else members.discard)(member)
     if not members:
         del index[key]
+
+
+def matches(terms: HeldFor, pod: LivePod) -> bool:
+    labels, controller = pod.identity or ({}, "")
+    if terms.nominees:
+        return any(nominee.uid == pod.uid for nominee in terms.nominees)
+    return (
+        bool(terms.selector or terms.owner_uid)
+        and terms.owner_uid in (None, pod.uid, controller)
+        and (terms.selector is None or selects(terms.selector.manifest(), labels))
+    )

@@ -1,12 +1,15 @@
-"""How a pod takes over a Reservation's room. Filter, bind, the nudge and plans all ask here."""
+"""How a pod gets into a room. Filter, bind, the nudge and plans all ask here."""
 
 from collections.abc import Container
 from dataclasses import replace
 from typing import NamedTuple
 
 from kubeplace.api.catalogue import Case
-from kubeplace.api.holdings import Claim, Holding, LivePod
+from kubeplace.api.holdings import Claim, Holding, LivePod, claim_key
 from kubeplace.api.mirror import Mirror
+from kubeplace.api.resources import RESERVED
+from kubeplace.api.rooms import matches
+from kubeplace.api.standing import Gang
 from kubeplace.placement.errors import InputError
 from kubeplace.policy.placer import Decision
 
@@ -23,19 +26,73 @@ class Takeover(NamedTuple):
 def takeover(
     mirror: Mirror, pod: LivePod, case: Case, nodes: Container[str] | None = None
 ) -> Takeover | None:
-    """The first room on one of these nodes that the pod matches and fits. Raises InputError for a pause."""
-    rooms = list(mirror.rooms.held_for(pod))
+    """The first room on one of these nodes that the pod matches and fits.
+
+    Raises InputError if it must be placed nowhere else: it is paused, or a gang's member.
+    """
+    gang = mirror.roster.gang_of(pod)
+    if error := pod.standing.error or (gang and gang.error):
+        raise InputError(f"Unreadable request: {error}")
+    rooms = mirror.rooms.held_for(pod) if mirror.rooms.by_uid else []
     if paused := next((room for room in rooms if room.held_for and room.held_for.paused), None):
         raise InputError(f"Reservation {paused.consumer} is paused, and holds this pod back")
+    if gang and not is_provided_for(mirror, pod, gang):
+        rooms = [room for room in rooms if room.held_for and (room.held_for.nominees or room.held_for.exact)]
     for room in rooms:
         if (nodes is None or room.holding.node in nodes) and (found := fit_in(mirror, room, pod.key, case)):
             return found
+    if gang:
+        raise InputError(gang_state(mirror, pod, gang))
+    return None
+
+
+def is_provided_for(mirror: Mirror, pod: LivePod, gang: Gang) -> bool:
+    """Whether all of the gang is there, and a Reservation has room for all that are not placed yet."""
+    members = mirror.roster.members(claim_key(pod.namespace, gang.name)) | {pod.key}
+    left = sum(key not in mirror.claims for key in members)
+    rooms = (room for room in mirror.rooms.in_namespace(pod.namespace) if not mirror.rooms.takers(room))
+    held = sum(
+        bool(room.held_for and not room.held_for.nominees and matches(room.held_for, pod)) for room in rooms
+    )
+    return (
+        held > 0
+        and len(members) >= gang.size
+        and held >= left - max(len(members) - (gang.size or len(members)), 0)
+    )
+
+
+def gang_state(mirror: Mirror, pod: LivePod, gang: Gang) -> str:
+    members = mirror.roster.members(claim_key(pod.namespace, gang.name)) | {pod.key}
+    present = sum(
+        not (other := mirror.pods.get(key)) or not (other.standing.gated or other.standing.leaving)
+        for key in members
+    )
+    if present < gang.size:
+        return f"Waiting for {gang.size - present} more of its gang {gang.name}"
+    return f"Waiting until there is room for its whole gang {gang.name}"
+
+
+def lodging(mirror: Mirror, key: str, case: Case, nodes: Container[str] | None = None) -> Takeover | None:
+    """For a spot pod that fits nowhere else: a Reservation's room whose own pod has not come."""
+    for room in mirror.rooms.unused() if case.pod.hints.bid is not None else ():
+        if (nodes is None or room.holding.node in nodes) and (found := fit_in(mirror, room, key, case)):
+            namespace, waiting = (
+                room.key.partition("/")[0],
+                map(mirror.pods.__getitem__, mirror.roster.unbound),
+            )
+            if not any(
+                pod.namespace == namespace and room.held_for and matches(room.held_for, pod)
+                for pod in waiting
+            ):
+                return found._replace(holding=replace(found.holding, supply=None, lodges=True))
     return None
 
 
 def fit_in(mirror: Mirror, room: Claim, key: str, case: Case) -> Takeover | None:
     """A pod may be larger than the room, if the node has the rest. It must use one of its cards, if any."""
     node, cards, placer = room.holding.node or "", set(room.holding.cards), case.placer
+    for nominee in room.held_for.nominees if room.held_for else ():
+        cards = set(nominee.devices) if key.endswith(nominee.uid) else cards
     with mirror.without(key), mirror.without(room.key):
         decision = placer.decide(case.shape, mirror.ledger.index.rows([node]), case.pod)
         if decision.best is None:
@@ -47,4 +104,5 @@ def fit_in(mirror: Mirror, room: Claim, key: str, case: Case) -> Takeover | None
     best = max(holdings, key=lambda holding: len(cards.intersection(holding.cards)), default=None)
     if best is None or (cards and cards.isdisjoint(best.cards)):
         return None
-    return Takeover(room, replace(best, takes_over=room.uid), decision)
+    reserved = room.holding.supply == RESERVED and not (room.held_for and room.held_for.exact)
+    return Takeover(room, replace(best, takes_over=room.uid, supply=RESERVED if reserved else None), decision)

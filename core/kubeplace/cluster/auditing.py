@@ -37,7 +37,7 @@ _BESIDE = {
 }
 
 
-async def run_audit(client: Client, audit: AuditSpec, scheduler: str) -> Json:
+async def run_audit(client: Client, name: str, audit: AuditSpec, scheduler: str) -> Json:
     strategy(audit.goal)
     world = World(await snapshot(client))
     budgets, volumes, claims, plans = await asyncio.gather(
@@ -67,7 +67,17 @@ async def run_audit(client: Client, audit: AuditSpec, scheduler: str) -> Json:
         }
     world.measure(readings)
     cooling = frozenset(_touched(plans, now() - timedelta(seconds=audit.cooldown_seconds)))
-    return plan(world, audit, Facts(budgets, [*volumes, *claims], loads, of_pods, cooling, scheduler))
+    own = (
+        one["spec"]
+        for one in plans
+        if one["spec"].get("audit") == name and one.get("status", {}).get("disabled")
+    )
+    kept_out = frozenset(
+        provider for spec in own if spec["decision"] != "Cancelled" for provider in spec["disable"]
+    )
+    return plan(
+        world, audit, Facts(budgets, [*volumes, *claims], loads, of_pods, cooling, kept_out, scheduler)
+    )
 
 
 async def _read(name: str, reading: Awaitable[dict[str, float]]) -> dict[str, float]:

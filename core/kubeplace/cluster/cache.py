@@ -87,6 +87,8 @@ class Cache:
                 self._watch(client, "flavors", catalogue.set_flavor),
                 self._watch(client, "servergroups", catalogue.set_group),
                 self._watch(client, "aggregates", catalogue.set_aggregate),
+                self._watch(client, "placementquotas", catalogue.set_quota),
+                Watch(client, "jobs", partial(_set_metadata, mirror.roster.set_job)),
                 Watch(client, "nodes", partial(_set_metadata, mirror.set_node)),
                 Watch(client, "namespaces", partial(_set_metadata, catalogue.set_namespace)),
             ]

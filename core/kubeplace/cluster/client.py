@@ -31,6 +31,8 @@ _GROUPS = {
     **dict.fromkeys(("deployments", "statefulsets", "daemonsets", "replicasets"), "apps/v1"),
     **dict.fromkeys(("jobs", "cronjobs"), "batch/v1"),
     **dict.fromkeys(("customnames", "reservations", "audits", "actionplans"), API_VERSION),
+    "placementquotas": API_VERSION,
+    "podgroups": "scheduling.x-k8s.io/v1alpha1",
     "poddisruptionbudgets": "policy/v1",
     "leases": "coordination.k8s.io/v1",
 }

@@ -15,8 +15,8 @@ from kubeplace.cluster.watch import Watch
 
 _ESSENTIAL = {"Node": "nodes", "Pod": "pods"}
 _OURS = {kind.__name__: kind.plural for kind in crds.KINDS if kind.__name__ in manifests.KINDS}
-# Only a namespace's choice of policy, or cards that nothing else knows of, are lost without these.
-_OPTIONAL = {"Namespace": "namespaces", "ResourceSlice": "resourceslices"}
+# Only a namespace's policy, a Job's gang, or cards that nothing else knows of, are lost without these.
+_OPTIONAL = {"Namespace": "namespaces", "ResourceSlice": "resourceslices", "Job": "jobs"}
 _UNBOUND = {"fieldSelector": "spec.nodeName=,status.phase=Pending"}
 
 

@@ -21,7 +21,7 @@ from kubeplace.api.rooms import less
 from kubeplace.api.selectors import selects
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.names import DISABLED, FPGA, MEMORY, PGPU, VCPU
-from kubeplace.planning.obstacles import Obstacles
+from kubeplace.planning.obstacles import Obstacles, pause_obstacle
 from kubeplace.planning.rules import Rules
 from kubeplace.planning.stock_rules import is_ready, labels_of, unchecked
 from kubeplace.planning.volumes import Volumes, claims_of
@@ -45,6 +45,8 @@ class Facts:
     pod_metrics: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     # The nodes that a plan touched too recently for their metrics to show it.
     cooling: frozenset[str] = frozenset()
+    # The providers that this Audit's earlier plans keep out of service.
+    kept_out: frozenset[str] = frozenset()
     scheduler: str = SCHEDULER_NAME
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
 
@@ -149,6 +151,10 @@ class Board:
             case = self.case(key)
         except InputError as error:
             return str(error)
+        if self.world.mirror.roster.gang_of(self.world.mirror.pods[key]):
+            return "it is in a gang"
+        if why := pause_obstacle(self.world.mirror, pod):
+            return why
         plugins = any(entry.plugin for entry in self.world.mirror.catalogue.policies[case.policy].filters)
         beyond = [name for name in unchecked(pod) if name != "volumes"] + ["policy's plugins"] * plugins
         return f"a plan cannot check its {', '.join(beyond)}" if beyond else ""
@@ -188,7 +194,9 @@ class Board:
     ) -> Holding | None:
         """Where its policy would put it. With `cost`, that decides between nodes before the policy does."""
         pod, allowed = self.successor(key), self.destinations(key)
-        trial = self.world.trial(pod, only=allowed if among is None else allowed & among)
+        # Its replacement waits for it to end if its quota has no room for both.
+        with self.world.mirror.hosts.quotas.without(key):
+            trial = self.world.trial(pod, only=allowed if among is None else allowed & among)
         if not (trial.case and trial.decision and len(passed := trial.passed)):
             return None
         case, worst_last = trial.case, -trial.decision.weights
@@ -237,12 +245,16 @@ class Board:
         self._put(step.key, step.target)
         left = less(step.target.uses, (self.holdings[key].uses for key in step.after))
         self.world.mirror.ledger.allocate(key_of(self.successor(step.key)), left)
+        if step.key in self.origins:
+            self.world.mirror.hosts.quotas.count(step.key, {})
 
     def unstage(self, keep: int = 0) -> None:
         while len(self.staged) > keep:
             step = self.staged.pop()
             self.versions[step.target.node or ""] += 1
             self._put(step.key, self.holdings[step.key] if step.key in self.planned else None)
+            if step.key in self.origins and step.key not in self.planned:
+                self.world.mirror.hosts.quotas.count(step.key, self.origins[step.key].uses)
 
     def commit(self) -> None:
         """The staged steps become a batch. One for a pod that moves already only changes its destination."""
@@ -280,6 +292,8 @@ class Board:
                 name, replace(provider, traits=provider.traits | {DISABLED})
             )
             self.world.mirror.ledger.settle()
+        # Also if something else has it out of service, which may end first.
+        if name not in self.facts.kept_out:
             self.disabled.append(name)
 
     def report(self, subject: str, kind: str, message: str) -> None:

@@ -69,10 +69,13 @@ class Clearing:
         most = board.moves_left - (step.action != "Admit")
         reason = f"to make room for {board.name_of(step.key)}"
         for proposal in islice(self._proposals(step.key, most, among, chained=False), _DIRECT_SETS):
-            if all(map(self._has_somewhere, proposal.victims)) and self._try(step, proposal, reason, 0):
+            tried = all(map(self._has_somewhere, proposal.victims))
+            if tried and self._try(step, proposal, reason, 0):
                 best, most = proposal, proposal.moves - 1
                 board.unstage()
                 break
+            for victim in proposal.victims if tried else ():
+                self._somewhere.pop(self._likeness[victim], None)
         self._searches = 0
         sets = list(islice(self._proposals(step.key, most - 1, among, chained=True), _CHAINED_SETS))
         chains = sorted((one.moves + spare, one, spare) for one in sets for spare in range(1, _MAX_SPARE + 1))
@@ -80,7 +83,6 @@ class Clearing:
         if not (found or (best and self._try(step, best, reason, 0))):
             return False
         board.commit()
-        self._somewhere.clear()
         return True
 
     def _try(self, step: Step, proposal: _Proposal, reason: str, spare: int) -> bool:

@@ -4,10 +4,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from kubeplace.api import names
+from kubeplace.api.holdings import LivePod
+from kubeplace.api.mirror import Mirror
 from kubeplace.api.names import Json
+from kubeplace.api.pods import read_pod
 from kubeplace.api.selectors import selects
 from kubeplace.planning.stock_rules import finds, labels_of, required_terms
-from kubeplace.planning.world import World, name_of
+from kubeplace.planning.world import World, name_of, unbound
 
 # Each with the one value that lets the pod move. Any other, a misspelt one too, keeps it where it is.
 _PINS = {
@@ -16,6 +19,11 @@ _PINS = {
     "karpenter.sh/do-not-evict": "false",
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "true",
 }
+_NODE_PINS = (
+    names.DO_NOT_MOVE,
+    "karpenter.sh/do-not-disrupt",
+    "cluster-autoscaler.kubernetes.io/scale-down-disabled",
+)
 _STATELESS = "ReplicaSet", "ReplicationController"
 
 
@@ -44,12 +52,49 @@ def own_obstacle(pod: Json) -> str:
     return ""
 
 
+def budgets_of(pod: Json, budgets: Sequence[Json]) -> list[Json]:
+    """Of those in its namespace."""
+    return [budget for budget in budgets if selects(budget["spec"].get("selector"), labels_of(pod))]
+
+
+def job_obstacle(controller: Json) -> str:
+    """An evicted pod counts as failed, with some exit code, unless a rule ignores disruptions first."""
+    spec, fatal = controller.get("spec") or {}, "its Job might fail by the eviction"
+    if controller.get("kind") != "Job":
+        return ""
+    for rule in (spec.get("podFailurePolicy") or {}).get("rules", ()):
+        disrupted = any(one["type"] == "DisruptionTarget" for one in rule.get("onPodConditions") or ())
+        if rule["action"].startswith("Fail") and (disrupted or rule.get("onExitCodes")):
+            return fatal
+        if disrupted and rule["action"] == "Ignore":
+            return ""
+        if disrupted:
+            break
+    retries = spec.get("backoffLimitPerIndex", spec.get("backoffLimit", 6))
+    return "" if (controller.get("status") or {}).get("failed", 0) < retries else fatal
+
+
+def node_obstacle(node: Json) -> str:
+    """Why it must not be emptied to save money."""
+    annotations = node["metadata"].get("annotations") or {}
+    kept = (key for key in _NODE_PINS if annotations.get(key, "false").strip().lower() != "false")
+    return next((f"it has the annotation {key}" for key in kept), "")
+
+
+def pause_obstacle(mirror: Mirror, pod: Json) -> str:
+    """A plan's own pause ends by itself."""
+    rooms = mirror.rooms.held_for(LivePod.of(read_pod(unbound(pod)))) if mirror.rooms.by_uid else ()
+    paused = (room for room in rooms if room.held_for and room.held_for.paused and not room.held_for.after)
+    return next((f"Reservation {room.consumer} is paused, and selects it" for room in paused), "")
+
+
 class Obstacles:
     def __init__(self, world: World, budgets: Sequence[Json]) -> None:
         self._world = world
         self._budgets = defaultdict[str, list[Json]](list)
         for budget in budgets:
             self._budgets[budget["metadata"].get("namespace", "default")].append(budget)
+        self._jobs = {job["metadata"].get("uid"): job for job in world.of_kind("Job")}
         waiting = (pod for key, pod in world.pods.items() if not world.mirror.pods[key].node)
         self._short = {owner["uid"] for pod in waiting if (owner := controller_of(pod))}
         # The replicas of one workload have the same terms.
@@ -71,6 +116,10 @@ class Obstacles:
             return "kubeplace did not place it, and would not place its replacement"
         if (owner := controller_of(pod)) and owner["uid"] in self._short:
             return f"its {owner['kind']} has a waiting pod, which would take the room of its replacement"
+        if self._world.mirror.rooms.promised([key]):
+            return "its room is promised to another pod"
+        if why := job_obstacle(self._jobs.get(owner and owner["uid"], {})):
+            return why
         for other, term in self._attached:
             if finds(term, other, pod):
                 return f"the required pod affinity of {name_of(other)} selects it"
@@ -79,7 +128,7 @@ class Obstacles:
     def _budget(self, pod: Json) -> str:
         """Moves go one at a time, each until its replacement is ready, so one disruption serves them all."""
         budgets = self._budgets[pod["metadata"].get("namespace", "default")]
-        own = [budget for budget in budgets if selects(budget["spec"].get("selector"), labels_of(pod))]
+        own = budgets_of(pod, budgets)
         if len(own) > 1:
             return "several PodDisruptionBudgets select it, and the API server evicts no such pod"
         for budget in own:

@@ -10,7 +10,7 @@ import numpy as np
 from kubeplace.api import aliases
 from kubeplace.api.names import CELL, PREFIX, Json, is_vendor_card
 from kubeplace.api.native import NATIVE, read_quantity
-from kubeplace.api.pods import read_pod
+from kubeplace.api.pods import Quantities, read_pod
 from kubeplace.api.selectors import meets, selects
 from kubeplace.policy.interfaces import Mask
 
@@ -45,9 +45,20 @@ def unchecked(pod: Json) -> list[str]:
         "resource claims": spec.get("resourceClaims"),
         "namespace selectors": any(term.get("namespaceSelector") for term in terms),
     }
+    return [name for name, has in found.items() if has] + sorted(foreign_requests(pod))
+
+
+def foreign_requests(pod: Json) -> Quantities:
+    """For each resource that the ledger does not count, what one of its containers asks."""
     read = read_pod(pod).spec
-    asked = {name for one in (*read.containers, *read.init_containers) for name in one.resources.wanted()}
-    return [name for name, has in found.items() if has] + sorted(filter(_is_foreign, asked))
+    asked = (
+        item for one in (*read.init_containers, *read.containers) for item in one.resources.wanted().items()
+    )
+    return {name: amount for name, amount in asked if _is_foreign(name)}
+
+
+def depends_on_pods(pod: Json) -> bool:
+    return bool(required_terms(pod, "podAffinity") or required_terms(pod, "podAntiAffinity") or _ports(pod))
 
 
 def _is_foreign(resource: str) -> bool:

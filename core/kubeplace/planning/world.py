@@ -138,8 +138,8 @@ class World:
         }
         return unchecked(pod) + [name for name, has in live.items() if has]
 
-    def place(self, pod: Json, policy: str = "") -> Holding | None:
-        trial = self.trial(pod, policy=policy)
+    def place(self, pod: Json, policy: str = "", only: int | Mask | None = None) -> Holding | None:
+        trial = self.trial(pod, policy=policy, only=only)
         if not (trial.case and trial.decision) or trial.decision.best is None:
             return None
         case, key, node = trial.case, key_of(pod), self.names[trial.offered[trial.decision.best]]
@@ -150,6 +150,11 @@ class World:
         self.mirror.suppose(key, holding, case.pod)
         self.rules.put(key, pod, node)
         return holding
+
+    def remove(self, key: str) -> None:
+        self.mirror.set_pod(key, None)
+        self.mirror.set_allocation(key, None)
+        self.rules.put(key, {}, None)
 
     @contextmanager
     def without(self, key: str) -> Iterator[None]:

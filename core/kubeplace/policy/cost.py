@@ -13,21 +13,26 @@ from kubeplace.policy.hosts import Aggregate, Hosts
 from kubeplace.policy.interfaces import Free, Look, Shape, Values, Weigher
 
 _SHARED = VCPU, MEMORY, PGPU, GPU_MEMORY, FPGA
+_KINDS: dict[str | None, int] = {"reserved": 1, "spot": 2}
 
 
-def _rate(own: Price, shared: Iterable[Price], root_traits: Set[str]) -> float:
-    """A provider's own price, or else the lowest of its aggregates', for its host's kind of supply."""
-    supply = next((i for i, trait in enumerate(SUPPLIES, start=1) if trait in root_traits), 0)
+def _rate(own: Price, shared: Iterable[Price], root_traits: Set[str], kind: str | None) -> float:
+    """Its own price, or else the lowest of its aggregates', for the pod's kind of supply or its host's."""
+    supply = _KINDS.get(kind) or next(
+        (i for i, trait in enumerate(SUPPLIES, start=1) if trait in root_traits), 0
+    )
     return own[supply] if own else min((price[supply] for price in shared if price), default=0)
 
 
-def node_price(hosts: Hosts, node: str) -> float:
+def node_price(hosts: Hosts, node: str, kind: str | None = None) -> float:
     forest = hosts.ledger.forest
     root = forest.providers[forest.root_of_node(node) or ""]
-    return _rate(root.price, (aggregate.price for aggregate in hosts.aggregates_of(node)), root.traits)
+    return _rate(root.price, (aggregate.price for aggregate in hosts.aggregates_of(node)), root.traits, kind)
 
 
-def card_prices(layout: Layout, aggregates: Mapping[str, Aggregate]) -> dict[int, float]:
+def card_prices(
+    layout: Layout, aggregates: Mapping[str, Aggregate], kind: str | None = None
+) -> dict[int, float]:
     """By the number of the card's provider."""
     root, prices = layout.profiles[0], {}
     for number, card in enumerate(layout.profiles):
@@ -37,7 +42,7 @@ def card_prices(layout: Layout, aggregates: Mapping[str, Aggregate]) -> dict[int
                 for name in card.aggregates | root.aggregates
                 if name in aggregates
             )
-            prices[number] = _rate(card.price, shared, root.traits)
+            prices[number] = _rate(card.price, shared, root.traits, kind)
     return prices
 
 
@@ -55,12 +60,12 @@ def fleet_cost(hosts: Hosts) -> float:
     return sum(host_price(hosts, node) for node in hosts.ledger.index.nodes())
 
 
-def holding_cost(hosts: Hosts, node: str | None, uses: Uses) -> float:
+def holding_cost(hosts: Hosts, node: str | None, uses: Uses, kind: str | None = None) -> float:
     """What `Cost` weighs, for a pod that has been placed."""
     if not node or (tree := hosts.ledger.tree_of_node(node)) is None:
         return 0
     layout, held, sizes, cost = tree.state.layout, Counter[str](), Counter[str](), 0.0
-    prices = card_prices(layout, hosts.aggregates)
+    prices = card_prices(layout, hosts.aggregates, kind)
     for number, (name, profile) in enumerate(zip(tree.names, layout.profiles, strict=True)):
         amounts = {c: (uses.get((name, c), 0), layout.capacities[cell]) for c, cell in profile.cells.items()}
         for resource_class, (amount, size) in amounts.items():
@@ -70,7 +75,7 @@ def holding_cost(hosts: Hosts, node: str | None, uses: Uses) -> float:
             cost += prices[number] * max(
                 amount / max(size, 1) for c, (amount, size) in amounts.items() if c in CARD_CLASSES
             )
-    return cost + node_price(hosts, node) * max(
+    return cost + node_price(hosts, node, kind) * max(
         held[name] / max(sizes[name], held[name], 1) for name in _SHARED
     )
 

@@ -16,6 +16,7 @@ from kubeplace.placement.ledger import Ledger
 from kubeplace.placement.names import DISABLED
 from kubeplace.placement.providers import Price
 from kubeplace.placement.trees import State
+from kubeplace.policy.quotas import Quotas
 
 Column = NDArray[Any]
 
@@ -60,6 +61,7 @@ class Occupant(NamedTuple):
 class Hosts:
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
+        self.quotas = Quotas(ledger)
         self.labels: dict[str, Mapping[str, str]] = {}
         self.aggregates: dict[str, Aggregate] = {}
         self.groups: dict[str, ServerGroup] = {}
@@ -203,6 +205,9 @@ class Hosts:
             return places[node]
 
         return self.column("order", place, np.intp)
+
+    def names(self) -> Column:
+        return self.column("name", lambda node: node, object)
 
     def label(self, node: str, key: str) -> str | None:
         return self.labels.get(node, {}).get(key)

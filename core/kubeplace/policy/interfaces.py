@@ -47,6 +47,8 @@ class Hints:
     aggregate_specs: tuple[tuple[str, str], ...] = ()
     query: Query = ()
     group: str = ""
+    # Set for a spot pod: the most that it pays an hour, which may be infinite.
+    bid: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +61,8 @@ class Subject:
     answers: Mapping[str, Mapping[str, str | float]] = field(default_factory=dict)
     # Of its workload characters.
     kinds: frozenset[str] = frozenset()
+    # The rows that it must leave to the waiting pods of another tenant, and that tenant.
+    yields: tuple[frozenset[int], str] | None = None
 
     @property
     def group(self) -> str:

@@ -19,6 +19,7 @@ from kubeplace.policy.interfaces import Look, Mask, Shape, Subject, Values
 from kubeplace.policy.policies import Policy
 from kubeplace.policy.server_groups import CARD, Spread
 from kubeplace.policy.table import FITS, Table
+from kubeplace.policy.terms import refuse_by_terms
 
 # Tables are dropped, least recently used first, to stay within both limits.
 _MAX_TABLES = 512
@@ -99,7 +100,11 @@ class Placer:
         table.refresh(slots)
         passed, vetoes = (table.verdicts[slots] == FITS).nonzero()[0], []
         look = Look(shape, pod, self._hosts, rows[passed])
-        for rule in (*(rule.refuse for rule in self.policy.host_filters), self._refuse_by_card):
+        for rule in (
+            *(rule.refuse for rule in self.policy.host_filters),
+            self._refuse_by_card,
+            self._refuse_by_terms,
+        ):
             left = None
             for rejection, refused in rule(look) if len(passed) else ():
                 if (anew := refused if left is None else refused & left).any():
@@ -195,6 +200,9 @@ class Placer:
                     self._ranked(look.shape, self._barred(tree, spread.admits)), Rejection
                 )
         return [(spread.rejection, refused[look.rows])]
+
+    def _refuse_by_terms(self, look: Look) -> Iterator[tuple[Rejection, Mask]]:
+        return refuse_by_terms(look, lambda node: self.choose(look.shape, node, look.pod))
 
     def _table(self, shape: Shape) -> Table:
         table = self._tables.pop(shape, None)

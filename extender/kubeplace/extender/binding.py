@@ -11,7 +11,7 @@ import msgspec
 
 from kubeplace.api.catalogue import Case
 from kubeplace.api.holdings import Holding, LivePod, claim_key
-from kubeplace.api.takeover import takeover
+from kubeplace.api.takeover import lodging, takeover
 from kubeplace.api.verdicts import SHOWN, Weighed, card_scores
 from kubeplace.cluster import claims
 from kubeplace.cluster.cache import Cache
@@ -20,6 +20,7 @@ from kubeplace.extender.holds import Holds
 from kubeplace.extender.metrics import Metrics
 from kubeplace.extender.wire import BindRequest
 from kubeplace.placement.errors import InputError
+from kubeplace.planning.preemption import fit_on
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +89,13 @@ class Binder:
 
     async def _attempt(self, pod: LivePod, case: Case, node: str, *, at_random: bool) -> None:
         verdict = self._holds.verdict(pod.key)
-        if taken := takeover(self._cache.mirror, pod, case, [node]):
+        mirror = self._cache.mirror
+        taken = takeover(mirror, pod, case, [node])
+        if not taken and case.pod.hints.bid is not None:
+            with mirror.without(pod.key):
+                fits = fit_on(mirror, case, node)
+            taken = None if fits else lodging(mirror, pod.key, case, [node])
+        if taken:
             holding = taken.holding
         else:
             weighed = self._weigh(pod.key, case, node)

@@ -14,7 +14,7 @@ from kubeplace.api.mirror import Mirror
 from kubeplace.api.needs import needs_of
 from kubeplace.api.pods import Pod
 from kubeplace.api.policies import plugins_of
-from kubeplace.api.takeover import takeover
+from kubeplace.api.takeover import Takeover, lodging, takeover
 from kubeplace.api.verdicts import verdict_of
 from kubeplace.extender.holds import Holds
 from kubeplace.extender.metrics import Metrics
@@ -87,18 +87,16 @@ class Decisions:
             case = self._mirror.catalogue.case(offer.pod.metadata.namespace, offer.pod.metadata.name, needs)
             self._observe(key, case.shape)
             case = await self._with_answers(case, offer, nodes)
-            taken = (pod := self._applicant(offer)) and takeover(self._mirror, pod, case, nodes)
+            taken = takeover(self._mirror, LivePod.of(offer.pod, needs), case, nodes)
         except InputError as error:
             self._metrics.rejections.labels("Unreadable").inc()
             self._waiting.add(key, needs)
             return _reply(offer, [], [], {}, dict.fromkeys(nodes, str(error)))
         if taken:
-            node = taken.holding.node or ""
-            self._waiting.fits(key)
-            self._holds.take(key, taken.holding, case.pod, verdict_of(case, taken.decision, [node]))
-            return _reply(offer, [nodes.index(node)], [node], {}, {})
+            return self._into_room(offer, nodes, case, taken)
 
         rows = self._mirror.ledger.index.rows(nodes)
+        case = self._waiting.in_turn(case, offer.pod.spec.priority)
         curable: dict[str, str] = {}
         incurable: dict[str, str] = {}
         with self._mirror.without(key):
@@ -117,6 +115,8 @@ class Decisions:
             verdict = verdict_of(case, decision, nodes) if chosen else None
         if fitting:
             self._waiting.fits(key)
+        elif taken := lodging(self._mirror, key, case, nodes):
+            return self._into_room(offer, nodes, case, taken)
         else:
             self._waiting.add(
                 key, needs, rows, offer.pod.spec.priority, [veto for veto, _ in decision.vetoes]
@@ -159,9 +159,11 @@ class Decisions:
                 self._holds.take(key, chosen, case.pod, verdict)
         return list(map(HostScore, nodes, scores.tolist()))
 
-    def _applicant(self, offer: Offer) -> LivePod | None:
-        """The pod as Reservations see it, if there are any."""
-        return LivePod.of(offer.pod) if self._mirror.rooms.by_uid else None
+    def _into_room(self, offer: Offer, nodes: list[str], case: Case, taken: Takeover) -> FilterReply:
+        key, node = _key(offer.pod), taken.holding.node or ""
+        self._waiting.fits(key)
+        self._holds.take(key, taken.holding, case.pod, verdict_of(case, taken.decision, [node]))
+        return _reply(offer, [nodes.index(node)], [node], {}, {})
 
     def _consumer_changed(self, key: str) -> None:
         self._changes += 1
@@ -190,7 +192,7 @@ class Decisions:
             self._plugins.keep_only(p for spec in policies.values() for _, p in plugins_of(spec).values())
             rows = mirror.ledger.index.rows(nodes)
             with mirror.without(_key(offer.pod)), ExitStack() as vacated:
-                for room in list(mirror.rooms.held_for(pod)) if (pod := self._applicant(offer)) else ():
+                for room in mirror.rooms.held_for(LivePod.of(offer.pod)):
                     vacated.enter_context(mirror.without(room.key))
                 passed = case.placer.decide(case.shape, rows, case.pod).passed
                 columns = {

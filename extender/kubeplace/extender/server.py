@@ -25,9 +25,10 @@ from kubeplace.extender.failures import Failures
 from kubeplace.extender.holds import Holds
 from kubeplace.extender.metrics import Metrics
 from kubeplace.extender.plugins import Plugins
+from kubeplace.extender.preempting import approve
 from kubeplace.extender.readings import Readings
 from kubeplace.extender.waiting import Waiting
-from kubeplace.extender.wire import BindRequest, Offer, decode
+from kubeplace.extender.wire import BindRequest, Offer, PreemptRequest, decode
 from kubeplace.placement.errors import InputError, quote
 
 log = logging.getLogger(__name__)
@@ -73,6 +74,7 @@ class Extender:
         app.router.add_post("/filter", self._filter)
         app.router.add_post("/prioritize", self._prioritize)
         app.router.add_post("/bind", self._bind)
+        app.router.add_post("/preempt", self._preempt)
         app.add_routes(self._monitor.routes())
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=BIND_SECONDS)
         await listen(runner, self._settings.host, self._settings.port, _tls(self._settings))
@@ -138,6 +140,10 @@ class Extender:
         if not self._ready:
             return _json({"Error": _STARTING}, HTTPStatus.SERVICE_UNAVAILABLE)
         return _json(await self._decisions.prioritize(offer))
+
+    async def _preempt(self, request: web.Request) -> web.Response:
+        wanted = decode(await request.read(), PreemptRequest)
+        return _json({"NodeNameToMetaVictims": approve(self._cache.mirror, wanted) if self._ready else {}})
 
     async def _bind(self, request: web.Request) -> web.Response:
         wanted = decode(await request.read(), BindRequest)

@@ -12,7 +12,7 @@ from kubeplace.api.catalogue import Case
 from kubeplace.api.holdings import LivePod
 from kubeplace.api.mirror import Mirror
 from kubeplace.api.needs import Needs
-from kubeplace.api.takeover import takeover
+from kubeplace.api.takeover import lodging, takeover
 from kubeplace.cluster import claims
 from kubeplace.cluster.client import Client, ClusterError
 from kubeplace.extender.metrics import Metrics
@@ -20,8 +20,10 @@ from kubeplace.extender.plugins import REST_SECONDS
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.index import Indexes
 from kubeplace.placement.rejections import Rejection
+from kubeplace.planning.line import Line
 from kubeplace.policy.answers import PluginRefuses
 from kubeplace.policy.interfaces import Mask
+from kubeplace.policy.terms import OutOfTurn
 
 log = logging.getLogger(__name__)
 
@@ -50,10 +52,19 @@ class Waiting:
         self._waiters: dict[str, _Waiter] = {}
         # The ledger's relief and the catalogue's version at the last look; and the hosts' relief.
         self._checked, self._checked_hosts = _NEVER, -1
+        self._line = Line(mirror)
+        mirror.watchers.append(self._consumer_changed)
         # Since when each unbound pod has had room.
         self._fitting_since: dict[str, float] = {}
         metrics.waiting.set_function(self._waiters.__len__)
         metrics.fitting_wait.set_function(self._longest_wait)
+
+    def _consumer_changed(self, key: str) -> None:
+        if (pod := self._mirror.pods.get(key)) is None or pod.node:
+            self._line.leave(key)
+
+    def in_turn(self, case: Case, priority: int) -> Case:
+        return self._line.in_turn(case, priority, asyncio.get_running_loop().time())
 
     def fits(self, key: str) -> None:
         self._fitting_since.setdefault(key, asyncio.get_running_loop().time())
@@ -77,12 +88,17 @@ class Waiting:
         offered[slice(None) if rows is None else rows] = True
         now = asyncio.get_running_loop().time()
         later = now + REST_SECONDS if any(isinstance(veto, PluginRefuses) for veto in vetoes) else 0
+        if rows is not None and not later:
+            self._line.join(key, needs, priority, rows)
+        if any(isinstance(veto, OutOfTurn) for veto in vetoes):
+            self._checked = _NEVER
         self._waiters[key] = _Waiter(
             needs, _bits(offered), index.roster, now, priority, bool(vetoes) or rows is None, later
         )
 
     def remove(self, key: str) -> None:
         self._waiters.pop(key, None)
+        self._line.leave(key)
 
     async def run(self) -> None:
         while True:
@@ -108,32 +124,36 @@ class Waiting:
             return bool(pod.node) if pod else since < long_ago
 
         for key in [key for key, waiter in self._waiters.items() if departed(key, waiter.since)]:
-            del self._waiters[key]
+            self.remove(key)
         for key in [key for key, since in self._fitting_since.items() if departed(key, since)]:
             del self._fitting_since[key]
 
     async def _fitting(self, waiting: list[str]) -> list[str]:
         # Pods of one shape share one `Needs`.
-        alike: defaultdict[tuple[str, int], list[str]] = defaultdict(list)
+        alike: defaultdict[tuple[str, int, int], list[str]] = defaultdict(list)
         needs_of = {key: self._waiters[key].needs for key in waiting}
         for key, needs in needs_of.items():
-            alike[key.partition("/")[0], id(needs)].append(key)
+            alike[key.partition("/")[0], id(needs), self._waiters[key].priority].append(key)
         fitting = []
-        for (namespace, _), keys in alike.items():
+        for (namespace, _, priority), keys in alike.items():
             index = self._mirror.ledger.index
             rows = np.flatnonzero(index.slot_of_row)
             fits = np.zeros(len(index.slot_of_row), np.bool_)
             try:
                 case = self._mirror.catalogue.case(namespace, "", needs_of[keys[0]])
-                fits[rows[case.placer.decide(case.shape, rows, case.pod).passed]] = True
+                decision = case.placer.decide(case.shape, rows, self.in_turn(case, priority).pod)
+                fits[rows[decision.passed]] = True
+                # Its turn may come with no change in the ledger.
+                if any(isinstance(veto, OutOfTurn) for veto, _ in decision.vetoes):
+                    self._checked = _NEVER
             except InputError:
                 continue
             except Exception:  # it would end the process, and again after each restart
                 log.exception("cannot decide on the waiting pod %s", keys[0])
                 continue
-            free, reserved = _bits(fits), bool(self._mirror.rooms.in_namespace(namespace))
-            for key in keys if free or reserved else ():
-                room, waiter = self._with_rooms(key, case, free) if reserved else free, self._waiters.get(key)
+            free = _bits(fits)
+            for key in keys if free or self._mirror.rooms.by_uid else ():
+                room, waiter = self._with_rooms(key, case, free), self._waiters.get(key)
                 if room and waiter and (waiter.roster != index.roster or room & waiter.offered):
                     fitting.append((-waiter.priority, waiter.since, key))
             # Verbs go first.
@@ -144,7 +164,7 @@ class Waiting:
         """The rows with room for this very pod."""
         pod, index = self._mirror.pods.get(key), self._mirror.ledger.index
         try:
-            taken = pod and takeover(self._mirror, pod, case)
+            taken = pod and (takeover(self._mirror, pod, case) or lodging(self._mirror, key, case))
         except InputError:
             return 0
         return free | 1 << int(index.rows([taken.holding.node or ""])[0]) if taken else free

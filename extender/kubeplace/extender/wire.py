@@ -58,6 +58,35 @@ class BindRequest(Struct, rename="pascal"):
     pod_uid: _Text = msgspec.field(name="PodUID")
 
 
+class _Victims(Struct, rename="pascal"):
+    pods: list[Pod] | None = None
+    violations: int = msgspec.field(default=0, name="NumPDBViolations")
+
+
+class MetaPod(Struct):
+    uid: str = msgspec.field(name="UID")
+
+
+class MetaVictims(Struct, rename="pascal"):
+    pods: list[MetaPod] | None = None
+    violations: int = msgspec.field(default=0, name="NumPDBViolations")
+
+
+class PreemptRequest(Struct, rename="pascal"):
+    """`nodeCacheCapable` decides which of the two maps is set."""
+
+    pod: Pod
+    node_name_to_victims: dict[str, _Victims] | None = None
+    node_name_to_meta_victims: dict[str, MetaVictims] | None = None
+
+    def victims(self) -> dict[str, MetaVictims]:
+        whole = (self.node_name_to_victims or {}).items()
+        return self.node_name_to_meta_victims or {
+            node: MetaVictims([MetaPod(pod.metadata.uid) for pod in one.pods or ()], one.violations)
+            for node, one in whole
+        }
+
+
 _Body = TypeVar("_Body")
 
 

@@ -18,8 +18,11 @@ from kubeplace.cluster.cache import Cache
 from kubeplace.cluster.client import Client, ClusterError
 from kubeplace.cluster.lease import Lease
 from kubeplace.cluster.monitor import Monitor, MonitorAddress
+from kubeplace.operator.accounts import Accounts
 from kubeplace.operator.allocations import AllocationSync
+from kubeplace.operator.arbiter import Arbiter
 from kubeplace.operator.dra import ClaimSync
+from kubeplace.operator.evictor import Evictor
 from kubeplace.operator.metrics import LedgerMetrics
 from kubeplace.operator.nodes import NodeSync
 from kubeplace.operator.optimiser import Optimiser
@@ -45,10 +48,13 @@ class Settings:
     monitor: MonitorAddress = field(default_factory=MonitorAddress)
     # A managed node takes no card pod until its agent has reported.
     require_agent: bool = False
-    # A repair beside the real operator leaves Reservations, Audits and ActionPlans to it.
+    # A repair beside the real operator leaves all else to it.
     only_the_ledger: bool = False
-    # The command that plans an Audit. Without one, no pod is ever evicted.
+    # The command that plans an Audit. Without one, no Audit runs.
     planner: tuple[str, ...] = ()
+    preemption: bool = True
+    # How long a gang may hold room with too few members.
+    gang_seconds: float = 60.0
 
 
 class Operator:
@@ -143,8 +149,24 @@ class Operator:
                 tasks.create_task(part.queue.run())
             tasks.create_task(self._settle())
             if not self._settings.only_the_ledger:
-                tasks.create_task(self._optimiser.run())
+                accounts = Accounts(self._client, mirror)
+                mirror.watchers.append(accounts.consumer_changed)
+                self._monitor.registry.register(accounts)
+                for job in (self._optimiser.run(), accounts.run(), self._arbiter().run()):
+                    tasks.create_task(job)
             await self._sweep()
+
+    def _arbiter(self) -> Arbiter:
+        settings, evictor = self._settings, Evictor(self._client, self._monitor.registry)
+        return Arbiter(
+            self._client,
+            self._cache,
+            self._nodes,
+            evictor,
+            settings.scheduler_name,
+            evicts=settings.preemption,
+            gang_seconds=settings.gang_seconds,
+        )
 
     async def _sweep(self) -> None:
         text = "Passes over every node, pod and resource, which find what no event told of."

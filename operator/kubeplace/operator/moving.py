@@ -16,6 +16,7 @@ from kubeplace.api.reservations import MAX_SECONDS, room_name
 from kubeplace.cluster.client import Client, ClusterError, path
 from kubeplace.cluster.clock import now, stamp
 from kubeplace.cluster.events import warn
+from kubeplace.cluster.eviction import evict
 from kubeplace.cluster.snapshot import list_all
 from kubeplace.operator.conditions import write_status
 from kubeplace.operator.rechecks import Rechecks, StaleError, key_of_move, name_of_move
@@ -69,6 +70,8 @@ class Moving:
                 self._unless_withdrawn()
                 for move in (moves[number] for number in planned if moves[number].action != "Admit"):
                     await self._checks.check_pod(move, await self._checks.live_pod(move))
+                if self._spec.goal == "consolidate":
+                    await self._checks.check_emptying([moves[number] for number in planned])
             for number in planned:
                 await self._reserve(number, len(left))
             for number in planned:
@@ -157,6 +160,7 @@ class Moving:
         async for _ in _polling(self._timeout):
             pod = await self._checks.live_pod(move)
             if pod is None and self._state(number) == "Started":
+                await self._open(number)
                 return
             self._unless_withdrawn()
             await self._checks.check_pod(move, pod)
@@ -170,7 +174,7 @@ class Moving:
                 await self._record(number, "Started")
             # The room opens for the shortest time that it can, and not while a budget refuses.
             if not (refusal := await self._ask_to_evict(move, dry=True)):
-                await self._open(number, room)
+                await self._open(number)
                 if not (refusal := await self._ask_to_evict(move, dry=False)):
                     about = {"kind": "Pod", "namespace": move.namespace, **move.pod.manifest()}
                     message = f"ActionPlan {self._metadata['name']} evicted it: {move.reason}"
@@ -180,33 +184,21 @@ class Moving:
             f"{name_of_move(move)} could not be evicted within {self._timeout} seconds: {refusal}"
         )
 
-    async def _open(self, number: int, room: Claim) -> None:
+    async def _open(self, number: int) -> None:
         move = self._spec.moves[number]
         await self._client.patch(
             self._reservation(number)[1], {"spec": {"ownerUid": move.controller and move.controller.uid}}
         )
         async for _ in _polling(self._timeout):
-            current = self._mirror.rooms.by_uid.get(room.uid)
-            if current is None:
-                break
-            if current.held_for and current.held_for.owner_uid:
+            status, room = await self._read(number)
+            if status.get("phase") == "Taken" or (room and room.held_for and room.held_for.owner_uid):
                 return
+            if status.get("phase") != "Held":
+                break
         raise self._lost(number, (await self._read(number))[0])
 
     async def _ask_to_evict(self, move: Move, *, dry: bool) -> str:
-        """The API server's refusal, if any."""
-        options = {"preconditions": {"uid": move.pod.uid}} | ({"dryRun": ["All"]} if dry else {})
-        metadata = {"name": move.pod.name, "namespace": move.namespace}
-        body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options}
-        try:
-            await self._client.call(
-                "POST", path("pods", move.pod.name, move.namespace, "eviction"), body=body, patient=False
-            )
-        except ClusterError as error:
-            if not error.status:
-                raise
-            return str(error)
-        return ""
+        return await evict(self._client, move.namespace, move.pod.name, move.pod.uid, dry=dry)
 
     async def _finish(self, number: int) -> None:
         """An evicted pod's replacement gets its room even if the plan is cancelled meanwhile."""
@@ -228,7 +220,7 @@ class Moving:
     async def _wait_for_taker(self, number: int) -> str:
         move, looked = self._spec.moves[number], time.monotonic()
         async for _ in _polling(self._timeout):
-            status, _room = await self._read(number)
+            status, room = await self._read(number)
             if status.get("phase") == "Taken":
                 return str(status["rooms"][0]["takenBy"])
             if move.action == "Admit":
@@ -238,14 +230,14 @@ class Moving:
                 await self._checks.check_pod(move, pod)
                 self._unless_withdrawn()
             elif time.monotonic() - looked > _STRAY_SECONDS:
-                await self._check_for_a_stray(move, status.get("created", ""))
+                await self._check_for_a_stray(move, status.get("created", ""), room)
                 looked = time.monotonic()
             if status.get("phase") != "Held":
                 raise FailedError(str(self._lost(number, status)))
         who = name_of_move(move) if move.action == "Admit" else f"the replacement of {name_of_move(move)}"
         raise FailedError(f"{who} was not bound within {self._timeout} seconds")
 
-    async def _check_for_a_stray(self, move: Move, created: str) -> None:
+    async def _check_for_a_stray(self, move: Move, created: str, room: Claim | None) -> None:
         """The replacement has been bound, but not in its room."""
         known = {state.get("replacement") for state in self.status["moves"]}
         for pod in await list_all(self._client, "Pod", "pods", None, move.namespace):
@@ -261,7 +253,8 @@ class Moving:
                 and node
                 and metadata["name"] not in known
                 and claim
-                and not claim.holding.takes_over
+                and room
+                and claim.holding.takes_over != room.uid
             ):
                 raise FailedError(
                     f"{metadata['name']}, which replaces {name_of_move(move)}, was placed on {node} instead"

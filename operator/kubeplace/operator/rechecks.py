@@ -13,9 +13,15 @@ from kubeplace.cluster.cache import UNFINISHED
 from kubeplace.cluster.client import Client, path
 from kubeplace.cluster.snapshot import list_all
 from kubeplace.placement.errors import InputError
-from kubeplace.planning.obstacles import controller_of, own_obstacle
-from kubeplace.planning.stock_rules import StockRules, is_ready, required_terms
-from kubeplace.planning.world import key_of, unbound
+from kubeplace.planning.obstacles import (
+    controller_of,
+    job_obstacle,
+    node_obstacle,
+    own_obstacle,
+    pause_obstacle,
+)
+from kubeplace.planning.stock_rules import StockRules, depends_on_pods, is_ready
+from kubeplace.planning.world import is_movable, key_of, name_of, unbound
 
 _CONTROLLERS = "ReplicaSet", "ReplicationController", "StatefulSet", "Job"
 _REPLACEMENT = "(a replacement that is being tried)"
@@ -50,8 +56,28 @@ class Rechecks:
             raise StaleError(f"{name} is gone")
         if pod["spec"].get("nodeName") != move.from_node:
             raise StaleError(f"{name} is on {pod['spec'].get('nodeName') or 'no node'} by now")
+        if why := pause_obstacle(self._mirror, pod):
+            raise StaleError(f"{name} must stay: {why}")
         if move.action != "Admit" and (why := own_obstacle(pod) or await self._controller_trouble(move, pod)):
             raise StaleError(f"{name} must stay: {why}")
+
+    async def check_emptying(self, batch: list[Move]) -> None:
+        """The batch is worth its evictions only if it leaves its node empty."""
+        name, moved = batch[0].from_node or "", {move.pod.uid for move in batch}
+        why = node_obstacle(node) if (node := await self._client.get(path("nodes", name))) else ""
+        for pod in await self._pods_on(name):
+            if (
+                is_movable(pod)
+                and pod["metadata"]["uid"] not in moved
+                and "deletionTimestamp" not in pod["metadata"]
+            ):
+                why = why or f"{name_of(pod)} has come to it"
+        if why:
+            raise StaleError(f"{name} can no longer be emptied: {why}")
+
+    async def _pods_on(self, node: str) -> list[Json]:
+        there = {"fieldSelector": f"spec.nodeName={node},{UNFINISHED['fieldSelector']}"}
+        return await list_all(self._client, "Pod", "pods", there)
 
     async def _controller_trouble(self, move: Move, pod: Json) -> str:
         owner = controller_of(pod) or {}
@@ -65,8 +91,8 @@ class Rechecks:
                 or "deletionTimestamp" in found["metadata"]
             ):
                 return f"its {owner['kind']} is gone, and would not bring it back"
-            if owner["kind"] == "Job" and not _survives_an_eviction(found):
-                return "its Job would count the eviction as one failure too many"
+            if why := job_obstacle(found):
+                return why
         if any(one.identity and one.identity[1] == owner["uid"] for one in self._mirror.pods.values()):
             return f"its {owner['kind']} has a waiting pod, which would take the room of its replacement"
         return ""
@@ -78,8 +104,9 @@ class Rechecks:
         why = await self._refusal(successor, node, key)
         try:
             case = catalogue.case(move.namespace, move.pod.name, needs_of(read_pod(successor)))
-            if not (why or (room and fit_in(self._mirror, room, key, catalogue.without_metrics(case)))):
-                why = "its policy, its group or its size has changed"
+            with self._mirror.hosts.quotas.without(key_of_move(move)):
+                if not (why or (room and fit_in(self._mirror, room, key, catalogue.without_metrics(case)))):
+                    why = "its policy, its group, its quota or its size has changed"
         except InputError as error:
             why = str(error)
         if why:
@@ -89,24 +116,10 @@ class Rechecks:
         node = await self._client.get(path("nodes", name))
         if not (node and is_ready(node)):
             return "it is gone or not Ready"
-        there = {"fieldSelector": f"spec.nodeName={name},{UNFINISHED['fieldSelector']}"}
-        others = await list_all(self._client, "Pod", "pods", there)
-        if required_terms(pod, "podAffinity") or required_terms(pod, "podAntiAffinity"):
+        others = await self._pods_on(name)
+        if depends_on_pods(pod):
             others = await list_all(self._client, "Pod", "pods", UNFINISHED)
         rules = StockRules({name: node, **self._nodes} | {name: node})
         for other in others:
             rules.put(key_of(other), other, None if key_of(other) == but else other["spec"].get("nodeName"))
         return next((rule.text for rule, refused in rules.refusals(pod) if refused[0]), "")
-
-
-def _survives_an_eviction(job: Json) -> bool:
-    """An evicted pod counts as failed, unless the Job's policy ignores disruptions."""
-    spec = job["spec"]
-    for rule in (spec.get("podFailurePolicy") or {}).get("rules", ()):
-        if any(condition["type"] == "DisruptionTarget" for condition in rule.get("onPodConditions", ())):
-            if rule["action"] != "Count":
-                return bool(rule["action"] == "Ignore")
-            break
-    return bool(
-        job.get("status", {}).get("failed", 0) < spec.get("backoffLimitPerIndex", spec["backoffLimit"])
-    )

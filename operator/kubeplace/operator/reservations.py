@@ -6,6 +6,7 @@ from datetime import datetime
 from kubeplace.api.holdings import Claim, claim_key
 from kubeplace.api.names import Json
 from kubeplace.api.reservations import ReservationSpec, room_manifest, room_name
+from kubeplace.api.resources import RESERVED
 from kubeplace.api.schema import read_spec
 from kubeplace.cluster import claims
 from kubeplace.cluster.cache import Cache
@@ -41,7 +42,7 @@ class ReservationSync:
 
     def consumer_changed(self, key: str) -> None:
         claim = self._mirror.claims.get(key)
-        if claim and claim.held_for:
+        if claim and claim.held_for and not claim.held_for.nominees:
             self._owners[key] = claim_key(key.partition("/")[0], claim.consumer)
         room = claim and self._mirror.rooms.by_uid.get(claim.holding.takes_over or "")
         if owner := self._owners.get(room.key if room else key):
@@ -75,7 +76,7 @@ class ReservationSync:
             status, kept = await self._reconcile(key, manifest)
             await write_status(self._client, address, manifest, status)
         for room in self._mirror.rooms.in_namespace(namespace):
-            if room.consumer == name and room.key not in kept:
+            if room.consumer == name and room.holding.supply == RESERVED and room.key not in kept:
                 await claims.release(self._client, room.key, room.uid)
 
     async def _reconcile(self, key: str, manifest: Json) -> tuple[Json, set[str]]:

@@ -4,14 +4,10 @@ import numpy as np
 
 from kubeplace.placement.names import FPGA, PGPU, VCPU
 from kubeplace.planning.board import Board, Step
+from kubeplace.planning.obstacles import node_obstacle
 from kubeplace.policy.cost import host_price
 from kubeplace.policy.interfaces import Values
 
-_KEPT = {
-    "cluster-autoscaler.kubernetes.io/scale-down-disabled",
-    "karpenter.sh/do-not-disrupt",
-    "kubeplace.io/do-not-move",
-}
 # Without prices, so many CPUs weigh as much as one card.
 _CPUS_A_CARD = 1000
 # Empty nodes are put to use for at most this share of what emptying one saves.
@@ -19,7 +15,7 @@ _WORTH_WAKING = 0.8
 
 
 def consolidate(board: Board) -> None:
-    values = _values(board)
+    values, worth = _values(board)
     busy = board.mask(board.keys_on)
     emptied = np.zeros(len(busy), np.bool_)
 
@@ -52,7 +48,7 @@ def consolidate(board: Board) -> None:
 
     progress = True
     while progress:
-        order = sorted(board.nodes, key=lambda n: (moves(n) / max(values[board.position[n]], 1e-9), n))
+        order = sorted(board.nodes, key=lambda n: (moves(n) / max(worth[board.position[n]], 1e-9), n))
         progress = sum(empty(node) for node in order) > 0
     for node in sorted(board.nodes):
         if why := _obstacle(board, node):
@@ -60,10 +56,8 @@ def consolidate(board: Board) -> None:
 
 
 def _obstacle(board: Board, node: str) -> str:
-    annotations = board.world.nodes[node]["metadata"].get("annotations") or {}
-    for key in sorted(_KEPT & annotations.keys()):
-        if annotations[key].strip().lower() != "false":
-            return f"it has the annotation {key}"
+    if why := node_obstacle(board.world.nodes[node]):
+        return why
     for key in board.keys_on(node):
         # A pod that moves here can be sent elsewhere instead, unless its place depends on other pods'.
         free = key in board.planned and not (
@@ -75,12 +69,16 @@ def _obstacle(board: Board, node: str) -> str:
     return ""
 
 
-def _values(board: Board) -> Values:
-    """By price if every node in scope has one, and else by cards."""
+def _values(board: Board) -> tuple[Values, Values]:
+    """What running each node costs, and what it is worth to have it empty.
+
+    Both are its price if every node in scope has one. Else they go by its cards, and the worth by their
+    square: only a large node takes a large pod, so it is worth more than small ones with as many cards.
+    """
     world, hosts = board.world, board.world.mirror.hosts
     prices = np.array([host_price(hosts, node) for node in world.names], np.float64)
     if prices[board.mask(board.nodes.__contains__)].all():
         board.indicate("costPerHour", lambda: prices[board.mask(board.keys_on)].sum())
-        return prices
+        return prices, prices
     cards: Values = hosts.amounts(PGPU)[1] + hosts.amounts(FPGA)[1] + hosts.amounts(VCPU)[1] / _CPUS_A_CARD
-    return cards[world.rows]
+    return cards[world.rows], cards[world.rows] ** 2

@@ -11,13 +11,13 @@ from kubeplace.planning.world import key_of
 def defragment(board: Board) -> None:
     waiting = []
     for key in map(key_of, board.world.waiting()):
-        ours = f"{board.world.mirror.pods[key].scheduler}-".startswith(f"{board.facts.scheduler}-")
+        ours = board.world.mirror.pods[key].asks_for(board.facts.scheduler)
         if not (ours and board.in_scope(key)) or key in board.holdings:
             continue
         if why := board.unprovable(key):
             board.report(f"pod/{board.name_of(key)}", "Waiting", f"it gets no room, because {why}")
         # One that fits is about to be bound, and its room is nobody's destination.
-        elif not board.world.place(board.world.pods[key]):
+        elif not board.world.place(board.world.pods[key], only=board.destinations(key)):
             waiting.append(key)
     board.indicate("waitingPods", lambda: sum(key not in board.planned for key in waiting))
 

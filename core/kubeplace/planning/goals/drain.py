@@ -36,6 +36,9 @@ def _named(board: Board, why: str) -> Iterator[tuple[str, str]]:
         for key, holding in board.holdings.items():
             if holding.node == given or any(provider in below for provider, _ in holding.uses):
                 yield key, f"{given} {why}"
+        for key, claim in board.world.mirror.claims.items():
+            if key not in board.holdings and below.intersection(claim.holding.cards):
+                board.report_stuck(key, f"{given} {why}")
 
 
 def _failed(board: Board) -> Iterator[tuple[str, str]]:

@@ -1,0 +1,168 @@
+"""Three tenants who always have pods waiting, through the extender's line and the operator's patience.
+
+Time is simulated. Pods have the default trace's sizes, and run for 10 to 110 minutes. After each departure
+all waiting pods are tried in the order of their age, as kube-scheduler would.
+"""
+
+import argparse
+import heapq
+import random
+import sys
+from collections import Counter
+from datetime import UTC, datetime
+from itertools import count
+
+import numpy as np
+
+from benchmarks.harness import Targets, trace_files
+from kubeplace.api.holdings import LivePod, allocation_manifest
+from kubeplace.api.pods import read_pod
+from kubeplace.api.takeover import takeover
+from kubeplace.planning.grants import Applicant, Granting, Means
+from kubeplace.planning.line import Line
+from kubeplace.planning.nominations import nominations
+from kubeplace.planning.petitions import is_worth_it, means_of, petitions
+from kubeplace.planning.preemption import Budgets, fit_on
+from kubeplace.planning.world import World
+from kubeplace.simulator.trace import read_trace
+
+WEIGHTS = {"a": 1, "b": 2, "c": 3}
+BACKLOG, HOUR, WARM_UP = 8, 3600, 4 * 3600
+REFUSED = {"conditions": [{"type": "PodScheduled", "status": "False"}]}
+
+
+class Simulation:
+    def __init__(self, nodes, sizes, seed, *, quotas):
+        tenants = [
+            {
+                "kind": "PlacementQuota",
+                "metadata": {"name": name},
+                "spec": {"namespaces": [name], "weight": weight},
+            }
+            for name, weight in WEIGHTS.items()
+        ]
+        self._world = World([*(node.manifest() for node in nodes), *(tenants if quotas else ())])
+        self._mirror, self._line = self._world.mirror, Line(self._world.mirror)
+        self._sizes, self._draw, self._serials = sizes, random.Random(seed), count()
+        self._waiting, self._ends, self._held, self.now = {}, [], {name: np.zeros(3) for name in WEIGHTS}, 0.0
+        self._capacity = np.array([(n.gpus * 1000, n.cpu_milli, n.memory_mib) for n in nodes]).sum(axis=0)
+        # Over the time after the warm-up: each tenant's shares of cards, CPU and memory.
+        self.shares, self.started = {name: np.zeros(3) for name in WEIGHTS}, {}
+
+    def submit(self, tenant, size):
+        manifest, name = size.manifest(), f"p{next(self._serials)}"
+        created = datetime.fromtimestamp(self.now, UTC).isoformat()
+        manifest["metadata"] |= {"name": name, "uid": name, "namespace": tenant, "creationTimestamp": created}
+        pod = LivePod.of(read_pod(manifest | {"status": REFUSED}))
+        self._mirror.set_pod(pod.key, pod)
+        self._mirror.catalogue.observe(pod.needs.shape)
+        self._waiting[pod.key] = manifest, size
+        self._line.join(pod.key, pod.needs, 0, self._world.rows)
+        return pod.key
+
+    def run(self, until):
+        while self.now < until:
+            self._schedule()
+            self._arbitrate()
+            moment, key, amounts = heapq.heappop(self._ends)
+            for name, held in self._held.items():
+                self.shares[name] += held / self._capacity * max(moment - max(self.now, WARM_UP), 0)
+            self.now = moment
+            self._held[key.partition("/")[0]] -= amounts
+            self._world.remove(key)
+        return {name: shares / (self.now - WARM_UP) for name, shares in self.shares.items()}
+
+    def _schedule(self):
+        placed = True
+        while placed:
+            backlog = Counter(key.partition("/")[0] for key in self._waiting)
+            for tenant in (name for name in WEIGHTS for _ in range(BACKLOG - backlog[name])):
+                self.submit(tenant, self._draw.choice(self._sizes))
+            placed = sum(map(self._try, list(self._waiting)))
+
+    def _try(self, key):
+        mirror, pod, (manifest, size) = self._mirror, self._mirror.pods[key], self._waiting[key]
+        case = mirror.catalogue.case(pod.namespace, pod.name, pod.needs)
+        if taken := takeover(mirror, pod, case):
+            holding = taken.holding
+        else:
+            rows = self._world.rows
+            if case.placer.decide(case.shape, rows, case.pod).best is None:
+                return False
+            best = case.placer.decide(case.shape, rows, self._line.in_turn(case, 0, self.now).pod).best
+            if best is None:
+                return False
+            holding = fit_on(mirror, case, self._world.names[best])
+        self._store(allocation_manifest(pod, holding))
+        mirror.set_pod(
+            key, LivePod.of(read_pod(manifest | {"spec": manifest["spec"] | {"nodeName": holding.node}}))
+        )
+        for room in mirror.rooms.held_for(pod):
+            mirror.set_allocation(room.key, None)
+        self._line.leave(key)
+        del self._waiting[key]
+        amounts = np.array([size.gpu_demand, size.cpu_milli, size.memory_mib])
+        self._held[pod.namespace] += amounts
+        self.started[key] = self.now
+        heapq.heappush(self._ends, (self.now + self._draw.uniform(600, 6600), key, amounts))
+        return True
+
+    def _store(self, manifest):
+        metadata = manifest["metadata"]
+        metadata["uid"] = key = f"{metadata['namespace']}/{metadata['name']}"
+        self._mirror.set_allocation(key, manifest)
+        assert self._mirror.claims[key].conflict is None
+
+    def _arbitrate(self):
+        mirror, world = self._mirror, self._world
+        waiting = petitions(mirror, "kubeplace")
+        for petition in waiting:
+            if Means.WAIT in means_of(mirror, petition, set(WEIGHTS), self.now):
+                (pod,), everywhere = petition.pods, np.ones(len(world.names), bool)
+                case = mirror.catalogue.case(pod.namespace, pod.name, pod.needs)
+                one = Applicant(pod, case, self._waiting[pod.key][0], everywhere)
+                grant = Granting(mirror, world.names, world.rules, Budgets()).grant([one], 1, Means.WAIT)
+                if grant and is_worth_it(petition, Means.WAIT, grant):
+                    self._store(*nominations(mirror, petition, grant, patient=True))
+
+
+def fair_shares(nodes, sizes, hours, targets):
+    runs = {quotas: Simulation(nodes, sizes, 0, quotas=quotas).run(hours * HOUR) for quotas in (True, False)}
+    dominant = {name: shares.max() for name, shares in runs[True].items()}
+    errors = {
+        name: dominant[name] / sum(dominant.values()) / (weight / sum(WEIGHTS.values())) - 1
+        for name, weight in WEIGHTS.items()
+    }
+    told = ", ".join(
+        f"{dominant[name]:.1%} at weight {WEIGHTS[name]} ({errors[name]:+.1%})" for name in WEIGHTS
+    )
+    targets.report(f"dominant shares: {told}", "within 5%", max(map(abs, errors.values())) <= 0.05)
+    used = {quotas: 100 * sum(shares[0] for shares in run.values()) for quotas, run in runs.items()}
+    figure = f"GPUs allocated: {used[True]:.1f}% with quotas, and {used[False]:.1f}% without"
+    targets.report(figure, "within 2 points", used[True] >= used[False] - 2)
+
+
+def starvation(nodes, sizes, large, hours, targets):
+    waits = {}
+    for quotas in (True, False):
+        simulation = Simulation(nodes, [size for size in sizes if size.gpus == 1], 0, quotas=quotas)
+        simulation.run(WARM_UP + 1)
+        key, submitted = simulation.submit("a", large), simulation.now
+        while key not in simulation.started and simulation.now < hours * HOUR:
+            simulation.run(simulation.now + HOUR / 4)
+        waits[quotas] = (simulation.started.get(key, np.inf) - submitted) / HOUR
+    figure = f"an 8-card pod waits {waits[True]:.1f} h with quotas, and {waits[False]:.1f} h without"
+    targets.report(figure, "it is not starved", waits[True] < np.inf)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, default=60)
+    parser.add_argument("--hours", type=int, default=16)
+    options, targets, trace = parser.parse_args(), Targets(), read_trace(*trace_files())
+    fleet = random.Random(0).sample(trace.nodes, options.nodes)
+    targets.report(f"{len(fleet)} nodes, {sum(node.gpus for node in fleet)} cards")
+    fair_shares(fleet, trace.pods, options.hours, targets)
+    eight = min((pod for pod in trace.pods if pod.gpus == 8), key=lambda pod: pod.cpu_milli)
+    starvation(fleet, trace.pods, eight, options.hours, targets)
+    sys.exit(targets.missed)

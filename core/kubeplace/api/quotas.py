@@ -1,0 +1,98 @@
+"""The model of a PlacementQuota."""
+
+from collections.abc import Mapping
+from typing import Annotated
+
+from pydantic import ConfigDict, Field
+
+from kubeplace.api.models import model_trait
+from kubeplace.api.schema import SET, Model, Name, Quantity, Resource, ResourceClass, Selector, Status, rules
+from kubeplace.api.selectors import selects
+from kubeplace.policy.quotas import Item, Quota
+
+
+class QuotaEntry(Model):
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            (
+                "!(has(self.guarantee) && has(self.limit))"
+                " || quantity(string(self.guarantee)).compareTo(quantity(string(self.limit))) <= 0",
+                "guarantee must not be above limit",
+            )
+        )
+    )
+
+    resource_class: ResourceClass
+    """PGPU counts cards, shares included."""
+    model: Name | None = None
+    """Only GPUs of this model, named as in kubeplace.io/gpu-models."""
+    guarantee: Quantity | None = None
+    """Up to this much is taken back from others who have borrowed it."""
+    limit: Quantity | None = None
+
+    @property
+    def item(self) -> Item:
+        return self.resource_class, model_trait(self.model) if self.model else ""
+
+
+class QuotaSpec(Model):
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            ("has(self.namespaces) || has(self.namespaceSelector)", "give namespaces or a namespaceSelector")
+        )
+    )
+
+    namespaces: Annotated[list[Name], Field(max_length=4096, json_schema_extra=SET)] = []
+    namespace_selector: Selector | None = None
+    weight: Annotated[float, Field(ge=0.001, le=1e6)] = 1
+    """Its part of what tenants contend for. Default: 1."""
+    resources: Annotated[list[QuotaEntry], Field(max_length=64)] = []
+    """Of two entries for the same thing, the lower holds."""
+    patience_seconds: Annotated[int, Field(ge=0, le=10**7)] = 300
+    """A large pod or a gang that has waited this long gets a node held for it as it drains. Default: 300."""
+
+    def to_core(self, name: str, labels_by_namespace: Mapping[str, Mapping[str, str]]) -> Quota:
+        selector = self.namespace_selector.manifest() if self.namespace_selector else None
+        selected = (
+            namespace for namespace, labels in labels_by_namespace.items() if selects(selector, labels)
+        )
+        guarantees, limits = dict[Item, int](), dict[Item, int]()
+        for entry in self.resources:
+            for amounts, amount in ((guarantees, entry.guarantee), (limits, entry.limit)):
+                if amount is not None:
+                    amounts[entry.item] = min(amount, amounts.get(entry.item, amount))
+        return Quota(
+            name,
+            frozenset({*self.namespaces, *selected}),
+            self.weight,
+            guarantees,
+            limits,
+            self.patience_seconds,
+        )
+
+
+class QuotaUse(Model):
+    resource_class: str
+    model: str | None = None
+    used: str
+
+
+class QuotaStatus(Status):
+    share: str | None = None
+    """Its dominant share of the fleet."""
+    summary: str | None = None
+    resources: list[QuotaUse] = []
+
+
+class PlacementQuota(Resource):
+    """A tenant: its namespaces, what it is guaranteed, what it is limited to, and its weight."""
+
+    plural, short_name = "placementquotas", "pq"
+    columns = (
+        ("Weight", ".spec.weight", False),
+        ("Share", ".status.share", False),
+        ("Used", ".status.summary", False),
+    )
+
+    spec: QuotaSpec
+    status: QuotaStatus | None = None

@@ -1,0 +1,65 @@
+"""The pods that wait, the members of each gang, and the ranks that run."""
+
+from collections import Counter
+
+from kubeplace.api.holdings import LivePod, claim_key
+from kubeplace.api.names import Json
+from kubeplace.api.standing import Gang, gang_of_job
+
+
+class Roster:
+    """Gangs and Jobs go by namespace/name."""
+
+    def __init__(self) -> None:
+        self.unbound: dict[str, None] = {}
+        self.leaving: set[str] = set()
+        # Of the bound pods that an eviction would remove: (whether it is not spot, its priority).
+        self.ranks = Counter[tuple[bool, int]]()
+        # Grows with each change of a pod.
+        self.version = 0
+        self._of_gang: dict[str, set[str]] = {}
+        self._of_job: dict[str, set[str]] = {}
+        self._jobs: dict[str, Gang] = {}
+
+    def set_job(self, key: str, manifest: Json | None) -> None:
+        annotations = (manifest and manifest["metadata"].get("annotations")) or {}
+        self._jobs.pop(key, None)
+        if gang := gang_of_job(key.partition("/")[2], annotations):
+            self._jobs[key] = gang
+
+    def replace(self, key: str, former: LivePod | None, pod: LivePod | None) -> None:
+        self.version += 1
+        (self.leaving.add if pod and pod.node and pod.standing.leaving else self.leaving.discard)(key)
+        if not pod or pod.node:
+            self.unbound.pop(key, None)
+        else:
+            self.unbound[key] = None
+        for version, step in ((former, -1), (pod, 1)):
+            if version is None:
+                continue
+            standing = version.standing
+            if version.node and not standing.rooted:
+                self.ranks[rank := (version.needs.hints.bid is None, standing.priority)] += step
+                if not self.ranks[rank]:
+                    del self.ranks[rank]
+            index, name = (
+                (self._of_gang, standing.gang.name) if standing.gang else (self._of_job, standing.job)
+            )
+            if name:
+                members = index.setdefault(name := claim_key(version.namespace, name), set())
+                (members.add if step > 0 else members.discard)(key)
+                if not members:
+                    del index[name]
+
+    def gang_of(self, pod: LivePod) -> Gang | None:
+        standing = pod.standing
+        return standing.gang or (
+            self._jobs.get(claim_key(pod.namespace, standing.job)) if standing.job else None
+        )
+
+    def members(self, gang: str) -> set[str]:
+        of_job = self._of_job.get(gang, set()) if gang in self._jobs else set()
+        return self._of_gang.get(gang, set()) | of_job
+
+    def gangs(self) -> set[str]:
+        return self._of_gang.keys() | (self._jobs.keys() & self._of_job.keys())

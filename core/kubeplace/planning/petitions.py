@@ -1,0 +1,84 @@
+"""The waiting pods and gangs that kube-scheduler cannot place by itself, in the order of their rank."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from kubeplace.api.holdings import LivePod, claim_key
+from kubeplace.api.mirror import Mirror
+from kubeplace.api.standing import Gang
+from kubeplace.api.takeover import is_provided_for
+from kubeplace.planning.grants import Grant, Means
+from kubeplace.planning.precedence import might_evict, nominees_of, rank
+
+# A node that drains stands partly idle, so only this share of the nodes do at once, and at least one.
+_DRAINING = 0.03
+
+
+@dataclass(frozen=True)
+class Petition:
+    pods: list[LivePod]
+    gang: Gang | None = None
+
+    @property
+    def name(self) -> str:
+        return claim_key(self.pods[0].namespace, self.gang.name if self.gang else self.pods[0].name)
+
+
+def petitions(mirror: Mirror, scheduler: str) -> list[Petition]:
+    """Single pods count once they have been refused. Who has a nomination already does not."""
+    nominated = {pod.key for room in mirror.rooms.by_uid.values() for pod in nominees_of(mirror, room)}
+    singles, gangs, busy = [], defaultdict[str, list[LivePod]](list), set[str]()
+    for key in mirror.roster.unbound:
+        pod = mirror.pods[key]
+        if pod.standing.gated or pod.standing.leaving or pod.standing.error or not pod.asks_for(scheduler):
+            continue
+        if gang := mirror.roster.gang_of(pod):
+            gangs[name := claim_key(pod.namespace, gang.name)].append(pod)
+            busy.update([name] if key in nominated or key in mirror.claims or gang.error else ())
+        elif pod.refused and key not in nominated and key not in mirror.claims:
+            singles.append(Petition([pod]))
+    found = (
+        singles
+        if gangs or mirror.hosts.quotas
+        else [one for one in singles if might_evict(mirror, one.pods[0])]
+    )
+    for name in gangs.keys() - busy:
+        pods = sorted(gangs[name], key=lambda pod: (pod.standing.priority, pod.created, pod.name))
+        if (gang := mirror.roster.gang_of(pods[0])) and not is_provided_for(mirror, pods[0], gang):
+            found.append(Petition(pods, gang))
+    ranks = {}
+    for pod in (one.pods[0] for one in found):
+        if (alike := (pod.namespace, pod.standing.priority, pod.needs.hints.bid)) not in ranks:
+            ranks[alike] = rank(mirror, pod)
+
+    def place_in_line(one: Petition) -> tuple[object, ...]:
+        pod = one.pods[0]
+        return ranks[pod.namespace, pod.standing.priority, pod.needs.hints.bid], pod.created, one.name
+
+    return sorted(found, key=place_in_line)
+
+
+def means_of(mirror: Mirror, petition: Petition, tenants: set[str], now: float) -> list[Means]:
+    """What it may try when free room is not enough. `tenants` are the namespaces that have pods waiting."""
+    pod, quotas = petition.pods[0], mirror.hosts.quotas
+    means = [Means.EVICT] if all(might_evict(mirror, one) for one in petition.pods) else []
+    patience = quotas.tenant(pod.namespace).patience
+    if patience is None or pod.needs.hints.bid is not None or now - pod.created < patience:
+        return means
+    draining = sum(bool(room.held_for and room.held_for.patient) for room in mirror.rooms.by_uid.values())
+    if draining >= max(1, int(_DRAINING * len(mirror.ledger.index.nodes()))):
+        return means
+    own = quotas.tenant(pod.namespace).name
+    rivals = [
+        quotas.rank(other)
+        for other in tenants
+        if quotas.tenant(other).name != own and not quotas.is_capped(other)
+    ]
+    return [*means, Means.WAIT] if not rivals or quotas.rank(pod.namespace) <= max(rivals) else means
+
+
+def is_worth_it(petition: Petition, means: Means, grant: Grant) -> bool:
+    """A pod that fits, or that any one departure may let in, needs no room held for it."""
+    if petition.gang:
+        return True
+    return len(grant.victims) > 1 if means is Means.WAIT else bool(grant.victims or grant.displaced)

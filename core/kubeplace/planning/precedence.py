@@ -1,0 +1,100 @@
+"""Who goes first, and who may evict whom.
+
+No two pods can evict each other in turn: spot pods yield to all others and to a higher bid; what a guarantee
+covers yields to no other tenant; and a tenant is cut back only while it borrows, so that no victim's
+replacement is covered by a guarantee. What is left is decided by priority.
+"""
+
+from collections.abc import Iterable
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from kubeplace.api.holdings import Claim, LivePod, claim_key
+from kubeplace.api.mirror import Mirror
+from kubeplace.placement.names import FPGA, PGPU, VCPU
+from kubeplace.policy.quotas import Item, Quotas
+
+# Kubernetes' own critical pods.
+_SYSTEM_PRIORITY = 2 * 10**9
+
+
+class Rank(NamedTuple):
+    """The lower goes first."""
+
+    spot: bool
+    urgency: float
+    served: bool
+    share: float
+
+
+def rank_of(quotas: Quotas, namespace: str, priority: int, bid: float | None) -> Rank:
+    return Rank(bid is not None, -priority if bid is None else -bid, *quotas.rank(namespace))
+
+
+def rank(mirror: Mirror, pod: LivePod) -> Rank:
+    return rank_of(mirror.hosts.quotas, pod.namespace, pod.standing.priority, pod.needs.hints.bid)
+
+
+def right_to_evict(mirror: Mirror, pod: LivePod, entitlement: frozenset[Item], victim: LivePod) -> str:
+    """The ground for it, or an empty text. `entitlement` is what a guarantee covers of the request."""
+    quotas, bid, theirs = mirror.hosts.quotas, pod.needs.hints.bid, victim.needs.hints.bid
+    if victim.standing.rooted or not pod.standing.preempts:
+        return ""
+    if theirs is not None and (bid is None or bid > theirs):
+        return "spot pods yield" if bid is None else "it bids more"
+    if bid is not None:
+        return ""
+    if quotas and (tenant := quotas.tenant(pod.namespace)).name != quotas.tenant(victim.namespace).name:
+        if quotas.is_guaranteed(victim.key):
+            return ""
+        ours = victim.cards is not None and victim.standing.priority < _SYSTEM_PRIORITY
+        if ours and entitlement & quotas.items_of(victim.key):
+            return f"PlacementQuota {tenant.name} takes back its guarantee"
+    return "it has a higher priority" if victim.standing.priority < pod.standing.priority else ""
+
+
+def grounds(
+    mirror: Mirror, pod: LivePod, entitlement: frozenset[Item], units: Iterable[list[str]]
+) -> dict[str, str]:
+    """For evicting all these, by key; empty if one must stay. A gang's members are one unit."""
+
+    def size(unit: list[str]) -> list[int]:
+        uses = [use for key in unit for use in mirror.claims[key].holding.uses.items()]
+        return [sum(amount for (_, name), amount in uses if name == kind) for kind in (PGPU, FPGA, VCPU)]
+
+    found: dict[str, str] = {}
+    with ExitStack() as gone:
+        for unit in sorted(units, key=size, reverse=True):
+            found |= {key: right_to_evict(mirror, pod, entitlement, mirror.pods[key]) for key in unit}
+            for key in unit:
+                gone.enter_context(mirror.hosts.quotas.without(key))
+    return found if all(found.values()) else {}
+
+
+def nominees_of(mirror: Mirror, room: Claim) -> list[LivePod]:
+    """Those that still exist."""
+    keys = (
+        claim_key(room.key.partition("/")[0], one.uid)
+        for one in (room.held_for.nominees if room.held_for else ())
+    )
+    return [pod for key in keys if (pod := mirror.pods.get(key)) and not pod.standing.leaving]
+
+
+def yielding_rooms(mirror: Mirror, pod: LivePod) -> list[Claim]:
+    """The rooms that lesser pods are waiting to drain."""
+    own, rooms = rank(mirror, pod)[:3], (room for room in mirror.rooms.by_uid.values() if room.held_for)
+    patient = (room for room in rooms if room.held_for and room.held_for.patient)
+    return [
+        room for room in patient if any(rank(mirror, one)[:3] > own for one in nominees_of(mirror, room)[:1])
+    ]
+
+
+def might_evict(mirror: Mirror, pod: LivePod) -> bool:
+    """A quick look, which spares most waiting pods the search."""
+    bid, ranks = pod.needs.hints.bid, mirror.roster.ranks
+    if not pod.standing.preempts:
+        return False
+    if bid is not None:
+        return any(not firm for firm, _ in ranks)
+    lower = any(other < (True, pod.standing.priority) for other in ranks)
+    return lower or not rank(mirror, pod).served or bool(yielding_rooms(mirror, pod))

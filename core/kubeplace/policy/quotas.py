@@ -1,0 +1,229 @@
+"""Quotas: what each tenant holds, against its guarantees and limits, and its dominant share of the fleet."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple, TypeAlias
+
+from kubeplace.placement.amounts import ONE, Amount, format_amount
+from kubeplace.placement.forest import Forest
+from kubeplace.placement.ledger import Ledger
+from kubeplace.placement.names import FPGA, GPU_MEMORY, MEMORY, PGPU, VCPU
+from kubeplace.placement.providers import Uses
+from kubeplace.placement.rejections import Rejection
+
+# A class, and the trait of a card's model or nothing.
+Item: TypeAlias = tuple[str, str]
+Charge: TypeAlias = tuple[tuple[Item, Amount], ...]
+
+_MODEL = "CUSTOM_GPU_"
+_DOMINANT = PGPU, FPGA, VCPU, MEMORY
+
+
+@dataclass(frozen=True)
+class Quota:
+    name: str
+    namespaces: frozenset[str] = frozenset()
+    weight: float = 1
+    guarantees: Mapping[Item, Amount] = field(default_factory=dict)
+    limits: Mapping[Item, Amount] = field(default_factory=dict)
+    # Seconds that a large pod waits before room is held for it.
+    patience: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class OverQuota(Rejection):
+    quota: str
+    item: Item
+    excess: Amount
+    limit: Amount
+
+    def __str__(self) -> str:
+        resource_class, model = self.item
+        unit = f"card{'s' * (self.excess != ONE)}" if resource_class in (PGPU, FPGA) else resource_class
+        what = f"{model.removeprefix(_MODEL)} {unit}".strip()
+        limit = f"PlacementQuota {self.quota} has a limit of {format_amount(self.limit)}"
+        return f"Over quota by {self.excess / ONE:.10g} {what}: {limit}"
+
+
+def shares_of(forest: Forest, uses: Uses) -> Uses:
+    """A pod that has a card's memory alone is charged for that share of the card."""
+    amounts = dict(uses)
+    for (name, resource_class), amount in uses.items():
+        memory = forest.inventories(name).get(GPU_MEMORY) if resource_class == GPU_MEMORY else None
+        if memory and memory.capacity and (name, PGPU) not in uses:
+            amounts[name, PGPU] = amount * ONE // memory.capacity
+    return amounts
+
+
+class _Entry(NamedTuple):
+    charge: Charge
+    tentative: bool
+    spot: bool
+
+
+class _Account:
+    def __init__(self) -> None:
+        self.all, self.tentative, self.spot = Counter[Item](), Counter[Item](), Counter[Item]()
+
+    def add(self, entry: _Entry, sign: int) -> None:
+        for total, counts in ((self.all, True), (self.tentative, entry.tentative), (self.spot, entry.spot)):
+            for item, amount in entry.charge if counts else ():
+                total[item] += sign * amount
+
+    def firm(self, item: Item) -> Amount:
+        """Spot pods use no guarantee up."""
+        return self.all[item] - self.spot[item]
+
+
+@lru_cache(maxsize=4096)
+def _shared(entry: _Entry) -> _Entry:
+    return entry
+
+
+class Quotas:
+    """Consumers go by namespace/name. Nothing is counted while there is no quota.
+
+    A namespace is held to the limits of all its quotas. Its tenant is the first of them, or else itself.
+    """
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self.quotas: Sequence[Quota] = ()
+        # Called when the first quota appears, to count every consumer.
+        self.recount: Callable[[], None] = lambda: None
+        self._entries: dict[str, _Entry] = {}
+        self._of_namespace: dict[str, list[Quota]] = {}
+        self._accounts = defaultdict[str, _Account](_Account)
+        self._capacity = -1, Counter[str]()
+
+    def __bool__(self) -> bool:
+        return bool(self.quotas)
+
+    def configure(self, quotas: Sequence[Quota]) -> None:
+        if quotas == self.quotas:
+            return
+        first, entries = not self.quotas, self._entries if quotas else {}
+        self.quotas, self._entries, self._of_namespace = quotas, {}, {}
+        self._accounts.clear()
+        for quota in quotas:
+            for namespace in quota.namespaces:
+                self._of_namespace.setdefault(namespace, []).append(quota)
+        for consumer, entry in entries.items():
+            self._put(consumer, entry)
+        if first and quotas:
+            self.recount()
+
+    def count(self, consumer: str, uses: Uses, *, tentative: bool = False, spot: bool = False) -> None:
+        if self.quotas:
+            self._put(consumer, _shared(_Entry(self.charge(uses), tentative, spot)) if uses else None)
+
+    def _put(self, consumer: str, entry: _Entry | None) -> None:
+        former = self._entries.pop(consumer, None)
+        self._entries.update({consumer: entry} if entry else {})
+        for quota in self._quotas_of(consumer.partition("/")[0]) if former or entry else ():
+            for version, sign in ((former, -1), (entry, 1)):
+                if version:
+                    self._accounts[quota.name].add(version, sign)
+
+    @contextmanager
+    def without(self, consumer: str) -> Iterator[None]:
+        entry = self._entries.get(consumer)
+        self._put(consumer, None)
+        try:
+            yield
+        finally:
+            self._put(consumer, entry)
+
+    def charge(self, uses: Uses) -> Charge:
+        forest, charge = self._ledger.forest, Counter[Item]()
+        for (name, resource_class), amount in shares_of(forest, uses).items():
+            traits = provider.traits if (provider := forest.providers.get(name)) else ()
+            for model in ("", *(trait for trait in traits if trait.startswith(_MODEL))):
+                charge[resource_class, model] += amount
+        return tuple(sorted(charge.items()))
+
+    def _quotas_of(self, namespace: str) -> list[Quota]:
+        return self._of_namespace.get(namespace) or [Quota(f"namespace {namespace}")]
+
+    def tenant(self, namespace: str) -> Quota:
+        return self._quotas_of(namespace)[0]
+
+    def used(self, quota: Quota, item: Item) -> Amount:
+        return self._accounts[quota.name].all[item]
+
+    def limits(self, namespace: str) -> bool:
+        return any(quota.limits for quota in self._of_namespace.get(namespace, ()))
+
+    def is_capped(self, namespace: str) -> bool:
+        """It is within one unit of a limit, so its share says nothing of what it is owed."""
+        limits = ((quota, *limit) for quota in self._quotas_of(namespace) for limit in quota.limits.items())
+        return any(self.used(quota, item) + ONE > limit for quota, item, limit in limits)
+
+    def refusal(self, namespace: str, charge: Charge) -> Rejection | None:
+        """If it were to hold this much more."""
+        return self._excess(namespace, charge, lambda account, item, amount: account.all[item] + amount)
+
+    def conflict(self, consumer: str) -> Rejection | None:
+        """Given all earlier claims, and this one. Holds are one process's own, so they do not count."""
+        charge = entry.charge if (entry := self._entries.get(consumer)) else ()
+        return self._excess(
+            consumer.partition("/")[0], charge, lambda a, item, _: a.all[item] - a.tentative[item]
+        )
+
+    def _excess(
+        self, namespace: str, charge: Charge, total: Callable[[_Account, Item, Amount], Amount]
+    ) -> Rejection | None:
+        for quota in self._of_namespace.get(namespace, ()):
+            for item, amount in charge:
+                limit = quota.limits.get(item)
+                if (
+                    limit is not None
+                    and (excess := total(self._accounts[quota.name], item, amount) - limit) > 0
+                ):
+                    return OverQuota(quota.name, item, excess, limit, curable=True)
+        return None
+
+    def share(self, tenant: Quota) -> float:
+        """Its largest share of any class that pods contend for, or that its quota names."""
+        return self.share_of(tenant, self._accounts[tenant.name].all)
+
+    def share_of(self, tenant: Quota, amounts: Mapping[Item, Amount]) -> float:
+        if self._capacity[0] != self._ledger.epoch:
+            forest, self._capacity = self._ledger.forest, (self._ledger.epoch, Counter())
+            for name in forest.providers:
+                self._capacity[1].update({c: one.capacity for c, one in forest.inventories(name).items()})
+        classes = {*_DOMINANT, *(name for name, _ in (*tenant.guarantees, *tenant.limits))}
+        capacity = self._capacity[1]
+        return max(
+            (amounts.get((name, ""), 0) / capacity[name] for name in classes if capacity[name]), default=0
+        )
+
+    def rank(self, namespace: str) -> tuple[bool, float]:
+        """The lower goes first: a tenant below a guarantee, and then the smaller share for its weight."""
+        if not self.quotas:
+            return True, 0
+        tenant = self.tenant(namespace)
+        account = self._accounts[tenant.name]
+        short = any(account.firm(item) < amount for item, amount in tenant.guarantees.items())
+        return not short, self.share(tenant) / tenant.weight
+
+    def entitlement(self, namespace: str, charge: Charge) -> frozenset[Item]:
+        """What of this is guaranteed; nothing, if it would take the tenant past any guarantee."""
+        tenant = self.tenant(namespace)
+        covered = {item: amount for item, amount in charge if item in tenant.guarantees}
+        account = self._accounts[tenant.name]
+        within = all(
+            account.firm(item) + amount <= tenant.guarantees[item] for item, amount in covered.items()
+        )
+        return frozenset(covered if within else ())
+
+    def items_of(self, consumer: str) -> set[Item]:
+        return {item for item, _ in entry.charge} if (entry := self._entries.get(consumer)) else set()
+
+    def is_guaranteed(self, consumer: str) -> bool:
+        """It holds something that its tenant is guaranteed, and the tenant has borrowed none of that."""
+        nothing_more = tuple((item, 0) for item in self.items_of(consumer))
+        return bool(self.entitlement(consumer.partition("/")[0], nothing_more))

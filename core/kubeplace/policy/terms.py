@@ -1,0 +1,65 @@
+"""The filter of what a pod would be charged: against its quotas, its bid and its turn.
+
+Hosts of one family and price are judged by one of them. The check of the claim has the last word on quotas.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from kubeplace.placement.plan import Candidate
+from kubeplace.placement.rejections import Rejection
+from kubeplace.policy.cost import holding_cost, node_price
+from kubeplace.policy.interfaces import Look, Mask
+
+
+@dataclass(frozen=True, slots=True)
+class Outbid(Rejection):
+    price: float
+    bid: float
+
+    def __str__(self) -> str:
+        return f"Its spot price there is {self.price:.4g} an hour, above its max-price of {self.bid:g}"
+
+
+@dataclass(frozen=True, slots=True)
+class OutOfTurn(Rejection):
+    tenant: str
+
+    def __str__(self) -> str:
+        return f"Waiting its turn: a pod of {self.tenant} comes first, by priority, guarantee or fair share"
+
+
+def refuse_by_terms(
+    look: Look, choose: Callable[[str], Candidate | Rejection]
+) -> Iterator[tuple[Rejection, Mask]]:
+    hosts, bid, namespace = look.hosts, look.pod.hints.bid, look.pod.namespace
+    bid = math.inf if bid is None else bid
+    if bid < math.inf or hosts.quotas.limits(namespace):
+        yield from _by_charge(look, bid, choose).items()
+    if look.pod.yields:
+        yield OutOfTurn(look.pod.yields[1], curable=True), np.isin(look.rows, list(look.pod.yields[0]))
+
+
+def _by_charge(
+    look: Look, bid: float, choose: Callable[[str], Candidate | Rejection]
+) -> dict[Rejection, Mask]:
+    hosts, namespace = look.hosts, look.pod.namespace
+    index, found = hosts.ledger.index, dict[Rejection, Mask]()
+    alike = [index.families[index.slot_of_row[look.rows]]]
+    if bid < math.inf:
+        alike.append(hosts.column("spot price", lambda node: node_price(hosts, node, "spot"))[look.rows])
+    _, firsts, groups = np.unique(np.array(alike, np.float64), axis=1, return_index=True, return_inverse=True)
+    for group, node in enumerate(hosts.names()[look.rows[firsts]]):
+        if isinstance(candidate := choose(node), Candidate):
+            why = hosts.quotas.refusal(namespace, hosts.quotas.charge(candidate.uses))
+            if (
+                bid < math.inf
+                and (price := round(holding_cost(hosts, node, candidate.uses, "spot"), 9)) > bid
+            ):
+                why = Outbid(price, bid)
+            if why:
+                found[why] = found.get(why, False) | (groups.ravel() == group)
+    return found

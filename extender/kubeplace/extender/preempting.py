@@ -1,0 +1,31 @@
+"""The preempt verb. kube-scheduler's own preemption knows nothing of cards, gangs or guarantees."""
+
+from kubeplace.api.holdings import LivePod
+from kubeplace.api.mirror import Mirror
+from kubeplace.extender.wire import MetaVictims, PreemptRequest
+from kubeplace.placement.errors import InputError
+from kubeplace.planning.precedence import grounds
+from kubeplace.planning.preemption import fit_on, without
+
+
+def approve(mirror: Mirror, request: PreemptRequest) -> dict[str, MetaVictims]:
+    """The nodes where its victims' leaving would let the pod in. The operator tries the others."""
+    pod, approved = LivePod.of(request.pod), {}
+    try:
+        case = mirror.catalogue.case(pod.namespace, pod.name, pod.needs)
+    except InputError:
+        return {}
+    if mirror.roster.gang_of(pod) or mirror.rooms.held_for(pod):
+        return {}
+    for node, victims in request.victims().items():
+        uids = {victim.uid for victim in victims.pods or ()}
+        keys = [key for key in mirror.keys_on(node) if key in mirror.pods and mirror.pods[key].uid in uids]
+        claimed = [[key] for key in keys if key in mirror.claims]
+        if any(mirror.roster.gang_of(mirror.pods[key]) or mirror.rooms.promised([key]) for key in keys):
+            continue
+        if claimed and not grounds(mirror, pod, frozenset(), claimed):
+            continue
+        with without(mirror, [pod.key, *keys]):
+            if fit_on(mirror, case, node):
+                approved[node] = victims
+    return approved

@@ -1,0 +1,212 @@
+"""Shares a full cluster: it holds room for gangs and for pods that preempt, and evicts whom they displace.
+
+Room is claimed and verified before anybody is evicted, so no eviction is for room that another pod then gets.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from kubeplace.api.holdings import Claim
+from kubeplace.api.takeover import takeover
+from kubeplace.cluster import claims
+from kubeplace.cluster.cache import Cache
+from kubeplace.cluster.client import Client, ClusterError
+from kubeplace.operator.dossiers import Dossiers
+from kubeplace.operator.evictor import Evictor
+from kubeplace.operator.gangs import PartialGangs
+from kubeplace.operator.nodes import NodeSync
+from kubeplace.operator.nominations import Nominations
+from kubeplace.placement.errors import InputError
+from kubeplace.planning.grants import Applicant, Grant, Granting, Means
+from kubeplace.planning.lodgers import lodgers_to_leave
+from kubeplace.planning.nominations import nominations
+from kubeplace.planning.petitions import Petition, is_worth_it, means_of, petitions
+from kubeplace.planning.preemption import Budgets
+
+log = logging.getLogger(__name__)
+
+_ROUND_SECONDS = 0.2
+# Time alone changes what a waiting pod may do, and so does a budget, of which no event tells.
+_LOOK_AGAIN_SECONDS = 5.0
+# A pod that would fit, and is not bound, holds the gangs behind it up for this long.
+_TURN_SECONDS = 10.0
+_CLAIM_SECONDS = 20.0
+_REST_SECONDS = 5.0
+
+
+class Arbiter:
+    """Without `evicts`, gangs get only free room."""
+
+    def __init__(
+        self,
+        client: Client,
+        cache: Cache,
+        nodes: NodeSync,
+        evictor: Evictor,
+        scheduler: str,
+        *,
+        evicts: bool,
+        gang_seconds: float,
+    ) -> None:
+        self._client, self._cache, self._mirror, self._nodes = client, cache, cache.mirror, nodes
+        self._evictor, self._scheduler, self._evicts = evictor, scheduler, evicts
+        self._dossiers, self._nominations = (
+            Dossiers(client, cache.mirror, nodes),
+            Nominations(client, cache.mirror),
+        )
+        self._gangs = PartialGangs(cache.mirror, self._dossiers, evictor, scheduler, gang_seconds)
+        # By a petition's name: since when it would fit; and until when it rests after a failure.
+        self._fitting: dict[str, float] = {}
+        self._resting: dict[str, float] = {}
+        self._told: dict[str, str] = {}
+
+    async def run(self) -> None:
+        mirror, seen, looked = self._mirror, object(), 0.0
+        while True:
+            began = time.process_time()
+            state = mirror.roster.version, mirror.ledger.relief, mirror.catalogue.version, self._nodes.version
+            try:
+                await self._nominations.tend()
+                if state != seen or time.monotonic() - looked > _LOOK_AGAIN_SECONDS:
+                    seen, looked = state, time.monotonic()
+                    await self._round()
+                if self._evicts:
+                    await self._gangs.look(self._nominations.names().keys())
+            except Exception as error:  # the next round starts afresh
+                log.warning("arbiter: %s", error, exc_info=not isinstance(error, ClusterError | TimeoutError))
+                seen = None
+                await asyncio.sleep(1)
+            # Searches that find nothing take at most half of the operator's time.
+            await asyncio.sleep(max(_ROUND_SECONDS, min(time.process_time() - began, _LOOK_AGAIN_SECONDS)))
+
+    async def _round(self) -> None:
+        mirror, now = self._mirror, time.monotonic()
+        for pod, room, lodgers in list(lodgers_to_leave(mirror)) if self._evicts else ():
+            message = f"Preempted for {pod.namespace}/{pod.name}: Reservation {room.consumer} is needed"
+            await self._evictor.evict({one.key: (one, message) for one in lodgers})
+        waiting = petitions(mirror, self._scheduler)
+        names = {one.name for one in waiting}
+        self._fitting = {name: since for name, since in self._fitting.items() if name in names}
+        self._told = {name: text for name, text in self._told.items() if name in names}
+        self._resting = {name: until for name, until in self._resting.items() if until > now}
+        if waiting:
+            self._dossiers.refresh()
+        tenants, settled, room_is_due = {one.pods[0].namespace for one in waiting}, set[Hashable](), False
+        gangs_left = sum(bool(one.gang) for one in waiting)
+        for petition in waiting:
+            pod, gangs_left = petition.pods[0], gangs_left - bool(petition.gang)
+            # The pods of one controller that ask the same fare the same.
+            alike = (
+                petition.name
+                if petition.gang
+                else ((pod.identity and pod.identity[1]) or pod.key, id(pod.needs))
+            )
+            if alike in settled or petition.name in self._resting or (petition.gang and room_is_due):
+                continue
+            means = [
+                one
+                for one in means_of(mirror, petition, tenants, time.time())
+                if self._evicts or one is Means.WAIT
+            ]
+            if not (petition.gang or means or gangs_left):
+                continue
+            try:
+                if not await self._hear(petition, means):
+                    settled.add(alike)
+            except InputError as error:
+                await self._tell(petition, str(error))
+            except ClusterError as error:
+                log.warning("cannot make room for %s: %s", petition.name, error)
+                self._resting[petition.name] = now + _REST_SECONDS
+            room_is_due |= now - self._fitting.get(petition.name, -np.inf) < _TURN_SECONDS
+            await asyncio.sleep(0)
+
+    async def _hear(self, petition: Petition, means: list[Means]) -> bool:
+        """Whether it has got room."""
+        need = await self._need(petition)
+        if need > len(petition.pods):
+            return False
+        applicants, certain = [], True
+        for pod in petition.pods:
+            one, known = await self._dossiers.applicant(pod)
+            shunned = self._nominations.shunned_by(pod)
+            usable = (
+                np.array([node not in shunned for node in self._dossiers.nodes], np.bool_)
+                if shunned
+                else True
+            )
+            applicants.append(one._replace(allowed=one.allowed & usable))
+            certain = certain and known and not shunned
+        applicants.sort(key=lambda one: -len(one.case.shape.request.groups))
+        if not petition.gang and takeover(self._mirror, petition.pods[0], applicants[0].case):
+            return False
+        # Nobody is evicted, and no node drains, for a pod that might not land.
+        for way in (Means.FREE, *(means if certain else ())):
+            if grant := await self._find(petition, applicants, need, way):
+                if is_worth_it(petition, way, grant):
+                    self._fitting.pop(petition.name, None)
+                    return await self._enact(petition, grant, patient=way is Means.WAIT)
+                if way is Means.FREE:
+                    self._fitting.setdefault(petition.name, time.monotonic())
+                    return False
+        self._fitting.pop(petition.name, None)
+        return False
+
+    async def _need(self, petition: Petition) -> int:
+        if petition.gang is None:
+            return 1
+        size = await self._dossiers.size_of(petition.pods[0].namespace, petition.gang)
+        members = (self._mirror.pods[key] for key in self._mirror.roster.members(petition.name))
+        need = size - sum(bool(pod.node) and not pod.standing.leaving for pod in members)
+        if need > 1:
+            need -= await self._dossiers.succeeded(petition.name, petition.pods)
+        if need > len(petition.pods):
+            await self._tell(
+                petition, f"Waiting for {need - len(petition.pods)} more of its gang {petition.gang.name}"
+            )
+        return max(need, 1)
+
+    async def _find(
+        self, petition: Petition, applicants: Sequence[Applicant], need: int, way: Means
+    ) -> Grant | None:
+        """Budgets are read for the namespaces that a search would touch, which is then made again."""
+        mirror, budgets, namespaces = self._mirror, Budgets(), set[str]()
+        rules, domain = await self._dossiers.rules(applicants), petition.gang.domain if petition.gang else ""
+        while all(pod.key in mirror.roster.unbound and pod.key not in mirror.claims for pod in petition.pods):
+            grant = Granting(mirror, list(self._dossiers.nodes), rules, budgets).grant(
+                applicants, need, way, domain
+            )
+            if not (grant and (more := {key.partition("/")[0] for key in grant.evicted} - namespaces)):
+                return grant
+            budgets = await self._dossiers.budgets(namespaces := namespaces | more)
+        return None
+
+    async def _enact(self, petition: Petition, grant: Grant, *, patient: bool) -> bool:
+        mirror, rooms = self._mirror, list[Claim]()
+        manifests = list(nominations(mirror, petition, grant, patient=patient))
+        whom = f"the gang {petition.name}" if petition.gang else petition.name
+        victims = {
+            key: (mirror.pods[key], f"Preempted for {whom}: {grant.victims[key]}") for key in grant.evicted
+        }
+        await self._nominations.release(*grant.displaced)
+        async with asyncio.timeout(_CLAIM_SECONDS + len(manifests)):
+            for manifest in manifests:
+                rooms.append(await claims.store(self._client, self._cache, manifest))
+                if rooms[-1].conflict:
+                    await self._nominations.release(*rooms)
+                    self._resting[petition.name] = time.monotonic() + _ROUND_SECONDS
+                    return False
+        if refusal := await self._evictor.evict(victims):
+            await self._nominations.release(*rooms)
+            self._resting[petition.name] = time.monotonic() + _REST_SECONDS
+            await self._tell(petition, f"A pod that it would preempt cannot be evicted: {refusal}")
+        return not refusal
+
+    async def _tell(self, petition: Petition, message: str) -> None:
+        if petition.gang and self._told.get(petition.name) != message:
+            self._told[petition.name] = message
+            await self._evictor.tell(petition.pods[0], "GangWaits", message)

@@ -1,0 +1,48 @@
+"""Evicts pods for the arbiter, all of a set or none as far as a trial run can tell, and says why."""
+
+from collections.abc import Mapping
+
+from prometheus_client import CollectorRegistry, Counter
+
+from kubeplace.api.holdings import LivePod
+from kubeplace.cluster.client import Client, path
+from kubeplace.cluster.events import warn
+from kubeplace.cluster.eviction import evict
+from kubeplace.operator.stored import FIELD_MANAGER
+
+PREEMPTED = "Preempted"
+# The least that a spot pod has between SIGTERM and SIGKILL.
+NOTICE_SECONDS = 30
+
+
+class Evictor:
+    def __init__(self, client: Client, registry: CollectorRegistry) -> None:
+        self._client = client
+        text = "Pods evicted for another pod, or because their gang was not complete."
+        self._count = Counter("kubeplace_preemptions", text, registry=registry)
+
+    async def evict(self, victims: Mapping[str, tuple[LivePod, str]]) -> str:
+        """Each with its message. Returns the API server's refusal, if any."""
+        for dry in (True, False):
+            for pod, message in victims.values():
+                stored = await self._client.get(path("pods", pod.name, pod.namespace))
+                if (
+                    not stored
+                    or stored["metadata"]["uid"] != pod.uid
+                    or "deletionTimestamp" in stored["metadata"]
+                ):
+                    continue
+                grace = stored["spec"].get("terminationGracePeriodSeconds", 0)
+                notice = None if pod.needs.hints.bid is None else max(grace, NOTICE_SECONDS)
+                if refusal := await evict(
+                    self._client, pod.namespace, pod.name, pod.uid, dry=dry, grace=notice
+                ):
+                    return refusal
+                if not dry:
+                    self._count.inc()
+                    await self.tell(pod, PREEMPTED, message)
+        return ""
+
+    async def tell(self, pod: LivePod, reason: str, message: str) -> None:
+        about = {"kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
+        await warn(self._client, about, reason, message, {"component": FIELD_MANAGER})

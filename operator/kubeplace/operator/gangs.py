@@ -1,0 +1,60 @@
+"""A gang that has lost members, and cannot get them back, gives its room back."""
+
+import time
+from collections.abc import Collection
+from contextlib import suppress
+
+from kubeplace.api.mirror import Mirror
+from kubeplace.operator.dossiers import Dossiers
+from kubeplace.operator.evictor import Evictor
+from kubeplace.placement.errors import InputError
+
+_LOOK_SECONDS = 1.0
+
+
+class PartialGangs:
+    """A gang of which a member has succeeded is finishing, and is left alone."""
+
+    def __init__(
+        self, mirror: Mirror, dossiers: Dossiers, evictor: Evictor, scheduler: str, seconds: float
+    ) -> None:
+        self._mirror, self._dossiers, self._evictor = mirror, dossiers, evictor
+        self._scheduler, self._seconds = scheduler, seconds
+        self._looked = 0.0
+        # By gang: since when it is short, and its PodGroup's size.
+        self._short: dict[str, float] = {}
+        self._sizes: dict[str, int] = {}
+        self._finishing: set[str] = set()
+
+    async def look(self, nominated: Collection[str]) -> None:
+        mirror, now = self._mirror, time.monotonic()
+        if now - self._looked < _LOOK_SECONDS:
+            return
+        gangs, short, self._looked = mirror.roster.gangs(), dict[str, float](), now
+        self._finishing &= gangs
+        self._sizes = {name: size for name, size in self._sizes.items() if name in gangs}
+        for name in gangs - self._finishing - set(nominated):
+            members = [mirror.pods[key] for key in mirror.roster.members(name)]
+            bound = [
+                pod
+                for pod in members
+                if pod.node and not pod.standing.leaving and pod.asks_for(self._scheduler)
+            ]
+            gang = mirror.roster.gang_of(bound[0]) if bound else None
+            if (
+                gang is None
+                or gang.error
+                or len(bound) >= (gang.size or self._sizes.get(name, len(bound) + 1))
+            ):
+                continue
+            self._dossiers.refresh()
+            with suppress(InputError):
+                size = self._sizes[name] = await self._dossiers.size_of(bound[0].namespace, gang)
+                if len(bound) >= size:
+                    continue
+                if await self._dossiers.succeeded(name, members):
+                    self._finishing.add(name)
+                elif now - short.setdefault(name, self._short.get(name, now)) >= self._seconds:
+                    message = f"Its gang {gang.name} has had {len(bound)} of {size} for {self._seconds:g} s"
+                    await self._evictor.evict({pod.key: (pod, message) for pod in bound})
+        self._short = short

@@ -1,0 +1,150 @@
+"""The fault run with tenants, priorities, spot pods and gangs: python -m tests.chaos.sharing
+
+Each job's evicted pods are made again, as a controller would. At the end the churn stops, and the cluster
+must come to rest with every gang whole or without room.
+"""
+
+import asyncio
+import json
+import re
+import time
+from collections import Counter, defaultdict
+from itertools import count
+
+from kubeplace.cluster.client import path
+from tests.chaos.history import History
+from tests.chaos.run import CONTESTED, RIVALS, SEATS, SHAPES, Result, Run, main, until
+from tests.manifests import GPU, MILLI, pod, resource
+
+TENANTS, GUARANTEE, LIMIT = ("t0", "t1", "t2"), 4, 7
+PRIORITIES = {"low": 0, "middle": 10, "high": 100}
+# Longer than the sandbox lets a gang be short of members.
+REST_SECONDS = 13
+
+
+def job_of(name):
+    return name.partition("-")[0]
+
+
+class Sharing(History):
+    def __init__(self, wants):
+        super().__init__(wants, SEATS)
+        self.sizes, self.existing, self.changed = {}, set(), time.monotonic()
+        # By gang and room: how many it was ever held for.
+        self._nominees = defaultdict(dict)
+
+    def _pod(self, key, stored, revision):
+        namespace, name = key.decode().split("/")[-2:]
+        (self.existing.add if stored else self.existing.discard)(name)
+        was_bound = key in self.bound
+        super()._pod(key, stored, revision)
+        if was_bound != (key in self.bound):
+            self.changed = time.monotonic()
+        if was_bound or key not in self.bound:
+            return
+        own = (
+            holdings for other, (_, _, holdings) in self.bound.items() if f"/{namespace}/" in other.decode()
+        )
+        if (held := sum(sum(holdings.values()) for holdings in own)) > LIMIT * 1000:
+            self.violations.append(f"revision {revision}: over quota: {namespace} holds {held}m")
+        job = job_of(name)
+        if self.running()[job] == 1 and sum(self._nominees[job].values()) < self.sizes.get(job, 0):
+            self.violations.append(f"revision {revision}: {name} is bound without room for its gang")
+
+    def _allocation(self, uid, stored, revision):
+        super()._allocation(uid, stored, revision)
+        spec = json.loads(stored)["spec"] if stored else {}
+        if "heldFor" in spec:
+            self._nominees[spec["consumer"]["name"]][uid] = len(spec["heldFor"]["nominees"])
+
+    def running(self):
+        return Counter(job_of(name) for name, _, _ in self.bound.values())
+
+
+class SharingRun(Run):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.result = Result(Sharing(self._wants))
+        # By job: its namespace, its manifest, and its pods' present names.
+        self._jobs, self._serials = {}, count()
+
+    async def _build(self):
+        await super()._build()
+        for name, value in PRIORITIES.items():
+            manifest = {"kind": "PriorityClass", "metadata": {"name": name}, "value": value}
+            await self._client.create("/apis/scheduling.k8s.io/v1/priorityclasses", manifest)
+        for name in TENANTS:
+            await self._client.create(path("namespaces"), {"metadata": {"name": name}})
+            entry = {"resourceClass": "PGPU", "guarantee": GUARANTEE, "limit": LIMIT}
+            await self._client.create(
+                path("placementquotas"),
+                resource("PlacementQuota", name, namespaces=[name], resources=[entry]),
+            )
+
+    async def _create(self, job):
+        rng, history = self._rng, self.result.history
+        (cards, share), size = rng.choice(SHAPES), rng.choice([1] * 5 + [2, 3])
+        annotations = {"kubeplace.io/supply": "spot"} if rng.random() < 0.15 else {}
+        manifest = pod(
+            "",
+            {GPU: cards, MILLI: share},
+            labels={"kubeplace.io/gang": job} if size > 1 else {},
+            annotations=annotations | ({"kubeplace.io/gang-size": str(size)} if size > 1 else {}),
+            schedulerName=rng.choice([*RIVALS * 3, CONTESTED]),
+            priorityClassName=rng.choice(list(PRIORITIES)),
+        )
+        history.sizes.update({job: size} if size > 1 else {})
+        self._jobs[job] = rng.choice(TENANTS), manifest, [None] * size, (cards, share, 0)
+        await self._replace_evicted()
+        # The operator is one of those under test, and needs a moment for each.
+        await until(lambda: history.running()[job], 0.15)
+        return job
+
+    async def _replace_evicted(self):
+        existing = self.result.history.existing
+        for job, (namespace, manifest, members, wants) in list(self._jobs.items()):
+            for slot, member in enumerate(members):
+                if member not in existing:
+                    name = members[slot] = manifest["metadata"]["name"] = f"{job}-{next(self._serials)}"
+                    self._wants[name] = wants
+                    await self._insist("POST", path("pods", namespace=namespace), manifest)
+                    await until(lambda name=name: name in existing, 5)
+
+    async def _end(self, job):
+        namespace, _, members, _ = self._jobs.pop(job)
+        for name in members:
+            await self._insist("DELETE", path("pods", name, namespace), {"gracePeriodSeconds": 0})
+
+    async def _settle(self):
+        history, deadline = self.result.history, time.monotonic() + 180
+
+        def at_rest():
+            return time.monotonic() - history.changed > REST_SECONDS and len(history.claims) == len(
+                history.bound
+            )
+
+        while not at_rest() and time.monotonic() < deadline:
+            await self._replace_evicted()
+            await asyncio.sleep(0.1)
+        if not at_rest():
+            history.violations.append("the cluster does not come to rest")
+        running = history.running()
+        history.violations += [
+            f"{job} has {running[job]} of {size}"
+            for job, size in history.sizes.items()
+            if 0 < running[job] < size
+        ]
+        evictions = set()
+        for event in (
+            await self._client.call("GET", path("events"), params={"fieldSelector": "reason=Preempted"})
+        )["items"]:
+            if match := re.match(r"Preempted for (?:the gang )?\w+/(\w+)", event["message"]):
+                evictions.add((match[1], job_of(event["involvedObject"]["name"])))
+        history.violations += [
+            f"{a} and {b} evicted each other" for a, b in evictions if a < b and (b, a) in evictions
+        ]
+        self.result.evictions = len(evictions)
+
+
+if __name__ == "__main__":
+    main(SharingRun, __doc__)
