@@ -28,6 +28,7 @@ from kubeplace.simulator.trace import read_trace
 
 WEIGHTS = {"a": 1, "b": 2, "c": 3}
 BACKLOG, HOUR, WARM_UP = 8, 3600, 4 * 3600
+ARBITRATION_SECONDS = 120
 REFUSED = {"conditions": [{"type": "PodScheduled", "status": "False"}]}
 
 
@@ -43,6 +44,7 @@ class Simulation:
         ]
         self._world = World([*(node.manifest() for node in nodes), *(tenants if quotas else ())])
         self._mirror, self._line = self._world.mirror, Line(self._world.mirror)
+        self._arbitrated = 0.0
         self._sizes, self._draw, self._serials = sizes, random.Random(seed), count()
         self._waiting, self._ends, self._held, self.now = {}, [], {name: np.zeros(3) for name in WEIGHTS}, 0.0
         self._capacity = np.array([(n.gpus * 1000, n.cpu_milli, n.memory_mib) for n in nodes]).sum(axis=0)
@@ -63,7 +65,8 @@ class Simulation:
     def run(self, until):
         while self.now < until:
             self._schedule()
-            self._arbitrate()
+            if self.now - self._arbitrated > ARBITRATION_SECONDS:
+                self._arbitrate()
             moment, key, amounts = heapq.heappop(self._ends)
             for name, held in self._held.items():
                 self.shares[name] += held / self._capacity * max(moment - max(self.now, WARM_UP), 0)
@@ -115,7 +118,7 @@ class Simulation:
 
     def _arbitrate(self):
         mirror, world = self._mirror, self._world
-        waiting = petitions(mirror, "kubeplace")
+        waiting, self._arbitrated = petitions(mirror, "kubeplace"), self.now
         for petition in waiting:
             if Means.WAIT in means_of(mirror, petition, set(WEIGHTS), self.now):
                 (pod,), everywhere = petition.pods, np.ones(len(world.names), bool)
