@@ -120,6 +120,16 @@ spec:
                       maxLength: 253
                       minLength: 1
                       type: string
+                    foreignMib:
+                      description: Memory that processes outside Kubernetes hold.
+                      maximum: 1000000000
+                      minimum: 0
+                      type: integer
+                    idleSince:
+                      description: No look at it has found it busy since then. It is set after ten minutes.
+                      maxLength: 253
+                      minLength: 1
+                      type: string
                     partitioned:
                       description: It serves only through its slices, even if it has none.
                       type: boolean
@@ -277,6 +287,32 @@ spec:
                   type: object
                 maxItems: 4096
                 type: array
+              overdrafts:
+                items:
+                  description: A pod that uses more of a card's memory than its share.
+                  properties:
+                    namespace:
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    podUid:
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    message:
+                      maxLength: 1024
+                      type: string
+                  required:
+                  - namespace
+                  - podUid
+                  - message
+                  type: object
+                maxItems: 4096
+                type: array
+              runtimeBypass:
+                description: The configuration of NVIDIA's runtime, if it lets any container name its own cards.
+                maxLength: 1024
+                type: string
             type: object
           status:
             properties:

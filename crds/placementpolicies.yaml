@@ -256,6 +256,18 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              sharedCards:
+                properties:
+                  maxPods:
+                    description: On one card.
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                  oneNamespace:
+                    description: A card serves the pods of one namespace at a time.
+                    type: boolean
+                type: object
+                description: Who may be on a card together.
               hostSubsetSize:
                 description: 'The host is drawn from this many of the best. Default: 1, and all for the preset chance.'
                 maximum: 1000000
@@ -523,6 +535,18 @@ spec:
                     x-kubernetes-list-map-keys:
                     - name
                     x-kubernetes-list-type: map
+                  sharedCards:
+                    properties:
+                      maxPods:
+                        description: On one card.
+                        maximum: 1000000
+                        minimum: 1
+                        type: integer
+                      oneNamespace:
+                        description: A card serves the pods of one namespace at a time.
+                        type: boolean
+                    type: object
+                    description: Who may be on a card together.
                   hostSubsetSize:
                     description: 'The host is drawn from this many of the best. Default: 1, and all for the preset
                       chance.'

@@ -33,13 +33,21 @@ class Host:
         elif not node.exists():
             os.mknod(node, stat.S_IFCHR | 0o600, os.makedev(major, minor))
 
-    def gpus(self, numbers, *, sick=(), spec=True):
-        """Card n has the UUID GPU-n, and the minor number 7 - n."""
+    def gpus(self, numbers, *, sick=(), spec=True, busy=None):
+        """Card n has the UUID GPU-n, and the minor number 7 - n. `busy` has the MiB of its processes."""
+
+        def activity(processes):
+            listed = (
+                f"<pid>{pid}</pid><used_memory>{mib} MiB</used_memory>" for pid, mib in processes.items()
+            )
+            inside = "".join(f"<process_info>{one}</process_info>" for one in listed)
+            return f"<utilization><gpu_util>{50 * bool(processes)} %</gpu_util></utilization><processes>{inside}</processes>"
+
         cards = "".join(
             f"<gpu id='0000:{n + 16:02x}:00.0'><uuid>GPU-{n}</uuid><product_name>NVIDIA L4</product_name>"
             f"<minor_number>{7 - n}</minor_number><gpu_recovery_action>{'Reset' if n in sick else 'None'}"
             "</gpu_recovery_action><fb_memory_usage><total>16400 MiB</total><reserved>400 MiB</reserved>"
-            "</fb_memory_usage></gpu>"
+            f"</fb_memory_usage>{activity((busy or {}).get(n, {}))}</gpu>"
             for n in numbers
         )
         self.nvidia_smi(f"<nvidia_smi_log>{cards}</nvidia_smi_log>")

@@ -46,6 +46,8 @@ operator:
   replicas: 1
   # Keep card pods off a managed node until its agent has reported. Off is for Nodes without machines.
   requireAgent: true
+  # Evict a pod that uses more of a card's memory than its share. It gets an Event in any case.
+  evictOverShare: false
   resources:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 2Gi}
@@ -59,6 +61,19 @@ preemption:
 # Lets the operator run Audits, and evict pods for the ActionPlans that are approved: see docs/audits.md.
 optimiser:
   enabled: false
+
+# Sets schedulerName on the new pods of namespaces labelled kubeplace.io/schedule=true: see docs/neighbours.md.
+admission:
+  enabled: false
+  replicas: 2
+  resources:
+    requests: {cpu: 20m, memory: 128Mi}
+    limits: {memory: 512Mi}
+
+# Asks the cluster autoscaler or Karpenter for the nodes of your NodeTemplates: see docs/neighbours.md.
+autoscaling:
+  enabled: false
+  image: registry.k8s.io/pause:3.10
 
 # It runs on the nodes that have the label kubeplace.io/devices, and is privileged: see docs/agent.md.
 agent:

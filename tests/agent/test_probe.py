@@ -39,6 +39,10 @@ int nvmlDeviceGetP2PStatus(long a, long d, int kind, int *out) { ALIVE OUT(kind 
 int nvmlDeviceGetTopologyCommonAncestor(long a, long d, int *out) { ALIVE OUT(a + d == 3 ? 20 : 30) }
 int nvmlDeviceGetTotalEccErrors(long d, int kind, int span, big *out) OUT(d == 3 || kind != 1 || span != 0)
 int nvmlDeviceGetRemappedRows(long d, int *a, int *b, int *pending, int *out) { *a = 1; OUT(d == 3) }
+int nvmlDeviceGetUtilizationRates(long d, int *out) OUT(40)
+int nvmlDeviceGetComputeRunningProcesses_v3(long d, int *count, big *out) {
+  *count = 1; if (!out) return 7; out[0] = 77; out[1] = 300 << 20; return 0;
+}
 int nvmlDeviceGetFieldValues(long d, int n, int *field) { field[8] = d == 3 && *field == 230; return 0; }
 """
 
@@ -65,6 +69,14 @@ def install_nvml(root, init=0):
         subprocess.run(compiler, input=NVML, text=True, check=True)
     except FileNotFoundError:
         pytest.skip("the stand-in for NVML needs a C compiler")
+
+
+def test_nvml_lists_processes(tmp_path):
+    install_nvml(tmp_path)
+    found = json.loads(
+        subprocess.check_output([*COMMAND, f"--sysfs={tmp_path}", f"--driver-root={tmp_path}"])
+    )
+    assert found["usage"]["GPU-0"] == {"busyPercent": 40, "processes": [[77, 300]]}
 
 
 def test_nvml(tmp_path):

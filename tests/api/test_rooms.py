@@ -7,7 +7,7 @@ import pytest
 from kubeplace.api.holdings import Holding, LivePod
 from kubeplace.api.manifests import load
 from kubeplace.api.pods import read_pod
-from kubeplace.api.takeover import takeover
+from kubeplace.api.takeover import is_provided_for, takeover
 from kubeplace.placement.errors import InputError
 from tests.manifests import GPU, MILLI, allocation, node, pod
 
@@ -131,3 +131,21 @@ def test_a_room_is_of_use_only_once_its_predecessor_has_gone():
 def test_a_paused_room_holds_its_pods_back():
     with pytest.raises(InputError, match="Reservation room is paused"):
         cards_taken(mirror_of(room("room", 100, selector={}, paused=True)), {MILLI: 100})
+
+
+@pytest.mark.parametrize(
+    ("rooms", "cards", "size", "provided"),
+    [(2, 1, "2", True), (1, 1, "2", False), (2, 3, "2", False), (2, 1, None, False)],
+)
+def test_a_gang_starts_in_a_reservation_only_if_it_all_fits(rooms, cards, size, provided):
+    label = {"kubeplace.io/gang" if size else "scheduling.x-k8s.io/pod-group": "g"}
+    members = [
+        pod(name, {GPU: cards}, labels=label, annotations={"kubeplace.io/gang-size": size} if size else {})
+        for name in "pq"
+    ]
+    for member in members:
+        member["metadata"]["uid"] = member["metadata"]["name"]
+    held = (room(f"r{card}", 1000, f"n.gpu-{card}", selector={}) for card in range(rooms))
+    mirror = mirror_of(*held, *members, cards=2)
+    live = mirror.pods["default/p"]
+    assert is_provided_for(mirror, live, live.standing.gang) == provided

@@ -19,7 +19,7 @@ from benchmarks import check
 from tests import manifests
 
 PLURALS = {"Inventory": "inventories", "PlacementPolicy": "placementpolicies"}
-STEERING = ("placementpolicies", "flavors", "aggregates", "noderules", "placementquotas")
+STEERING = ("placementpolicies", "flavors", "aggregates", "noderules", "placementquotas", "nodetemplates")
 CLUSTER_SCOPED = (
     *STEERING,
     "nodes",

@@ -11,7 +11,7 @@ from kubeplace.sandbox.chart import NAMESPACE
 from kubeplace.sandbox.control import running
 from tests.e2e.cluster import Cluster, free_port, until
 from tests.e2e.existing import borrowed
-from tests.manifests import command
+from tests.manifests import command, pod
 from tests.rest.api import Api
 
 
@@ -33,6 +33,26 @@ def cluster(site):
     cluster = Cluster(site, f"test-{secrets.token_hex(4)}").make_namespace()
     yield cluster
     cluster.clear()
+
+
+@pytest.fixture
+def high_priority(cluster):
+    manifest = {
+        "apiVersion": "scheduling.k8s.io/v1",
+        "kind": "PriorityClass",
+        "metadata": {"name": "test-high"},
+    }
+    cluster.kubectl("apply", "-f", "-", stdin=manifest | {"value": 100})
+    # Admission learns of the class through a watch.
+    until(lambda: cluster.call("POST", "pods", body=pod(priorityClassName="test-high"), dryRun="All").ok)
+
+
+@pytest.fixture
+def other(cluster):
+    """A second namespace."""
+    second = Cluster(cluster.site, f"test-{secrets.token_hex(4)}").make_namespace()
+    yield second
+    second.delete("pods", gracePeriodSeconds=0)
 
 
 @pytest.fixture

@@ -2,9 +2,7 @@
 
 import json
 import re
-import secrets
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from datetime import UTC, datetime
 
 import pytest
@@ -12,32 +10,14 @@ import yaml
 
 from tests.e2e.audits import pods_of, workload
 from tests.e2e.cluster import Cluster, condition, scheduler_config, until
+from tests.e2e.definitions import foreign_kind
 from tests.e2e.test_faults import frozen
 from tests.e2e.test_reservations import MINE, in_phase, reservation
 from tests.manifests import GPU, MILLI, node, pod, resource
 
 SPOT, HIGH = {"kubeplace.io/supply": "spot"}, {"priorityClassName": "test-high"}
 
-
-@pytest.fixture
-def cluster(cluster):
-    manifest = {
-        "apiVersion": "scheduling.k8s.io/v1",
-        "kind": "PriorityClass",
-        "metadata": {"name": "test-high"},
-    }
-    cluster.kubectl("apply", "-f", "-", stdin=manifest | {"value": 100})
-    # Admission learns of the class through a watch.
-    until(lambda: cluster.call("POST", "pods", body=pod(**HIGH), dryRun="All").ok)
-    return cluster
-
-
-@pytest.fixture
-def other(cluster):
-    """A second namespace."""
-    second = Cluster(cluster.site, f"test-{secrets.token_hex(4)}").make_namespace()
-    yield second
-    second.delete("pods", gracePeriodSeconds=0)
+pytestmark = pytest.mark.usefixtures("high_priority")
 
 
 def names(cluster, *, bound=True):
@@ -183,28 +163,9 @@ def test_a_jobs_annotation_makes_a_gang_in_one_rack_that_preempts_whole(cluster)
     until(lambda: workers().keys() - first.keys())
 
 
-@contextmanager
-def pod_groups(cluster):
-    anything = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    name = "podgroups.scheduling.x-k8s.io"
-    spec = {
-        "group": "scheduling.x-k8s.io",
-        "scope": "Namespaced",
-        "names": {"kind": "PodGroup", "plural": "podgroups"},
-    }
-    spec["versions"] = [{"name": "v1alpha1", "served": True, "storage": True, "schema": anything}]
-    definition = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
-    cluster.kubectl("create", "-f", "-", stdin=definition | {"metadata": {"name": name}, "spec": spec})
-    cluster.kubectl("wait", "--for=condition=Established", f"crd/{name}")
-    try:
-        yield
-    finally:
-        cluster.kubectl("delete", f"crd/{name}")
-
-
 def test_a_pod_group_gives_the_size(cluster):
     cluster.add_nodes(node("n", 3))
-    with pod_groups(cluster):
+    with foreign_kind(cluster, "scheduling.x-k8s.io", "v1alpha1", "PodGroup"):
         group = {"apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "PodGroup", "metadata": {"name": "g"}}
         cluster.kubectl("create", "-f", "-", stdin=group | {"spec": {"minMember": 2}})
         members = [pod(f"m{i}", {GPU: 1}, labels={"scheduling.x-k8s.io/pod-group": "g"}) for i in range(2)]

@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from datetime import UTC, datetime
 from itertools import combinations
 
 import numpy as np
@@ -28,7 +29,7 @@ def of(namespace, manifests):
     return manifests
 
 
-def granted(objects, means=Means.EVICT, budgets=None, domain=""):
+def granted(objects, means=Means.EVICT, budgets=None, domain="", need=None):
     """For all the pods that wait. Its rooms must pass the check of a claim."""
     world = World([item for entry in objects for item in (entry if isinstance(entry, list) else [entry])])
     assert not world.problems
@@ -37,7 +38,7 @@ def granted(objects, means=Means.EVICT, budgets=None, domain=""):
     applicants = [Applicant(p, world.case(world.pods[p.key]), world.pods[p.key], everywhere) for p in pods]
     before = [tree.state for tree in mirror.ledger.trees()]
     grant = Granting(mirror, world.names, world.rules, budgets or Budgets()).grant(
-        applicants, len(pods), means, domain
+        applicants, need or len(pods), means, domain
     )
     assert [tree.state for tree in mirror.ledger.trees()] == before
     for room in list(nominations(mirror, Petition(pods), grant, patient=False)) if grant else ():
@@ -97,9 +98,11 @@ def test_a_budget_counts_all_victims_together():
 
 def test_a_pod_that_is_leaving_anyway_spares_a_victim():
     leaving = running("x", "a", 0, priority=99)
-    leaving[0]["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z"
+    leaving[0]["metadata"]["deletionTimestamp"] = datetime.now(UTC).isoformat()
     grant = granted([node("a", 2), leaving, running("y", "a", 1), waiting("p", {GPU: 1}, priority=1)])
     assert grant.victims == {"default/x": ""}
+    leaving[0]["metadata"]["deletionTimestamp"] = "2020-01-01T00:00:00Z"
+    assert victims([node("a", 2), leaving, running("y", "a", 1), waiting("p", {GPU: 1}, priority=1)]) == ["y"]
 
 
 def test_a_seat_of_a_pool_is_freed_on_another_node():
@@ -164,8 +167,31 @@ def test_a_guarantee_is_reclaimed_from_borrowers_alone_and_outranks_priority():
 def test_nobody_is_evicted_for_a_pod_that_its_limit_keeps_out():
     fleet = [node("n", 2), quota("a", limit=1), of("b", running("v", "n", 0, 1))]
     assert victims([*fleet, of("a", waiting("p", {GPU: 2}, priority=9))]) is None
-    own = [node("n", 2), quota("a", limit=1), of("a", running("v", "n", 0))]
+    own = [node("n", 2), quota("a", limit=1), of("a", running("v", "n", 1))]
     assert victims([*own, of("a", waiting("p", {GPU: 1}, priority=9))]) == ["v"]
+
+
+def test_a_gang_reclaims_only_if_its_guarantee_covers_all_of_it():
+    fleet = [node("n", 4), quota("a", guarantee=2), of("b", running("v", "n", 0, 1, 2, 3, priority=9))]
+    members = [of("a", waiting(f"m{i}", {GPU: 1}, **gang("g", 2))) for i in range(3)]
+    assert victims([*fleet, *members[:2]]) == ["v"]
+    assert victims([*fleet, *members], need=2) is None
+
+
+def test_a_guarantee_of_cpu_is_none_of_cards():
+    cpus = resource(
+        "PlacementQuota", "a", namespaces=["a"], resources=[{"resourceClass": "VCPU", "guarantee": 50}]
+    )
+    fleet = [node("n", 1), cpus, quota("b", guarantee=1)]
+    assert victims([*fleet, of("c", running("v", "n", 0)), of("a", waiting("p", {GPU: 1, "cpu": 1}))]) is None
+    assert victims([*fleet, of("a", running("v", "n", 0)), of("b", waiting("p", {GPU: 1}))]) == ["v"]
+
+
+def test_a_gang_spares_its_own_members_and_a_bad_gang_is_a_single_pod():
+    launcher = waiting("p", {GPU: 1}, priority=9, **gang("g", 2))
+    assert victims([node("n", 1), running("v", "n", 0, **gang("g", 2)), launcher]) is None
+    nameless = running("v", "n", 0, owner=None, annotations={"kubeplace.io/gang-size": "2"})
+    assert victims([node("n", 1), nameless, waiting("p", {GPU: 1}, priority=1)]) == ["v"]
 
 
 def test_patience_picks_the_node_that_drains_first():

@@ -47,6 +47,8 @@ spec:
     rollingUpdate: {maxUnavailable: 10%}
   {{- include "kubeplace.daemon" (list . "agent" (list "managed" "vendor")) | nindent 2 }}
       serviceAccountName: {{ $name }}-agent
+      # NVML lists only the processes that its caller can see.
+      hostPID: true
       containers:
       - name: agent
         image: {{ $agent.image | default $image | quote }}

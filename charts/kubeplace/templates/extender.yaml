@@ -32,6 +32,9 @@ spec:
         - extender
         - --scheduler-name={{ .Values.schedulerName }}{{ $suffix }}
         {{- include "kubeplace.monitorArgs" . | nindent 8 }}
+        {{- if not .Values.preemption.enabled }}
+        - --no-preemption
+        {{- end }}
         {{- with $cell }}
         - --cell={{ . }}
         {{- end }}

@@ -1,6 +1,7 @@
 {{- if .Values.networkPolicy.enabled }}
 {{- $components := list "extender" "operator" "agent" }}
 {{- if .Values.rest.enabled }}{{ $components = append $components "rest" }}{{ end }}
+{{- if .Values.admission.enabled }}{{ $components = append $components "admission" }}{{ end }}
 {{- range .Values.cells }}{{ $components = printf "extender-%s" . | append $components }}{{ end }}
 {{- range $component := $components }}
 ---
@@ -19,6 +20,9 @@ spec:
     {{- with $.Values.networkPolicy.metricsFrom }}
     from: {{ toJson . }}
     {{- end }}
+  {{- if eq $component "admission" }}
+  - ports: [{port: 8443}]
+  {{- end }}
   {{- if eq $component "rest" }}
   - ports: [{port: 8778}]
     {{- with $.Values.networkPolicy.restFrom }}

@@ -31,6 +31,14 @@ spec:
         {{- end }}
         - --{{ ternary "" "no-" .Values.preemption.enabled }}preemption
         - --gang-seconds={{ .Values.preemption.gangSeconds }}
+        {{- if .Values.operator.evictOverShare }}
+        - --evict-over-share
+        {{- end }}
+        {{- if .Values.autoscaling.enabled }}
+        - --placeholder-namespace={{ .Release.Namespace }}
+        - --placeholder-image={{ .Values.autoscaling.image }}
+        - --placeholder-priority-class={{ include "kubeplace.name" . }}-placeholder
+        {{- end }}
         {{- if .Values.optimiser.enabled }}
         - --optimiser
         {{- end }}

@@ -45,7 +45,13 @@ rules:
 - {apiGroups: [kubeplace.io], resources: [resourceproviders/status, inventories/status, allocations/status], verbs: [patch]}
 - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [get]}
 - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [get]}
-{{- if or $.Values.preemption.enabled $.Values.optimiser.enabled }}
+{{- if $.Values.autoscaling.enabled }}
+- {apiGroups: [kubeplace.io], resources: [nodetemplates], verbs: [list, watch]}
+- {apiGroups: [kubeplace.io], resources: [nodetemplates/status], verbs: [patch]}
+# To mark a node against scale-down.
+- {apiGroups: [""], resources: [nodes], verbs: [patch]}
+{{- end }}
+{{- if or $.Values.preemption.enabled $.Values.optimiser.enabled $.Values.operator.evictOverShare }}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
 {{- end }}
@@ -69,6 +75,10 @@ kind: Role
 metadata:
   {{- include "kubeplace.metadata" $this | nindent 2 }}
 rules:
+{{- if and $.Values.autoscaling.enabled (eq $component "operator") }}
+# Placeholders.
+- {apiGroups: [""], resources: [pods], verbs: [create, delete]}
+{{- end }}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
@@ -106,7 +116,7 @@ metadata:
   {{- include "kubeplace.clusterMetadata" (list . "view") | nindent 2 }}
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
-- {apiGroups: [kubeplace.io], resources: [resourceproviders, inventories, allocations, devicereports, placementpolicies, flavors, servergroups, aggregates, noderules, customnames, reservations, audits, actionplans, placementquotas], verbs: [get, list, watch]}
+- {apiGroups: [kubeplace.io], resources: [resourceproviders, inventories, allocations, devicereports, placementpolicies, flavors, servergroups, aggregates, noderules, customnames, reservations, audits, actionplans, placementquotas, nodetemplates], verbs: [get, list, watch]}
 ---
 # Not part of the cluster's edit role: whoever writes an Allocation or a Reservation can take any card.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -115,7 +125,7 @@ metadata:
   {{- include "kubeplace.clusterMetadata" (list . "edit") | nindent 2 }}
 rules:
 - apiGroups: [kubeplace.io]
-  resources: [resourceproviders, inventories, allocations, devicereports, placementpolicies, flavors, servergroups, aggregates, noderules, customnames, reservations, audits, actionplans, placementquotas]
+  resources: [resourceproviders, inventories, allocations, devicereports, placementpolicies, flavors, servergroups, aggregates, noderules, customnames, reservations, audits, actionplans, placementquotas, nodetemplates]
   verbs: [get, list, watch, create, update, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -2,15 +2,19 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from copy import deepcopy
 
 from kubeplace.api import names
 from kubeplace.api.holdings import Holding
 from kubeplace.api.names import Json
+from kubeplace.api.reports import ReportSpec, card_name
+from kubeplace.api.schema import read_spec
 from kubeplace.placement.amounts import ONE
+from kubeplace.placement.errors import InputError
 from kubeplace.placement.names import DISABLED, FPGA, MEMORY, PGPU, VCPU
 from kubeplace.planning.stock_rules import labels_of
-from kubeplace.planning.world import World, is_movable, key_of, unbound
+from kubeplace.planning.world import World, is_movable, key_of, name_of, unbound
 from kubeplace.policy.cost import fleet_cost, holding_cost
 
 _COLUMNS = {"gpus": PGPU, "fpgas": FPGA, "cpus": VCPU, "memoryMib": MEMORY}
@@ -101,10 +105,25 @@ def usage(world: World, counts: Callable[[Json], bool], user_key: str = "") -> J
         "namespace": ranked("namespace"),
         "user": ranked("user"),
         "strandedGpus": _number(sum(stranded(world).values())),
+        "idleCards": list(idle_cards(world, counts)),
         "costPerHour": {"used": _number(cost), "fleet": _number(fleet_cost(hosts))},
         "waiting": {"pods": len(waiting)}
         | ({} if world.installed or not waiting else would_fit(world, waiting)),
     }
+
+
+def idle_cards(world: World, counts: Callable[[Json], bool]) -> Iterator[Json]:
+    """Each pod that holds a card which its agent has not found busy for a while."""
+    idle: dict[str, str] = {}
+    for report in world.of_kind("DeviceReport"):
+        with suppress(InputError):
+            cards = read_spec(ReportSpec, report.get("spec")).cards
+            idle |= {card_name(report["metadata"]["name"], c): c.idle_since for c in cards if c.idle_since}
+    for pod, holding in holders(world) if idle else ():
+        began = str((pod.get("status") or {}).get("startTime", ""))
+        for card in holding.cards if pod["spec"] and counts(pod) else ():
+            if card in idle:
+                yield {"card": card, "pod": name_of(pod), "idleSince": max(idle[card], began)}
 
 
 def stranded(world: World) -> dict[str, float]:

@@ -8,6 +8,7 @@ from kubeplace.api.names import Json
 HEADINGS = {
     "memoryMib": "memory (MiB)",
     "costPerHour": "cost an hour",
+    "idleSince": "idle since",
     "gpus": "GPUs",
     "fpgas": "FPGAs",
     "cpus": "CPUs",
@@ -30,6 +31,8 @@ def columns(rows: Sequence[Json], indent: str = "") -> Iterator[str]:
 
 def summary(used: Json) -> Iterator[str]:
     cost, waiting = used["costPerHour"], used["waiting"]
+    if used["idleCards"]:
+        yield from ("Held, but idle:", *columns(used["idleCards"], "  "), "")
     yield f"{used['strandedGpus']:,.1f} free GPUs are stranded: an average pod here could not use them."
     if cost["fleet"]:
         yield f"What is held costs {cost['used']:,.2f} an hour, of the fleet's {cost['fleet']:,.2f}."

@@ -37,6 +37,7 @@ app.command()(discover.discover)
 app.command()(character.character)
 app.add_typer(plans.app, name="plan")
 app.command()(upkeep.audit)
+app.command()(upkeep.doctor)
 app.command()(upkeep.uninstall)
 app.command()(traces.simulate)
 app.command()(traces.replay)
@@ -44,6 +45,7 @@ app.command()(servers.extender)
 app.command()(servers.operator)
 app.command()(servers.agent)
 app.command()(servers.rest)
+app.command()(servers.admission)
 
 
 def _print_version(wanted: bool) -> None:

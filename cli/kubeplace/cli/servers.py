@@ -1,4 +1,4 @@
-"""`kubeplace extender`, `operator`, `agent` and `rest`."""
+"""`kubeplace extender`, `operator`, `agent`, `rest` and `admission`."""
 
 import asyncio
 import logging
@@ -36,6 +36,9 @@ def extender(
         ),
     ] = False,
     cell: Annotated[str, typer.Option(help="Know only the nodes labelled kubeplace.io/cell=CELL.")] = "",
+    preemption: Annotated[
+        bool, typer.Option(help="As the operator's. Without it, spot pods use no reserved room.")
+    ] = True,
     scheduler_name: SchedulerName = SCHEDULER_NAME,
     monitor_host: MonitorHost = "127.0.0.1",
     monitor_port: MonitorPort = None,
@@ -48,7 +51,14 @@ def extender(
     from kubeplace.extender.server import Extender, Settings
 
     settings = Settings(
-        host, port, best_node_only, scheduler_name, tls_dir, MonitorAddress(monitor_host, monitor_port), cell
+        host,
+        port,
+        best_node_only,
+        scheduler_name,
+        tls_dir,
+        MonitorAddress(monitor_host, monitor_port),
+        cell,
+        preemption,
     )
     with_cluster(
         kubeconfig, context, lambda client: Extender(client, settings).serve(_start_serving(log_format))
@@ -70,6 +80,14 @@ def operator(
     gang_seconds: Annotated[
         float, typer.Option(min=1, help="Evict a gang that has had too few members for this long.")
     ] = 60,
+    evict_over_share: Annotated[
+        bool, typer.Option("--evict-over-share", help="Evict a pod that uses more GPU memory than its share.")
+    ] = False,
+    placeholder_namespace: Annotated[
+        str, typer.Option(help="Ask autoscalers for the nodes of NodeTemplates, by pods in this namespace.")
+    ] = "",
+    placeholder_image: str = "registry.k8s.io/pause:3.10",
+    placeholder_priority_class: str = "",
     optimiser: Annotated[
         bool,
         typer.Option("--optimiser", help="Run Audits, and evict pods for the ActionPlans that are approved."),
@@ -84,7 +102,9 @@ def operator(
     """Keep providers in step with Nodes, and Allocations with pods and Reservations."""
     from kubeplace.cluster.monitor import MonitorAddress
     from kubeplace.operator.main import Operator, Settings
+    from kubeplace.operator.placeholders import PlaceholderSettings
 
+    placeholders = PlaceholderSettings(placeholder_namespace, placeholder_image, placeholder_priority_class)
     flags = {"scheduler-name": scheduler_name, "kubeconfig": kubeconfig, "context": context}
     planner = (
         sys.executable,
@@ -104,6 +124,8 @@ def operator(
         require_agent,
         preemption=preemption,
         gang_seconds=gang_seconds,
+        evict_over_share=evict_over_share,
+        placeholders=placeholders if placeholder_namespace else None,
         planner=(*planner, *(f"--{flag}={value}" for flag, value in flags.items() if value))
         if optimiser
         else (),
@@ -122,6 +144,10 @@ def agent(
     sysfs: Path = Path("/sys"),
     kubelet_dir: Path = Path("/var/lib/kubelet"),
     interval: Annotated[float, typer.Option(min=0.1, help="Seconds between looks at the hardware.")] = 30,
+    mps_pipe_dir: Annotated[
+        Path, typer.Option(help="Where an MPS daemon has its pipes, if one runs.")
+    ] = Path("/tmp/nvidia-mps"),
+    mps_shm_dir: Annotated[Path | None, typer.Option(help="That daemon's /dev/shm.")] = None,
     bitstreams: Annotated[str, typer.Option(help="A JSON list of {function, shell, id, command}.")] = "[]",
     monitor_host: MonitorHost = "127.0.0.1",
     monitor_port: MonitorPort = None,
@@ -134,11 +160,20 @@ def agent(
         raise InputError("the agent needs an extra: install kubeplace with [agent] or [all]")
     from kubeplace.agent.fpga import read_bitstreams
     from kubeplace.agent.main import Agent, Settings
+    from kubeplace.agent.runtime import Mps
     from kubeplace.cluster.monitor import MonitorAddress
 
     monitor = MonitorAddress(monitor_host, monitor_port)
     settings = Settings(
-        node, host_root, sysfs, driver_root, kubelet_dir, interval, read_bitstreams(bitstreams), monitor
+        node,
+        host_root,
+        sysfs,
+        driver_root,
+        kubelet_dir,
+        interval,
+        read_bitstreams(bitstreams),
+        monitor,
+        Mps(mps_pipe_dir, mps_shm_dir),
     )
     with_cluster(
         kubeconfig, context, lambda client: Agent(client, settings).serve(_start_serving(log_format))
@@ -162,6 +197,27 @@ def rest(
 
     settings = Settings(host, port, namespace, tls_dir, MonitorAddress(monitor_host, monitor_port))
     with_cluster(kubeconfig, context, lambda client: Rest(client, settings).serve(_start_serving(log_format)))
+
+
+def admission(
+    webhook: Annotated[str, typer.Option(help="The name of its MutatingWebhookConfiguration.")],
+    host: str = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 8443,
+    scheduler_name: SchedulerName = SCHEDULER_NAME,
+    monitor_host: MonitorHost = "127.0.0.1",
+    monitor_port: MonitorPort = None,
+    log_format: LogFormat = Format.TEXT,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Set the schedulerName of new pods in labelled namespaces."""
+    from kubeplace.cluster.monitor import MonitorAddress
+    from kubeplace.operator.admission import Admission, Settings
+
+    settings = Settings(webhook, host, port, scheduler_name, MonitorAddress(monitor_host, monitor_port))
+    with_cluster(
+        kubeconfig, context, lambda client: Admission(client, settings).serve(_start_serving(log_format))
+    )
 
 
 def _start_serving(log_format: Format) -> asyncio.Event:

@@ -1,6 +1,7 @@
-"""`kubeplace audit` and `kubeplace uninstall`."""
+"""`kubeplace doctor`, `kubeplace audit` and `kubeplace uninstall`."""
 
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -8,6 +9,32 @@ import typer
 from kubeplace.api.names import SCHEDULER_NAME
 from kubeplace.cli.options import Context, Format, Kubeconfig, Output, SchedulerName, with_cluster
 from kubeplace.cli.output import NO, print_json, printable, tell
+
+
+def doctor(
+    scheduler_config: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Also check the configuration of a kube-scheduler of your own."),
+    ] = None,
+    output: Output = Format.TEXT,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Check a cluster before and after installing, and print each finding's cure. Exits 1 on findings."""
+    from kubeplace.advisor.examination import Examination, of_scheduler_file
+    from kubeplace.simulator.tables import read_text
+
+    found = of_scheduler_file(str(scheduler_config), read_text(scheduler_config)) if scheduler_config else []
+    found += with_cluster(kubeconfig, context, lambda client: Examination(client).symptoms())
+    if output is Format.JSON:
+        print_json({"findings": list(map(asdict, found))})
+    else:
+        for one in found:
+            print(printable(f"{one.check:<13}{one.subject}: {one.problem}."))
+            print(printable(f"{'':<13}Cure: {one.cure}."))
+        if not found:
+            tell("Nothing found.")
+    raise typer.Exit(NO if found else 0)
 
 
 def audit(

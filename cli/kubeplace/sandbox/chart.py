@@ -47,6 +47,7 @@ def render(helm: Path) -> Rendered:
         NAMESPACE,
         "--no-hooks",
         "--set=rest.enabled=true,rest.tls.secretName=unused,optimiser.enabled=true",
+        "--set=autoscaling.enabled=true,admission.enabled=true",
         "--kube-version=1.34.0",
     ]
     done = subprocess.run(command, capture_output=True, text=True, check=False)

@@ -115,7 +115,12 @@ class Components:
 
     def operator(self) -> Component:
         command = self._ours(
-            "operator", f"--monitor-port={self._ports['operator']}", "--optimiser", "--gang-seconds=10"
+            "operator",
+            f"--monitor-port={self._ports['operator']}",
+            "--optimiser",
+            "--gang-seconds=10",
+            "--evict-over-share",
+            f"--placeholder-namespace={NAMESPACE}",
         )
         return Component("operator", command, f"{self.url('operator')}/readyz")
 

@@ -73,6 +73,8 @@ class Catalogue:
     def _adopt(self, name: str, stated: object) -> None:
         spec = read_spec(PolicySpec, stated, strict=self._strict)
         self._placers[name], self.policies[name] = self._placer(spec), spec
+        if spec.shared_cards:
+            self._hosts.sharing.enable()
 
     def _placer(self, spec: PolicySpec) -> Placer:
         return Placer(self._hosts, build(spec, self.fragmentation, self._hosts.aggregates))
@@ -145,6 +147,8 @@ class Catalogue:
             raise InputError(f"The PlacementPolicy {quote(policy)} does not exist, or has never been valid")
         if policy not in self._placers:
             self._placers[policy] = self._placer(self.policies[policy])
+        if rules := self.policies[policy].shared_cards:
+            pod = replace(pod, manners=rules.to_core())
         return Case(needs, needs.shape, pod, policy, self._placers[policy])
 
     def without_metrics(self, case: Case) -> Case:

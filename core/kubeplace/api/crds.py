@@ -11,6 +11,7 @@ from pydantic_core import core_schema
 from kubeplace.api.audits import ActionPlan, Audit
 from kubeplace.api.custom_names import CustomName
 from kubeplace.api.names import GROUP, VERSION, Json
+from kubeplace.api.node_templates import NodeTemplate
 from kubeplace.api.policy_kinds import Aggregate, Flavor, NodeRule, PlacementPolicy, ServerGroup
 from kubeplace.api.quotas import PlacementQuota
 from kubeplace.api.reports import DeviceReport
@@ -33,6 +34,7 @@ KINDS: tuple[type[Resource], ...] = (
     Audit,
     ActionPlan,
     PlacementQuota,
+    NodeTemplate,
 )
 
 

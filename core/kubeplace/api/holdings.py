@@ -19,6 +19,7 @@ from kubeplace.placement.plan import Candidate
 from kubeplace.placement.providers import Uses
 from kubeplace.placement.rejections import Rejection
 from kubeplace.placement.requests import ALL, Ask
+from kubeplace.policy.sharing import Manners
 
 
 def claim_key(namespace: str, name: str) -> str:
@@ -43,8 +44,9 @@ class LivePod:
     # What Reservations match, kept only until it is bound: its labels, and its controller's UID.
     identity: tuple[Mapping[str, str], str] | None = None
     standing: Standing = field(default_factory=Standing)
-    # In seconds since 1970.
+    # In seconds since 1970: its creation; and, if it is leaving, the end of its grace period.
     created: int = 0
+    deadline: int = 0
 
     @classmethod
     def of(cls, pod: Pod, needs: Needs | None = None) -> "LivePod":
@@ -64,11 +66,16 @@ class LivePod:
             None if spec.node_name else (meta.labels, owner.uid if (owner := meta.controller) else ""),
             standing_of(pod),
             int(meta.creation_timestamp.timestamp()) if meta.creation_timestamp else 0,
+            int(meta.deletion_timestamp.timestamp()) if meta.deletion_timestamp else 0,
         )
 
     @property
     def key(self) -> str:
         return claim_key(self.namespace, self.uid)
+
+    @property
+    def reference(self) -> Json:
+        return {"kind": "Pod", "namespace": self.namespace, "name": self.name, "uid": self.uid}
 
     def asks_for(self, scheduler: str) -> bool:
         """Or for one of its cells, whose name follows a dash."""
@@ -90,6 +97,7 @@ class Holding:
     supply: str | None = None
     # It uses that room only until the room's own pod comes.
     lodges: bool = False
+    manners: Manners | None = None
 
     @classmethod
     def of(cls, suffixes_of: Mapping[str, tuple[str, ...]], node: str, candidate: Candidate) -> "Holding":
@@ -105,11 +113,17 @@ class Holding:
     @classmethod
     def stored(cls, spec: AllocationSpec) -> "Holding":
         containers = {container.name: tuple(container.devices) for container in spec.containers}
-        return cls(spec.node_name, spec.uses(), containers, spec.takes_over, spec.supply, spec.lodges)
+        manners = spec.shared_cards.to_core() if spec.shared_cards else None
+        return cls(
+            spec.node_name, spec.uses(), containers, spec.takes_over, spec.supply, spec.lodges, manners
+        )
 
     @property
     def cards(self) -> list[str]:
         return sorted({provider for provider, resource_class in self.uses if resource_class in CARD_CLASSES})
+
+    def amount_of(self, *classes: str) -> int:
+        return sum(amount for (_, name), amount in self.uses.items() if name in classes)
 
     def describe_cards(self) -> str:
         """For people: `gpu-0=460m,gpu-1=2000Mi`."""
@@ -127,12 +141,15 @@ class Holding:
             for (provider, resource_class), amount in self.uses.items()
         ]
         containers = [{"name": name, "devices": list(cards)} for name, cards in self.containers.items()]
-        optional = {
+        optional: Json = {
             "containers": containers,
             "takesOver": self.takes_over,
             "supply": self.supply,
             "lodges": self.lodges,
         }
+        if self.manners:
+            rules = {"maxPods": self.manners.most, "oneNamespace": self.manners.one_namespace}
+            optional["sharedCards"] = {key: value for key, value in rules.items() if value}
         return {"nodeName": self.node, "resources": resources} | {k: v for k, v in optional.items() if v}
 
 

@@ -12,7 +12,7 @@ from kubeplace.api.catalogue import Catalogue
 from kubeplace.api.discovery.pools import SliceSpec, read_slice
 from kubeplace.api.holdings import LivePod, claim_key
 from kubeplace.api.mirror import Mirror
-from kubeplace.api.names import Json
+from kubeplace.api.names import KUEUE, Json
 from kubeplace.api.node_rules import check_rule, ruled
 from kubeplace.api.nodes import NodeReading, read_cards, read_node
 from kubeplace.api.pods import read_pod
@@ -35,7 +35,17 @@ _STEERING = {
     "Namespace": Catalogue.set_namespace,
     "PlacementQuota": Catalogue.set_quota,
 }
-KINDS = (*_STEERING, "Job", "NodeRule", "ResourceProvider", "Inventory", "Allocation", *MACHINE_KINDS, "Pod")
+KINDS = (
+    *_STEERING,
+    "APIGroup",
+    "Job",
+    "NodeRule",
+    "ResourceProvider",
+    "Inventory",
+    "Allocation",
+    *MACHINE_KINDS,
+    "Pod",
+)
 _NAMESPACED = ("Allocation", "Job", "Pod", "ServerGroup")
 _Loader: Any = type("_Loader", (getattr(yaml, "CSafeLoader", yaml.SafeLoader),), {})
 # To kubectl, an unquoted date is text.
@@ -158,6 +168,8 @@ def load(objects: Iterable[Any], *, strict: bool = True) -> tuple[Mirror, list[s
 def _put(mirror: Mirror, kind: str, key: str, manifest: Json) -> None:
     if kind in _STEERING:
         _STEERING[kind](mirror.catalogue, key, manifest)
+    elif kind == "APIGroup":
+        mirror.set_kueue(installed=mirror.hosts.kueue or key == KUEUE)
     elif kind == "Job":
         mirror.roster.set_job(key, manifest)
     elif kind == "ResourceProvider":

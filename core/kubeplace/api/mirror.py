@@ -19,10 +19,12 @@ from kubeplace.api.seats import seat
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.forest import Fault
 from kubeplace.placement.ledger import Ledger
+from kubeplace.placement.names import PGPU
 from kubeplace.placement.providers import Cell, Inventory, Provider
 from kubeplace.policy.hosts import Hosts, Occupant, Stage
 from kubeplace.policy.interfaces import Subject
 from kubeplace.policy.server_groups import group_conflict
+from kubeplace.policy.sharing import Manners
 
 _ANYBODY = Subject()
 
@@ -44,13 +46,14 @@ class Mirror:
     def __init__(self, *, strict: bool = False) -> None:
         self.pods: dict[str, LivePod] = {}
         self.claims: dict[str, Claim] = {}
-        self.rooms, self.roster = Rooms(self.claims), Roster()
+        self.rooms = Rooms(self.claims)
         # Told the key of each pod or claim that changed.
         self.watchers: list[Callable[[str], None]] = []
         self._strict = strict
         self._ledger = Ledger()
         self.hosts = Hosts(self._ledger)
-        self.hosts.quotas.recount = self._recount
+        self.roster = Roster(self.hosts)
+        self.hosts.quotas.recount = self.hosts.sharing.recount = self._recount
         self.catalogue = Catalogue(self.hosts, strict=strict)
         # The keys of the claims that this process is making. Only those are checked against their groups.
         self.claiming: Counter[str] = Counter()
@@ -123,6 +126,8 @@ class Mirror:
             return
         spec = read_spec(AllocationSpec, manifest.get("spec"), strict=self._strict)
         holding = self._compact(Holding.stored(spec))
+        if holding.manners:
+            self.hosts.sharing.enable()
         pod_uid = spec.consumer.uid if spec.consumer.kind == "Pod" else None
         metadata = manifest["metadata"]
         uid, labels = str(metadata.get("uid", "")), metadata.get("labels")
@@ -164,9 +169,14 @@ class Mirror:
 
     def verify(self, claim: Claim) -> None:
         claim.conflict = self.rooms.conflict(claim) or self.ledger.conflict(self.counted(claim).uses)
-        claim.conflict, claim.verified = claim.conflict or self.hosts.quotas.conflict(claim.key), True
+        claim.verified = True
+        # A nomination's victims may be what makes room in its quota. Its pods' own claims are held to that.
+        if not (claim.held_for and claim.held_for.nominees):
+            claim.conflict = claim.conflict or self.hosts.quotas.conflict(claim.key)
         if claim.key in self.claiming and (occupant := self._occupant(claim.key)):
             claim.conflict = claim.conflict or group_conflict(self.hosts, claim.key, occupant)
+            if not (claim.held_for or claim.holding.takes_over):
+                claim.conflict = claim.conflict or self.hosts.sharing.conflict(claim.key, occupant.node)
 
     def counted(self, claim: Claim) -> Holding:
         """All of it, but of a room only what no other claim lies in."""
@@ -211,10 +221,18 @@ class Mirror:
         """For a what-if: count a pod as running with this holding, or with None as gone."""
         self._ledger.allocate(key, holding.uses if holding else {})
         self.hosts.quotas.count(key, holding.uses if holding else {}, spot=pod.hints.bid is not None)
-        cards = tuple(holding.cards) if holding and pod.group else ()
         self.hosts.occupy(
-            key, Occupant(holding.node or "", Stage.RUNNING, pod.group, cards, pod.kinds) if holding else None
+            key, self._in(holding, Stage.RUNNING, pod.group, pod.kinds, pod.manners) if holding else None
         )
+
+    def _in(
+        self, holding: Holding, stage: Stage, group: str, kinds: frozenset[str], manners: Manners | None
+    ) -> Occupant:
+        cards, shared = tuple(holding.cards) if group else (), list[str]()
+        for card in holding.cards if self.hosts.sharing.enabled else ():
+            whole = self._ledger.forest.inventories(card).get(PGPU)
+            shared += [card] if whole and holding.uses.get((card, PGPU), 0) < whole.capacity else []
+        return Occupant(holding.node or "", stage, group, cards, kinds, tuple(shared), manners)
 
     def _occupant(self, key: str) -> Occupant | None:
         pod, claim, held = self.pods.get(key), self.claims.get(key), self._holds.get(key)
@@ -230,7 +248,9 @@ class Mirror:
         else:
             return None
         kinds = held[1].kinds if held else _kinds(pod)
-        return Occupant(node, stage, group, tuple(holding.cards) if group and holding else (), kinds)
+        if not (holding and holding.node == node):
+            return Occupant(node, stage, group, (), kinds)
+        return self._in(holding, stage, group, kinds, held[1].manners if held else holding.manners)
 
     def seat_of(self, key: str) -> Holding | None:
         """What a bound pod without a claim is counted as holding."""
@@ -270,7 +290,22 @@ class Mirror:
             self.hosts.quotas.count(room.key, self.rooms.charged(room))
         if self.hosts.quotas:
             charged = self.rooms.charged(claim) if claim and claim.held_for else uses
+            charged = {} if self._is_queued(key) else charged
             self.hosts.quotas.count(key, charged, tentative=not claim, spot=_is_spot(pod, holding))
+
+    def _is_queued(self, key: str) -> bool:
+        hints = (
+            self.pods[key].needs.hints
+            if key in self.pods
+            else self._holds.get(key, (None, _ANYBODY))[1].hints
+        )
+        return self.hosts.kueue and hints.queued
+
+    def set_kueue(self, *, installed: bool) -> None:
+        if installed != self.hosts.kueue:
+            self.hosts.kueue = installed
+            self.catalogue.version += 1
+            self._recount()
 
     def _recount(self) -> None:
         for key in (*self.claims, *self._holds):
@@ -306,7 +341,8 @@ class Mirror:
             cards = self._bereft.get(key) or seat(self._ledger, pod)
         self._seats[key] = followed(self._ledger, pod.needs, cards)
         self._ledger.allocate(_seat_key(key), self._seats[key].uses)
-        self.hosts.quotas.count(_seat_key(key), self._seats[key].uses, spot=_is_spot(pod, None))
+        charged = {} if self._is_queued(key) else self._seats[key].uses
+        self.hosts.quotas.count(_seat_key(key), charged, spot=_is_spot(pod, None))
 
 
 _Value = TypeVar("_Value")

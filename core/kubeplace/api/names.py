@@ -57,8 +57,13 @@ NRI_PLUGIN = "kubeplace"
 SERVER_GROUP = PREFIX + "server-group"
 GANG = PREFIX + "gang"
 
+# Kueue puts one of these on each pod that it manages.
+KUEUE = "kueue.x-k8s.io"
+KUEUE_LABELS = frozenset(f"{KUEUE}/{key}" for key in ("podset", "managed", "queue-name"))
+
 # A node's labels.
 CELL = PREFIX + "cell"
+KEPT = PREFIX + "kept"
 DEVICES = PREFIX + "devices"
 GPU_COUNT_LABEL = "nvidia.com/gpu.count"
 GPU_PRODUCT_LABEL = "nvidia.com/gpu.product"

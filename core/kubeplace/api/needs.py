@@ -98,6 +98,7 @@ class _Description(msgspec.Struct, array_like=True):
     annotations: dict[str, str]
     labels: dict[str, str]
     flavor_specs: str
+    queued: bool
 
 
 _decode = msgspec.json.Decoder(_Description).decode
@@ -120,6 +121,7 @@ def needs_of(pod: Pod) -> Needs:
         {k: v for k, v in pod.metadata.annotations.items() if _is_read(k)},
         {k: v for k, v in pod.metadata.labels.items() if k.startswith(names.PREFIX) and k != names.GANG},
         pod.metadata.annotations.get(names.FLAVOR_SPECS, "") if spec.node_name else "",
+        not names.KUEUE_LABELS.isdisjoint(pod.metadata.labels),
     )
     return _lookup(description)
 
@@ -150,7 +152,8 @@ def _cached(encoded: bytes) -> Needs:
 def _needs(pod: _Description) -> Needs:
     """Each step keeps what the steps before it found, so a bad annotation does not hide a pod's usage."""
     policy, flavor = (pod.annotations.get(key, "").strip() for key in (names.POLICY, names.FLAVOR))
-    needs = Needs(hints=Hints(group=pod.labels.get(names.SERVER_GROUP, "")), policy=policy, flavor=flavor)
+    hints = Hints(group=pod.labels.get(names.SERVER_GROUP, ""), queued=pod.queued)
+    needs = Needs(hints=hints, policy=policy, flavor=flavor)
     try:
         native = pod_total(
             pod.containers, pod.init_containers, pod.pod_level, pod.overhead, pod.granted, pod.resize_refused
@@ -195,7 +198,7 @@ def _needs(pod: _Description) -> Needs:
         containers=containers,
         pinned=pinned,
         function=rules.function,
-        hints=Hints(capabilities, of_aggregates, query, needs.hints.group, needs.hints.bid),
+        hints=replace(needs.hints, capabilities=capabilities, aggregate_specs=of_aggregates, query=query),
         stated=_stated(pod.annotations, specs.stated),
         flavor_specs=pod.flavor_specs,
     )

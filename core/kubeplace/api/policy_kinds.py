@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field, StringConstraints
 
-from kubeplace.api.resources import READY, Prices
+from kubeplace.api.resources import READY, CardRules, Prices
 from kubeplace.api.schema import (
     MAX_ENTRIES,
     SET,
@@ -120,6 +120,8 @@ class PolicySpec(Model):
     topology: Annotated[list[Level], Field(max_length=8, json_schema_extra=keyed("level"))] = []
     """From the widest level to the narrowest. It outranks the weighers."""
     metrics: Annotated[list[MetricEntry], Field(max_length=32, json_schema_extra=keyed("name"))] = []
+    shared_cards: CardRules | None = None
+    """Who may be on a card together."""
     host_subset_size: Count | None = None
     """The host is drawn from this many of the best. Default: 1, and all for the preset chance."""
     seed: int | None = None

@@ -55,6 +55,10 @@ class Card(Unit):
     """As sysfs writes it."""
     numa_node: Count | None = None
     compute_capability: Name | None = None
+    foreign_mib: Count | None = None
+    """Memory that processes outside Kubernetes hold."""
+    idle_since: Name | None = None
+    """No look at it has found it busy since then. It is set after ten minutes."""
     partitioned: bool = False
     """It serves only through its slices, even if it has none."""
     slices: Annotated[list[Slice], Field(max_length=MAX_CARDS)] = []
@@ -80,6 +84,14 @@ class Holder(_Reported):
     """The ids of cards or slices."""
 
 
+class Overdraft(_Reported):
+    """A pod that uses more of a card's memory than its share."""
+
+    namespace: Name
+    pod_uid: Name
+    message: Text
+
+
 class ReportSpec(_Reported):
     cards: Annotated[list[Card], Field(max_length=MAX_CARDS)] = []
     """As last known: one that has vanished stays, with a problem."""
@@ -88,6 +100,9 @@ class ReportSpec(_Reported):
     delivery_problem: Text | None = None
     """Why the agent cannot hand cards to containers."""
     holders: Annotated[list[Holder], Field(max_length=4 * MAX_CARDS)] = []
+    overdrafts: Annotated[list[Overdraft], Field(max_length=4 * MAX_CARDS)] = []
+    runtime_bypass: Text | None = None
+    """The configuration of NVIDIA's runtime, if it lets any container name its own cards."""
 
 
 class DeviceReport(Resource):
@@ -102,6 +117,13 @@ class DeviceReport(Resource):
 
     spec: ReportSpec
     status: Status | None = None
+
+
+class Usage(_Reported):
+    """What a card was doing at one look. `processes` pairs a process's ID with the MiB that it holds."""
+
+    busy_percent: int | None = None
+    processes: list[tuple[int, int]] = []
 
 
 def card_name(node: str, card: Card) -> str:

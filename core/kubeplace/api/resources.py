@@ -27,6 +27,7 @@ from kubeplace.api.schema import (
 from kubeplace.placement import providers as core
 from kubeplace.placement.amounts import ONE
 from kubeplace.placement.errors import InputError
+from kubeplace.policy.sharing import Manners
 
 
 def _at_most(low: str, high: str) -> str:
@@ -182,6 +183,16 @@ def amounts_of(resources: list[Use]) -> dict[core.Cell, int]:
     return uses
 
 
+class CardRules(Model):
+    max_pods: Annotated[int, Field(ge=1, le=10**6)] | None = None
+    """On one card."""
+    one_namespace: bool = False
+    """A card serves the pods of one namespace at a time."""
+
+    def to_core(self) -> Manners:
+        return Manners(self.max_pods, self.one_namespace)
+
+
 class Takers(Model):
     """A pod of this namespace matches if it meets all that is given. With neither, no pod does."""
 
@@ -237,6 +248,8 @@ class AllocationSpec(Model):
     takes_over: Name | None = None
     """The UID of a room: the Allocation of a Reservation or a nomination.
     While both exist, what they have in common counts once."""
+    shared_cards: CardRules | None = None
+    """Its policy's rules, which bind those that join its cards later."""
     lodges: bool = False
     """It is a spot pod's, and has that room only until the room's own pod comes."""
     supply: Literal["reserved", "spot"] | None = None

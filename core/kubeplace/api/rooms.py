@@ -39,6 +39,8 @@ class Rooms:
         # By a room's UID: the keys of the claims and the holds that name it.
         self._takers: dict[str, set[str]] = {}
         self._taken_by: dict[str, str] = {}
+        # Off where nobody would evict a lodger.
+        self.lodging = True
         self._lodgers: set[str] = set()
         # By a claim's key: the keys of the rooms that come after it.
         self._successors: dict[str, set[str]] = {}

@@ -5,12 +5,14 @@ from collections import Counter
 from kubeplace.api.holdings import LivePod, claim_key
 from kubeplace.api.names import Json
 from kubeplace.api.standing import Gang, gang_of_job
+from kubeplace.policy.hosts import Hosts
 
 
 class Roster:
     """Gangs and Jobs go by namespace/name."""
 
-    def __init__(self) -> None:
+    def __init__(self, hosts: Hosts) -> None:
+        self._hosts = hosts
         self.unbound: dict[str, None] = {}
         self.leaving: set[str] = set()
         # Of the bound pods that an eviction would remove: (whether it is not spot, its priority).
@@ -51,8 +53,14 @@ class Roster:
                 if not members:
                     del index[name]
 
+    def is_queued(self, pod: LivePod) -> bool:
+        """Kueue admits it and evicts it, so our gangs, quotas and preemption leave it alone."""
+        return self._hosts.kueue and pod.needs.hints.queued
+
     def gang_of(self, pod: LivePod) -> Gang | None:
         standing = pod.standing
+        if self.is_queued(pod):
+            return None
         return standing.gang or (
             self._jobs.get(claim_key(pod.namespace, standing.job)) if standing.job else None
         )

@@ -1,6 +1,7 @@
 """How a pod gets into a room. Filter, bind, the nudge and plans all ask here."""
 
 from collections.abc import Container
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -47,18 +48,28 @@ def takeover(
 
 
 def is_provided_for(mirror: Mirror, pod: LivePod, gang: Gang) -> bool:
-    """Whether all of the gang is there, and a Reservation has room for all that are not placed yet."""
+    """Whether all of the gang is there, and a Reservation has room for all that it still lacks."""
+    free = (room for room in mirror.rooms.in_namespace(pod.namespace) if not mirror.rooms.takers(room))
+    rooms = [
+        room for room in free if room.held_for and not room.held_for.nominees and matches(room.held_for, pod)
+    ]
+    if not (rooms and gang.size):
+        return False
     members = mirror.roster.members(claim_key(pod.namespace, gang.name)) | {pod.key}
-    left = sum(key not in mirror.claims for key in members)
-    rooms = (room for room in mirror.rooms.in_namespace(pod.namespace) if not mirror.rooms.takers(room))
-    held = sum(
-        bool(room.held_for and not room.held_for.nominees and matches(room.held_for, pod)) for room in rooms
-    )
-    return (
-        held > 0
-        and len(members) >= gang.size
-        and held >= left - max(len(members) - (gang.size or len(members)), 0)
-    )
+    if len(members) < gang.size or len(rooms) < gang.size - len(members & mirror.claims.keys()):
+        return False
+    with suppress(InputError):
+        case = mirror.catalogue.without_metrics(mirror.catalogue.case(pod.namespace, pod.name, pod.needs))
+        # The rooms of one Reservation are alike.
+        usable = {
+            name
+            for name in {room.consumer for room in rooms}
+            if any(fit_in(mirror, room, pod.key, case) for room in rooms if room.consumer == name)
+        }
+        return sum(room.consumer in usable for room in rooms) >= max(
+            gang.size - len(members & mirror.claims.keys()), 1
+        )
+    return False
 
 
 def gang_state(mirror: Mirror, pod: LivePod, gang: Gang) -> str:
@@ -74,7 +85,7 @@ def gang_state(mirror: Mirror, pod: LivePod, gang: Gang) -> str:
 
 def lodging(mirror: Mirror, key: str, case: Case, nodes: Container[str] | None = None) -> Takeover | None:
     """For a spot pod that fits nowhere else: a Reservation's room whose own pod has not come."""
-    for room in mirror.rooms.unused() if case.pod.hints.bid is not None else ():
+    for room in mirror.rooms.unused() if case.pod.hints.bid is not None and mirror.rooms.lodging else ():
         if (nodes is None or room.holding.node in nodes) and (found := fit_in(mirror, room, key, case)):
             namespace, waiting = (
                 room.key.partition("/")[0],

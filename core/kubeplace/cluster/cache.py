@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeAlias, TypedDict
 
@@ -15,7 +16,7 @@ from kubeplace.api.holdings import Claim, LivePod
 from kubeplace.api.mirror import Mirror
 from kubeplace.api.names import Json
 from kubeplace.api.pods import Pod
-from kubeplace.cluster.client import Client
+from kubeplace.cluster.client import Client, ClusterError
 from kubeplace.cluster.watch import Watch, Watches, by_uid
 
 # Told (plural, key, manifest or None) for each provider, inventory and Allocation, after the mirror.
@@ -23,6 +24,7 @@ Observer: TypeAlias = Callable[[str, str, Json | None], None]
 
 UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 
+_DISCOVERY_SECONDS = 10.0
 _LEDGER = "resourceproviders", "inventories", "allocations"
 
 decode_pod = msgspec.json.Decoder(Pod).decode
@@ -66,7 +68,7 @@ class Cache:
         self, client: Client, observer: Observer | None = None, *, policies: bool = False, cell: str = ""
     ) -> None:
         self.mirror = mirror = Mirror()
-        self._observer = observer
+        self._client, self._observer, self._policies = client, observer, policies
         # Claims that this process waits for, by key.
         self._awaited: dict[str, list[asyncio.Event]] = {}
         self._allocations = self._watch(client, "allocations", self._set_allocation, self._wake_all)
@@ -120,7 +122,20 @@ class Cache:
             # A pod that came before its node's tree would have to be counted again.
             await self._forest.wait_synced()
             self.mirror.ledger.settle()
+            if self._policies:
+                await self._look_for_kueue()
+                tasks.create_task(self._keep_looking_for_kueue())
             await self._rest.run()
+
+    async def _look_for_kueue(self) -> None:
+        with suppress(ClusterError):
+            group = await self._client.get(f"/apis/{names.KUEUE}") or {}
+            self.mirror.set_kueue(installed=group.get("name") == names.KUEUE)
+
+    async def _keep_looking_for_kueue(self) -> None:
+        while True:
+            await asyncio.sleep(_DISCOVERY_SECONDS)
+            await self._look_for_kueue()
 
     async def snapshot(self) -> Mirror:
         """List once, for a command that does not watch."""

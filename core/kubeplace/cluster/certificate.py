@@ -1,4 +1,4 @@
-"""Prints a new key and a certificate that it signs itself."""
+"""Prints a new key and a certificate that it signs itself, for the host names that it is given."""
 
 import sys
 from datetime import UTC, datetime, timedelta
@@ -13,5 +13,7 @@ if __name__ == "__main__":
     builder = x509.CertificateBuilder(
         name, name, key.public_key(), x509.random_serial_number(), now - timedelta(1), now + timedelta(3650)
     )
+    if hosts := sys.argv[1:]:
+        builder = builder.add_extension(x509.SubjectAlternativeName(map(x509.DNSName, hosts)), critical=False)
     private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
     sys.stdout.buffer.write(private + builder.sign(key, hashes.SHA256()).public_bytes(pem))

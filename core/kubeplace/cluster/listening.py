@@ -14,6 +14,8 @@ from kubeplace.placement.errors import InputError
 
 log = logging.getLogger(__name__)
 
+CERTIFICATE = b"-----BEGIN CERTIFICATE-----"
+
 
 def is_loopback(host: str) -> bool:
     try:
@@ -75,11 +77,13 @@ class MutualTls(ServerTls):
         return context
 
 
-def self_signed() -> ssl.SSLContext:
-    """Keeps a caller's token from being read on the way. It proves nothing about the server."""
+def self_signed(*hosts: str) -> tuple[ssl.SSLContext, bytes]:
+    """With its certificate. To a caller who does not have that, it proves nothing about the server."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     with tempfile.NamedTemporaryFile() as file:
         # In a process of its own: the library would cost each node's agent 9 MB for good.
-        subprocess.run([sys.executable, "-P", "-m", "kubeplace.cluster.certificate"], stdout=file, check=True)
+        subprocess.run(
+            [sys.executable, "-P", "-m", "kubeplace.cluster.certificate", *hosts], stdout=file, check=True
+        )
         context.load_cert_chain(file.name)
-    return context
+        return context, b"".join(Path(file.name).read_bytes().partition(CERTIFICATE)[1:])

@@ -63,7 +63,9 @@ class Monitor:
         app = web.Application()
         app.add_routes(self.routes(guarded=self._guarded))
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-        await listen(runner, self._address.host, self._address.port, self_signed() if self._guarded else None)
+        await listen(
+            runner, self._address.host, self._address.port, self_signed()[0] if self._guarded else None
+        )
         try:
             yield
         finally:

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Raw
 
 from kubeplace.api import crds, manifests
-from kubeplace.api.names import Json
+from kubeplace.api.names import GROUP, KUEUE, Json
 from kubeplace.cluster.cache import UNFINISHED
 from kubeplace.cluster.client import Client, ClusterError
 from kubeplace.cluster.watch import Watch
@@ -55,8 +55,7 @@ async def snapshot(client: Client) -> list[Json]:
                 raise
         return []
 
-    installed = any(
-        group["name"] == "kubeplace.io" for group in (await client.call("GET", "/apis"))["groups"]
-    )
-    kinds = _ESSENTIAL | _OURS | _OPTIONAL
-    return [item for items in await asyncio.gather(*map(listed, kinds, kinds.values())) for item in items]
+    groups = {group["name"] for group in (await client.call("GET", "/apis"))["groups"]}
+    installed, kinds = GROUP in groups, _ESSENTIAL | _OURS | _OPTIONAL
+    found = [item for items in await asyncio.gather(*map(listed, kinds, kinds.values())) for item in items]
+    return found + [{"kind": "APIGroup", "metadata": {"name": name}} for name in groups & {KUEUE}]

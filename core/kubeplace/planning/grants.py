@@ -1,5 +1,6 @@
 """Room for one pod or a whole gang: what is free, what evictions would free, or what is worth waiting for."""
 
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -14,7 +15,7 @@ from kubeplace.api.holdings import Claim, Holding, LivePod, claim_key
 from kubeplace.api.mirror import Mirror
 from kubeplace.api.names import Json
 from kubeplace.placement.names import PGPU
-from kubeplace.planning.precedence import yielding_rooms
+from kubeplace.planning.precedence import patient_rooms_of, yielding_rooms
 from kubeplace.planning.preemption import Budgets, Preemption, fit_on, without
 from kubeplace.planning.stock_rules import StockRules
 from kubeplace.policy.hosts import Occupant, Stage
@@ -23,6 +24,7 @@ from kubeplace.policy.server_groups import HOST, group_conflict
 
 # Where evictions are needed, so many domains that can be cleared are compared.
 _MAX_DOMAINS = 8
+_SOON_SECONDS = 120
 
 
 class Means(Enum):
@@ -103,12 +105,16 @@ class Granting:
 
     def _within(self, applicants: Sequence[Applicant], need: int, means: Means, among: Mask) -> Grant | None:
         mirror, grant = self._mirror, Grant()
-        yielding = yielding_rooms(mirror, applicants[0].pod) if means is Means.EVICT else []
-        rooms = [room for room in mirror.rooms.by_uid.values() if room not in yielding]
-        barred = {key for room in rooms if room.held_for for key in room.held_for.after}
-        barred |= {
-            claim.key for room in rooms for claim in (*mirror.rooms.takers(room), *mirror.rooms.lodgers(room))
+        own = patient_rooms_of(mirror, {one.pod.key for one in applicants})
+        yielding = own + (yielding_rooms(mirror, applicants[0].pod) if means is Means.EVICT else [])
+        barred = self._barred(applicants[0].pod, yielding)
+        # A pod that takes long to end, or is stuck, is neither free room nor worth evicting.
+        slow = {
+            key
+            for key in mirror.roster.leaving
+            if abs(mirror.pods[key].deadline - time.time()) > _SOON_SECONDS
         }
+        barred |= slow
         leaving = (
             (mirror.roster.leaving & mirror.claims.keys()) - barred if means is not Means.FREE else set()
         )
@@ -139,7 +145,7 @@ class Granting:
                         evicted=grant.evicted,
                         barred=barred,
                         patient=means is Means.WAIT,
-                        copies=lacking,
+                        copies=len(applicants) - len(grant.places),
                     )
                     if eviction := search.cheapest(self._nodes[nodes].tolist()):
                         holding = eviction.holding
@@ -151,8 +157,25 @@ class Granting:
                 return None
             self._spare(grant, away, applicants)
         used = {holding.node for holding in grant.places.values()}
-        grant.displaced = [room for room in yielding if room.holding.node in used]
+        grant.displaced = [room for room in yielding if room.holding.node in used or room in own]
         return grant
+
+    def _barred(self, pod: LivePod, yielding: list[Claim]) -> set[str]:
+        """The pods whose room is promised to others, and its own gang."""
+        mirror = self._mirror
+        gang = mirror.roster.gang_of(pod)
+        barred = (
+            mirror.roster.members(claim_key(pod.namespace, gang.name)) - mirror.roster.leaving
+            if gang
+            else set()
+        )
+        for room in mirror.rooms.by_uid.values():
+            if room.held_for and room not in yielding:
+                barred.update(room.held_for.after)
+                barred.update(
+                    claim.key for claim in (*mirror.rooms.takers(room), *mirror.rooms.lodgers(room))
+                )
+        return barred
 
     def _open_to(self, one: Applicant, among: Mask) -> Mask:
         nodes = among & one.allowed & (self._rows > 0)

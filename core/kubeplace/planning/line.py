@@ -33,6 +33,7 @@ class _Alike:
     keys: set[str] = field(default_factory=set)
     unfit_at: object = None
     fitting_since: float | None = None
+    looked: float = 0
 
 
 class Line:
@@ -45,7 +46,7 @@ class Line:
 
     def join(self, key: str, needs: Needs, priority: int, offered: Indexes) -> None:
         self.leave(key)
-        if self._mirror.hosts.quotas:
+        if self._applies(needs):
             namespace, roster = key.partition("/")[0], self._mirror.ledger.index.roster
             name = self._group_of[key] = (
                 namespace,
@@ -67,9 +68,9 @@ class Line:
 
     def in_turn(self, case: Case, priority: int, now: float) -> Case:
         """With the nodes that it must leave to those ahead: as many as they need to draw level."""
-        if not (self._groups and (quotas := self._mirror.hosts.quotas)):
+        if not (self._groups and self._applies(case.needs)):
             return case
-        index = self._mirror.ledger.index
+        quotas, index = self._mirror.hosts.quotas, self._mirror.ledger.index
         taken, first = np.zeros(len(index.slot_of_row), np.bool_), ""
         own, stamp = rank_of(quotas, case.pod.namespace, priority, case.pod.hints.bid), self._stamp()
         for group in self._groups.values():
@@ -80,6 +81,10 @@ class Line:
                 taken[rows], first = True, first or quotas.tenant(group.namespace).name
         yields = frozenset(np.flatnonzero(taken).tolist()), first
         return replace(case, pod=replace(case.pod, yields=yields)) if first else case
+
+    def _applies(self, needs: Needs) -> bool:
+        hosts = self._mirror.hosts
+        return bool(hosts.quotas) and not (hosts.kueue and needs.hints.queued)
 
     def _stamp(self) -> object:
         return self._mirror.ledger.relief, self._mirror.hosts.relief, self._mirror.catalogue.version
@@ -94,7 +99,10 @@ class Line:
         if decision.best is None:
             group.unfit_at, group.fitting_since = self._stamp(), None
             return none
-        group.fitting_since = now if group.fitting_since is None else group.fitting_since
+        # Nothing is known of the time in which nobody asked.
+        if group.fitting_since is None or now - group.looked > _TURN_SECONDS / 2:
+            group.fitting_since = now
+        group.looked = now
         if now - group.fitting_since > _TURN_SECONDS:
             return none
         rows, count = group.offered[decision.passed[np.argsort(-decision.weights)]], len(group.keys)

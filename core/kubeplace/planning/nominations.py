@@ -14,16 +14,22 @@ from kubeplace.planning.petitions import Petition
 
 def nominations(mirror: Mirror, petition: Petition, grant: Grant, *, patient: bool) -> Iterator[Json]:
     """A gang's are closed until all of them are stored and vacant."""
-    on_node, left = defaultdict[str, list[LivePod]](list), set(grant.victims)
+    on_node, amounts = defaultdict[str, list[LivePod]](list), defaultdict[str, Counter[Cell]](Counter)
     for pod in petition.pods:
         if holding := grant.places.get(pod.key):
             on_node[holding.node or ""].append(pod)
+            amounts[holding.node or ""].update(holding.uses)
+
+    def successor(key: str) -> str:
+        """The room on its own node, or one that needs its pool, or else any."""
+        held = mirror.claims[key].holding
+        return max(
+            on_node, key=lambda node: (node == held.node, not amounts[node].keys().isdisjoint(held.uses))
+        )
+
+    successors = {key: successor(key) for key in grant.victims}
     for node, pods in on_node.items():
-        uses = Counter[Cell]()
-        for pod in pods:
-            uses.update(grant.places[pod.key].uses)
-        after = {key for key in left if not uses.keys().isdisjoint(mirror.claims[key].holding.uses)}
-        left -= after
+        uses, after = amounts[node], [key for key, own in successors.items() if own == node]
         holding = Holding(node, dict(uses), {})
         held_for = {
             "nominees": [{"uid": pod.uid, "devices": grant.places[pod.key].cards} for pod in pods],

@@ -8,7 +8,7 @@ from kubeplace.api.mirror import Mirror
 from kubeplace.api.standing import Gang
 from kubeplace.api.takeover import is_provided_for
 from kubeplace.planning.grants import Grant, Means
-from kubeplace.planning.precedence import might_evict, nominees_of, rank
+from kubeplace.planning.precedence import draining, might_evict, nominees_of, patient_rooms_of, rank
 
 # A node that drains stands partly idle, so only this share of the nodes do at once, and at least one.
 _DRAINING = 0.03
@@ -25,12 +25,20 @@ class Petition:
 
 
 def petitions(mirror: Mirror, scheduler: str) -> list[Petition]:
-    """Single pods count once they have been refused. Who has a nomination already does not."""
-    nominated = {pod.key for room in mirror.rooms.by_uid.values() for pod in nominees_of(mirror, room)}
+    """Single pods count once they have been refused, and nominees only while their nodes drain."""
+    patient = {(room.key.partition("/")[0], room.consumer) for room in draining(mirror)}
+    rooms = (
+        room
+        for room in mirror.rooms.by_uid.values()
+        if (room.key.partition("/")[0], room.consumer) not in patient
+    )
+    nominated = {pod.key for room in rooms for pod in nominees_of(mirror, room)}
     singles, gangs, busy = [], defaultdict[str, list[LivePod]](list), set[str]()
     for key in mirror.roster.unbound:
         pod = mirror.pods[key]
         if pod.standing.gated or pod.standing.leaving or pod.standing.error or not pod.asks_for(scheduler):
+            continue
+        if mirror.roster.is_queued(pod):
             continue
         if gang := mirror.roster.gang_of(pod):
             gangs[name := claim_key(pod.namespace, gang.name)].append(pod)
@@ -65,8 +73,8 @@ def means_of(mirror: Mirror, petition: Petition, tenants: set[str], now: float) 
     patience = quotas.tenant(pod.namespace).patience
     if patience is None or pod.needs.hints.bid is not None or now - pod.created < patience:
         return means
-    draining = sum(bool(room.held_for and room.held_for.patient) for room in mirror.rooms.by_uid.values())
-    if draining >= max(1, int(_DRAINING * len(mirror.ledger.index.nodes()))):
+    full = len(draining(mirror)) >= max(1, int(_DRAINING * len(mirror.ledger.index.nodes())))
+    if full or patient_rooms_of(mirror, {one.key for one in petition.pods}):
         return means
     own = quotas.tenant(pod.namespace).name
     rivals = [

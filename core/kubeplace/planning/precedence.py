@@ -5,7 +5,7 @@ covers yields to no other tenant; and a tenant is cut back only while it borrows
 replacement is covered by a guarantee. What is left is decided by priority.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from contextlib import ExitStack
 from typing import NamedTuple
 
@@ -38,7 +38,11 @@ def rank(mirror: Mirror, pod: LivePod) -> Rank:
 def right_to_evict(mirror: Mirror, pod: LivePod, entitlement: frozenset[Item], victim: LivePod) -> str:
     """The ground for it, or an empty text. `entitlement` is what a guarantee covers of the request."""
     quotas, bid, theirs = mirror.hosts.quotas, pod.needs.hints.bid, victim.needs.hints.bid
-    if victim.standing.rooted or not pod.standing.preempts:
+    if (
+        victim.standing.rooted
+        or not pod.standing.preempts
+        or any(map(mirror.roster.is_queued, (pod, victim)))
+    ):
         return ""
     if theirs is not None and (bid is None or bid > theirs):
         return "spot pods yield" if bid is None else "it bids more"
@@ -80,12 +84,28 @@ def nominees_of(mirror: Mirror, room: Claim) -> list[LivePod]:
     return [pod for key in keys if (pod := mirror.pods.get(key)) and not pod.standing.leaving]
 
 
+def draining(mirror: Mirror) -> list[Claim]:
+    """The rooms that wait for running pods to end."""
+    rooms = ((room, room.held_for) for room in mirror.rooms.by_uid.values())
+    return [
+        room
+        for room, terms in rooms
+        if terms and terms.patient and not mirror.claims.keys().isdisjoint(terms.after)
+    ]
+
+
+def patient_rooms_of(mirror: Mirror, keys: Set[str]) -> list[Claim]:
+    rooms = (room for room in mirror.rooms.by_uid.values() if room.held_for and room.held_for.patient)
+    return [room for room in rooms if any(pod.key in keys for pod in nominees_of(mirror, room))]
+
+
 def yielding_rooms(mirror: Mirror, pod: LivePod) -> list[Claim]:
     """The rooms that lesser pods are waiting to drain."""
-    own, rooms = rank(mirror, pod)[:3], (room for room in mirror.rooms.by_uid.values() if room.held_for)
-    patient = (room for room in rooms if room.held_for and room.held_for.patient)
+    own = rank(mirror, pod)[:3]
     return [
-        room for room in patient if any(rank(mirror, one)[:3] > own for one in nominees_of(mirror, room)[:1])
+        room
+        for room in draining(mirror)
+        if any(rank(mirror, one)[:3] > own for one in nominees_of(mirror, room)[:1])
     ]
 
 

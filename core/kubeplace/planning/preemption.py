@@ -166,7 +166,7 @@ class Preemption:
     def _unit(self, key: str) -> list[str]:
         """With the rest of its gang, which would be of no use without it."""
         mirror, pod = self._mirror, self._mirror.pods[key]
-        if self._patient or not (gang := mirror.roster.gang_of(pod)):
+        if self._patient or not (gang := mirror.roster.gang_of(pod)) or gang.error:
             return [key]
         members = mirror.roster.members(claim_key(pod.namespace, gang.name))
         return sorted(

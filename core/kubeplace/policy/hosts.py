@@ -17,6 +17,7 @@ from kubeplace.placement.names import DISABLED
 from kubeplace.placement.providers import Price
 from kubeplace.placement.trees import State
 from kubeplace.policy.quotas import Quotas
+from kubeplace.policy.sharing import Manners, Sharing
 
 Column = NDArray[Any]
 
@@ -56,12 +57,18 @@ class Occupant(NamedTuple):
     group: str = ""
     cards: tuple[str, ...] = ()
     kinds: frozenset[str] = frozenset()
+    # The cards that it has only a part of, while any policy has rules for those; and its own policy's.
+    shared: tuple[str, ...] = ()
+    manners: Manners | None = None
 
 
 class Hosts:
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
         self.quotas = Quotas(ledger)
+        self.sharing = Sharing()
+        # Whether Kueue is installed. Until it is, its labels exempt no pod from anything.
+        self.kueue = False
         self.labels: dict[str, Mapping[str, str]] = {}
         self.aggregates: dict[str, Aggregate] = {}
         self.groups: dict[str, ServerGroup] = {}
@@ -112,12 +119,16 @@ class Hosts:
         if former:
             self.relief += 1
             self._tally(former, -1)
+            self.sharing.leave(key, former.node, former.shared)
             if former.group:
                 del self.members[former.group][key]
                 if not self.members[former.group]:
                     del self.members[former.group]
         if occupant:
             self._tally(occupant, 1)
+            self.sharing.join(
+                key, occupant.node, occupant.shared, occupant.manners, held=occupant.stage is Stage.HELD
+            )
             if occupant.group:
                 self.members.setdefault(occupant.group, {})[key] = occupant
 

@@ -12,6 +12,7 @@ from kubeplace.placement.rejections import Rejection
 from kubeplace.placement.requests import Request
 from kubeplace.placement.trees import Layout, State
 from kubeplace.policy.hosts import Hosts
+from kubeplace.policy.sharing import Manners
 
 Values: TypeAlias = NDArray[np.float64]
 Mask: TypeAlias = NDArray[np.bool_]
@@ -49,6 +50,8 @@ class Hints:
     group: str = ""
     # Set for a spot pod: the most that it pays an hour, which may be infinite.
     bid: float | None = None
+    # It has one of Kueue's labels.
+    queued: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +64,7 @@ class Subject:
     answers: Mapping[str, Mapping[str, str | float]] = field(default_factory=dict)
     # Of its workload characters.
     kinds: frozenset[str] = frozenset()
+    manners: Manners | None = None
     # The rows that it must leave to the waiting pods of another tenant, and that tenant.
     yields: tuple[frozenset[int], str] | None = None
 

@@ -18,6 +18,7 @@ from kubeplace.policy.hosts import Hosts
 from kubeplace.policy.interfaces import Look, Mask, Shape, Subject, Values
 from kubeplace.policy.policies import Policy
 from kubeplace.policy.server_groups import CARD, Spread
+from kubeplace.policy.sharing import CardClosed
 from kubeplace.policy.table import FITS, Table
 from kubeplace.policy.terms import refuse_by_terms
 
@@ -103,6 +104,7 @@ class Placer:
         for rule in (
             *(rule.refuse for rule in self.policy.host_filters),
             self._refuse_by_card,
+            self._refuse_by_sharing,
             self._refuse_by_terms,
         ):
             left = None
@@ -123,9 +125,16 @@ class Placer:
     def choose(self, shape: Shape, node: str, pod: Subject = _ANYBODY) -> Candidate | Rejection:
         """The best candidate on a node that has passed the filters."""
         tree = self._ledger.tree_of_node(node)
-        if tree is None or self._by_card(pod):
-            found = self.alternates(shape, node, pod)
-            return found if isinstance(found, Rejection) else found[0]
+        if tree and not self._by_card(pod):
+            best = self._best(shape, node, tree)
+            if isinstance(best, Rejection) or self._closed(node, pod).isdisjoint(
+                name for name, _ in best.uses
+            ):
+                return best
+        found = self._weighed(shape, node, pod)
+        return found if isinstance(found, Rejection) else next(found)[0]
+
+    def _best(self, shape: Shape, node: str, tree: Tree) -> Candidate | Rejection:
         index, table = self._ledger.index, self._table(shape)
         outcome = table.outcome(index.slot_of_row[index.rows([node])])
         if isinstance(outcome, Rejection):
@@ -155,14 +164,23 @@ class Placer:
         tree = self._ledger.tree_of_node(node)
         if tree is None:
             return NoProvider()
+        closed = self._closed(node, pod)
+
+        def is_open(card: str) -> bool:
+            return card not in closed and (card in cards or not cards)
+
         if spread := self._by_card(pod):
-            open_cards = self._barred(tree, lambda card: spread.admits(card) and (card in cards or not cards))
-            found = self._ranked(shape, open_cards)
+            found = self._ranked(
+                shape, self._barred(tree, lambda card: spread.admits(card) and is_open(card))
+            )
             if not isinstance(found, Rejection):
                 return found
             if spread.group.hard:
                 return spread.rejection
-        return self._ranked(shape, self._barred(tree, cards.__contains__) if cards else tree)
+        return self._ranked(shape, self._barred(tree, is_open) if cards or closed else tree)
+
+    def _closed(self, node: str, pod: Subject) -> set[str]:
+        return self._hosts.sharing.closed(node, pod.namespace, pod.manners)
 
     def _ranked(self, shape: Shape, tree: Tree) -> Iterator[_Weighed] | Rejection:
         table = self._table(shape)
@@ -200,6 +218,16 @@ class Placer:
                     self._ranked(look.shape, self._barred(tree, spread.admits)), Rejection
                 )
         return [(spread.rejection, refused[look.rows])]
+
+    def _refuse_by_sharing(self, look: Look) -> list[tuple[Rejection, Mask]]:
+        if not self._hosts.sharing.enabled:
+            return []
+        refused = [
+            bool(self._closed(node, look.pod))
+            and isinstance(self.choose(look.shape, node, look.pod), Rejection)
+            for node in self._hosts.names()[look.rows]
+        ]
+        return [(CardClosed(curable=True), np.array(refused, np.bool_))]
 
     def _refuse_by_terms(self, look: Look) -> Iterator[tuple[Rejection, Mask]]:
         return refuse_by_terms(look, lambda node: self.choose(look.shape, node, look.pod))

@@ -211,14 +211,15 @@ class Quotas:
         return not short, self.share(tenant) / tenant.weight
 
     def entitlement(self, namespace: str, charge: Charge) -> frozenset[Item]:
-        """What of this is guaranteed; nothing, if it would take the tenant past any guarantee."""
+        """What of this is guaranteed: nothing past any guarantee, or if its cards have none."""
         tenant = self.tenant(namespace)
         covered = {item: amount for item, amount in charge if item in tenant.guarantees}
         account = self._accounts[tenant.name]
         within = all(
             account.firm(item) + amount <= tenant.guarantees[item] for item, amount in covered.items()
         )
-        return frozenset(covered if within else ())
+        cards = {item for item, _ in charge if item[0] in (PGPU, FPGA)}
+        return frozenset(covered if within and (not cards or cards & covered.keys()) else ())
 
     def items_of(self, consumer: str) -> set[Item]:
         return {item for item, _ in entry.charge} if (entry := self._entries.get(consumer)) else set()

@@ -37,14 +37,15 @@ def refuse_by_terms(
 ) -> Iterator[tuple[Rejection, Mask]]:
     hosts, bid, namespace = look.hosts, look.pod.hints.bid, look.pod.namespace
     bid = math.inf if bid is None else bid
-    if bid < math.inf or hosts.quotas.limits(namespace):
-        yield from _by_charge(look, bid, choose).items()
+    limited = hosts.quotas.limits(namespace) and not (hosts.kueue and look.pod.hints.queued)
+    if bid < math.inf or limited:
+        yield from _by_charge(look, bid, choose, limited=limited).items()
     if look.pod.yields:
         yield OutOfTurn(look.pod.yields[1], curable=True), np.isin(look.rows, list(look.pod.yields[0]))
 
 
 def _by_charge(
-    look: Look, bid: float, choose: Callable[[str], Candidate | Rejection]
+    look: Look, bid: float, choose: Callable[[str], Candidate | Rejection], *, limited: bool
 ) -> dict[Rejection, Mask]:
     hosts, namespace = look.hosts, look.pod.namespace
     index, found = hosts.ledger.index, dict[Rejection, Mask]()
@@ -54,7 +55,7 @@ def _by_charge(
     _, firsts, groups = np.unique(np.array(alike, np.float64), axis=1, return_index=True, return_inverse=True)
     for group, node in enumerate(hosts.names()[look.rows[firsts]]):
         if isinstance(candidate := choose(node), Candidate):
-            why = hosts.quotas.refusal(namespace, hosts.quotas.charge(candidate.uses))
+            why = hosts.quotas.refusal(namespace, hosts.quotas.charge(candidate.uses)) if limited else None
             if (
                 bid < math.inf
                 and (price := round(holding_cost(hosts, node, candidate.uses, "spot"), 9)) > bid

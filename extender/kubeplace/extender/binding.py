@@ -104,6 +104,8 @@ class Binder:
             holding = Holding.of(pod.needs.containers, node, chosen)
             if verdict and holding.cards:
                 verdict.cards = card_scores(node, weighed)
+        if case.pod.manners and holding.cards:
+            holding = replace(holding, manners=case.pod.manners)
         self._holds.take(pod.key, holding, case.pod, verdict, BIND_SECONDS)
         try:
             record = msgspec.json.encode(verdict).decode() if verdict else ""

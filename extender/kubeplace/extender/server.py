@@ -49,6 +49,8 @@ class Settings:
     tls_dir: Path | None = None
     monitor: MonitorAddress = field(default_factory=MonitorAddress)
     cell: str = ""
+    # Whether the operator evicts.
+    preemption: bool = True
 
 
 class Extender:
@@ -56,6 +58,7 @@ class Extender:
         self._settings = settings
         self._cache = Cache(client, policies=True, cell=settings.cell)
         mirror = self._cache.mirror
+        mirror.rooms.lodging = settings.preemption
         self._monitor = Monitor(client, settings.monitor, self._trouble)
         self._metrics = metrics = Metrics(self._monitor.registry)
         self._cache.export_age(self._monitor.registry)

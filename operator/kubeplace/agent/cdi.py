@@ -47,7 +47,7 @@ class _Node(Struct, rename="camel"):
         return "".join(self.source.rpartition("/dev/")[1:])
 
 
-class _Mount(Struct, rename="camel"):
+class Mount(Struct, rename="camel"):
     host_path: str
     container_path: str
     type: str = ""
@@ -69,7 +69,7 @@ class _Hook(Struct, rename="camel"):
 class Edits(Struct, rename="camel"):
     env: list[str] = []
     device_nodes: list[_Node] = []
-    mounts: list[_Mount] = []
+    mounts: list[Mount] = []
     hooks: list[_Hook] = []
 
 

@@ -11,6 +11,7 @@ from kubeplace.agent.fpga import Programmer
 from kubeplace.agent.hardware import NO_SPEC, Hardware, Present
 from kubeplace.agent.limits import NO_CARDS, environment
 from kubeplace.agent.nri import RefusedError, waits_for_agent
+from kubeplace.agent.runtime import Mps
 from kubeplace.agent.view import NodeView
 from kubeplace.api import names
 from kubeplace.api.holdings import Holding, LivePod, claim_key
@@ -41,9 +42,10 @@ class Delivery:
         programmer: Programmer,
         host: Path,
         obstacle: Callable[[], str],
+        mps: Mps | None = None,
     ) -> None:
         self._client, self._view, self._hardware, self._programmer = client, view, hardware, programmer
-        self._host, self._obstacle = host, obstacle
+        self._host, self._obstacle, self._mps = host, obstacle, mps or Mps()
         # By pod, so that a container can restart while the API server is away.
         self._delivered: dict[str, Holding] = {}
 
@@ -73,9 +75,11 @@ class Delivery:
             )
         env = environment(holding, pod.needs, container, {n: (p.card, p.unit) for n, p in given.items()})
         log.info("container %s of pod %s/%s gets %s", container, pod.namespace, pod.name, ", ".join(given))
-        return cdi.adjustment(
-            self._host, (part for found in given.values() for part in found.edits or ()), env
-        )
+        edits = [part for found in given.values() for part in found.edits or ()]
+        limited = any(name.startswith("CUDA_MPS_") for name in env)
+        if limited and any(found.card.vendor == "nvidia" for found in given.values()):
+            edits += self._mps.edits(self._host)
+        return cdi.adjustment(self._host, edits, env)
 
     async def _pod(self, sandbox: wire.Sandbox, deadline: float) -> LivePod | None:
         if pod := self._view.pods.get(claim_key(sandbox.namespace, sandbox.uid)):

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from kubeplace.agent import cdi
 from kubeplace.agent.known import merged
 from kubeplace.agent.programs import ProgramError, output_of
-from kubeplace.api.reports import Card, Unit, units
+from kubeplace.api.reports import Card, Unit, Usage, units
 
 _PROBE_SECONDS = 60
 _UPGRADE, _MIG = "nvidia.com/gpu-driver-upgrade-state", "nvidia.com/mig.config.state"
@@ -23,6 +23,7 @@ NO_SPEC = "no CDI spec has it: run `nvidia-ctk cdi generate --output /var/run/cd
 class _Found(BaseModel):
     cards: list[Card] = []
     problems: list[str] = []
+    usage: dict[str, Usage] = {}
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,8 @@ class Hardware:
         self._probe += [f"--sysfs={sysfs}", f"--driver-root={driver_root}"]
         self.cards: list[Card] = []
         self.problem = ""
+        # By a card's id.
+        self.usage: dict[str, Usage] = {}
         # By provider: what the last look found.
         self.present: dict[str, Present] = {}
 
@@ -58,6 +61,7 @@ class Hardware:
         specs = await asyncio.to_thread(cdi.read_specs, self._host)
         self.problem = (pause or "; ".join(found.problems))[:1000]
         self.cards = merged(self.cards or stored, found.cards, self.problem or _VANISHED)
+        self.usage = found.usage
         seen = {(card.kind, card.id) for card in found.cards}
         cards = [card for card in self.cards if (card.kind, card.id) in seen]
         self.present = {

@@ -10,15 +10,18 @@ from kubeplace.agent import nri, pod_resources
 from kubeplace.agent.delivery import Delivery, asks_for_cards
 from kubeplace.agent.fpga import Bitstream, Programmer
 from kubeplace.agent.hardware import Hardware, maintenance
+from kubeplace.agent.metering import Meter
 from kubeplace.agent.nri_messages import Synchronize
+from kubeplace.agent.runtime import Mps, bypass
 from kubeplace.agent.view import NodeView
 from kubeplace.api import names
-from kubeplace.api.holdings import claim_key
+from kubeplace.api.holdings import LivePod, claim_key
 from kubeplace.api.reports import Holder, ReportSpec
 from kubeplace.cluster.client import Client, ClusterError, path
 from kubeplace.cluster.events import warn
 from kubeplace.cluster.monitor import Monitor, MonitorAddress
 from kubeplace.cluster.queue import WorkQueue
+from kubeplace.placement.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +42,7 @@ class Settings:
     interval: float = 30
     bitstreams: list[Bitstream] = field(default_factory=list)
     monitor: MonitorAddress = field(default_factory=MonitorAddress)
+    mps: Mps = field(default_factory=Mps)
 
     def on_host(self, absolute: Path) -> Path:
         return self.host / str(absolute).lstrip("/")
@@ -53,9 +57,14 @@ class Agent:
         roots = map(settings.on_host, (settings.sysfs, settings.driver_root))
         self._hardware = Hardware(settings.node, settings.host, *roots)
         self._programmer = Programmer(settings.bitstreams, self._look)
-        delivery = Delivery(client, view, self._hardware, self._programmer, settings.host, self._obstacle)
+        delivery = Delivery(
+            client, view, self._hardware, self._programmer, settings.host, self._obstacle, settings.mps
+        )
         self._plugin = nri.Plugin(names.NRI_PLUGIN, "10", delivery.create, self._connected)
         self._monitor = Monitor(client, settings.monitor, lambda: view.trouble or self._starting)
+        self._meter = Meter(client, view, self._hardware, settings.host / "proc")
+        self._monitor.registry.register(self._meter)
+        self._overdrafts = WorkQueue("overdraft of", self._warn_overdrawn, 1)
         self._starting = "the agent is starting"
         self._runtime_problem = "the agent has not reached the container runtime yet"
         self._looking, self._look_now = asyncio.Lock(), asyncio.Event()
@@ -84,6 +93,7 @@ class Agent:
             tasks.create_task(nri.stay_connected(self._plugin, socket, self._set_runtime_problem))
             tasks.create_task(self._reports.run())
             tasks.create_task(self._warnings.run())
+            tasks.create_task(self._overdrafts.run())
             while True:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._look_now.wait(), self._settings.interval)
@@ -95,6 +105,13 @@ class Agent:
             self._pause = maintenance(self._view.labels)
             report = self._view.report
             await self._hardware.look(report.cards if report else [], self._pause)
+            known = set(self._meter.overdrafts)
+            try:
+                await self._meter.measure()
+            except (ClusterError, InputError) as error:
+                log.warning("cannot compare the cards' use with their Allocations: %s", error)
+            for key in self._meter.overdrafts.keys() - known:
+                self._overdrafts.add(key)
         self._reports.add(self._settings.node)
 
     def _view_changed(self) -> None:
@@ -127,20 +144,29 @@ class Agent:
     async def _warn_unserved(self, item: str) -> None:
         key, _, container = item.partition(" ")
         if (pod := self._view.pods.get(key)) and asks_for_cards(pod.needs, container):
-            subject = {"kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
             message = f"container {container} started while the agent was away, and got no card from it"
-            source = {"component": _MANAGER, "host": self._settings.node}
-            await warn(self._client, subject, "StartedWithoutAgent", message, source)
+            await self._warn(pod, "StartedWithoutAgent", message)
+
+    async def _warn_overdrawn(self, key: str) -> None:
+        if (pod := self._view.pods.get(key)) and (overdraft := self._meter.overdrafts.get(key)):
+            await self._warn(pod, "OverShare", overdraft.message)
+
+    async def _warn(self, pod: LivePod, reason: str, message: str) -> None:
+        await warn(
+            self._client, pod.reference, reason, message, {"component": _MANAGER, "host": self._settings.node}
+        )
 
     async def _report(self, node: str) -> None:
         view, hardware = self._view, self._hardware
         cards = hardware.deliverable() if view.managed else hardware.cards
         problem = "the agent has stopped" if self._stopping else self._obstacle() or self._runtime_problem
         spec = ReportSpec(
-            cards=list(map(self._programmer.described, cards)),
+            cards=[self._meter.described(self._programmer.described(card)) for card in cards],
             discovery_problem=hardware.problem or None,
             delivery_problem=problem[:1000] if view.managed and problem else None,
             holders=[] if view.managed else await self._holders(),
+            overdrafts=list(self._meter.overdrafts.values()),
+            runtime_bypass=bypass(self._settings.host),
         )
         if view.uid and spec != view.report:
             owner = {"apiVersion": "v1", "kind": "Node", "name": node, "uid": view.uid}

@@ -12,7 +12,7 @@ from kubeplace.agent.sysfs import Findings
 from kubeplace.api.discovery.nvidia import LOST, ailment, dividing_memory, with_profile
 from kubeplace.api.discovery.values import MIB, pci_address, reading
 from kubeplace.api.names import NVIDIA_GPU
-from kubeplace.api.reports import Card, Slice
+from kubeplace.api.reports import Card, Slice, Usage
 from kubeplace.placement.errors import InputError
 
 _RECOVERIES = {1: "Reset", 2: "Reboot", 3: "Drain P2P", 4: "Drain and Reset"}
@@ -43,9 +43,25 @@ def _read() -> Findings:
         except pynvml.NVMLError as error:
             problems.append(f"NVML: GPU {index}: {error}")
     handles = {uuid: device.handle for uuid, (_, device) in devices.items()}
-    return Findings(
-        [_card(index, uuid, device, handles) for uuid, (index, device) in devices.items()], problems
+    cards = [_card(index, uuid, device, handles) for uuid, (index, device) in devices.items()]
+    return Findings(cards, problems, {uuid: _usage(_Device(handle)) for uuid, handle in handles.items()})
+
+
+def _usage(device: "_Device") -> Usage:
+    """A process that both computes and draws is in both lists."""
+    lists = (
+        pynvml.nvmlDeviceGetComputeRunningProcesses,
+        pynvml.nvmlDeviceGetGraphicsRunningProcesses,
+        pynvml.nvmlDeviceGetMPSComputeRunningProcesses,
     )
+    held = {
+        one.pid: one.usedGpuMemory // MIB
+        for call in lists
+        for one in device.ask(call) or ()
+        if one.usedGpuMemory
+    }
+    rates = device.ask(pynvml.nvmlDeviceGetUtilizationRates)
+    return Usage(busy_percent=rates.gpu if rates else None, processes=list(held.items()))
 
 
 class _Device:

@@ -16,10 +16,10 @@ from kubeplace.agent.sysfs import DISPLAY, Findings, attribute, located, pci_fun
 from kubeplace.agent.sysfs_fpgas import intel_fpgas, xilinx_fpgas
 from kubeplace.agent.sysfs_gpus import amd_gpus, intel_gpus
 from kubeplace.api.discovery.nvidia_list import with_list
-from kubeplace.api.discovery.nvidia_smi import read_xml
+from kubeplace.api.discovery.nvidia_smi import read_usage, read_xml
 from kubeplace.api.discovery.nvidia_topology import with_topology
 from kubeplace.api.discovery.values import reading
-from kubeplace.api.reports import Card, Slice
+from kubeplace.api.reports import Card, Slice, Usage
 from kubeplace.placement.errors import InputError
 
 _NVIDIA = "0x10de"
@@ -52,6 +52,7 @@ def probe(sysfs: Path, driver_root: Path | None, procfs: Path = Path("/proc")) -
     }
     cards: list[Card] = []
     problems: list[str] = []
+    usage: dict[str, Usage] = {}
     following: Counter[str] = Counter()
     for name, source in sources.items():
         try:
@@ -60,13 +61,14 @@ def probe(sysfs: Path, driver_root: Path | None, procfs: Path = Path("/proc")) -
         except (InputError, OSError) as error:
             found = Findings(problems=[str(error)])
         problems += found.problems
+        usage |= found.usage
         for card in found.cards:
             cards.append(card.model_copy(update={"index": max(card.index, following[card.kind])}))
             following[card.kind] = cards[-1].index + 1
         if driver_root:
             # NVIDIA's cards keep their numbers free while their driver is down.
             following["GPU"] = max(following["GPU"], len(on_bus))
-    return Findings(located(cards, functions), problems)
+    return Findings(located(cards, functions), problems, usage)
 
 
 def _nvidia(on_bus: Sequence[str], root: Path, procfs: Path) -> Findings:
@@ -86,7 +88,9 @@ def _nvidia(on_bus: Sequence[str], root: Path, procfs: Path) -> Findings:
     unlisted = [f"the NVIDIA driver does not list the GPU at {at}" for at in on_bus if at not in listed]
     lines = (line.split() for line in attribute(procfs / "driver/nvidia-caps/mig-minors").splitlines())
     minors = {cells[0]: cells[1] for cells in lines if len(cells) == 2}
-    return Findings([_with_access(card, minors) for card in found.cards], found.problems or unlisted)
+    return Findings(
+        [_with_access(card, minors) for card in found.cards], found.problems or unlisted, found.usage
+    )
 
 
 def _find(root: Path, folders: Sequence[str], name: str) -> Path | None:
@@ -127,12 +131,12 @@ def _nvidia_smi(root: Path, library: Path | None) -> Findings:
             raise InputError(f"nvidia-smi: {error}") from None
         return (done.stdout or done.stderr).decode(errors="replace")
 
-    cards = read_xml(run("-q", "-x"))
+    cards = read_xml(xml := run("-q", "-x"))
     with suppress(InputError):
         cards = with_list(cards, run("-L")) if any(card.slices for card in cards) else cards
     with suppress(InputError):
         cards = with_topology(cards, run("topo", "-m"))
-    return Findings(cards)
+    return Findings(cards, usage=read_usage(xml))
 
 
 def _with_access(card: Card, minors: dict[str, str]) -> Card:
@@ -156,7 +160,8 @@ def main() -> None:
     options = parser.parse_args()
     found = probe(options.sysfs, None if options.no_nvidia else options.driver_root, options.procfs)
     cards = [card.model_dump(by_alias=True, exclude_defaults=True) for card in found.cards]
-    print(json.dumps({"cards": cards, "problems": list(found.problems)}))
+    usage = {card: one.model_dump(by_alias=True) for card, one in found.usage.items()}
+    print(json.dumps({"cards": cards, "problems": list(found.problems), "usage": usage}))
 
 
 if __name__ == "__main__":

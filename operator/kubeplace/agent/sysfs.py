@@ -1,11 +1,11 @@
 """The PCI bus as sysfs shows it, and where a card sits on it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from kubeplace.api.discovery.values import number, pci_address
-from kubeplace.api.reports import Card
+from kubeplace.api.reports import Card, Usage
 
 DISPLAY, ACCELERATOR = "0x03", "0x12"
 
@@ -14,6 +14,8 @@ DISPLAY, ACCELERATOR = "0x03", "0x12"
 class Findings:
     cards: Sequence[Card] = ()
     problems: Sequence[str] = ()
+    # By a card's id.
+    usage: Mapping[str, Usage] = field(default_factory=dict)
 
 
 def attribute(file: Path) -> str:

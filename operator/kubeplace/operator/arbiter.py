@@ -35,7 +35,7 @@ _LOOK_AGAIN_SECONDS = 5.0
 # A pod that would fit, and is not bound, holds the gangs behind it up for this long.
 _TURN_SECONDS = 10.0
 _CLAIM_SECONDS = 20.0
-_REST_SECONDS = 5.0
+_REST_SECONDS, _LONGEST_REST_SECONDS = 2.0, 30.0
 
 
 class Arbiter:
@@ -62,7 +62,10 @@ class Arbiter:
         # By a petition's name: since when it would fit; and until when it rests after a failure.
         self._fitting: dict[str, float] = {}
         self._resting: dict[str, float] = {}
+        self._failures: dict[str, int] = {}
         self._told: dict[str, str] = {}
+        # The requests that have found nothing in this round.
+        self._hopeless: set[Hashable] = set()
 
     async def run(self) -> None:
         mirror, seen, looked = self._mirror, object(), 0.0
@@ -75,7 +78,7 @@ class Arbiter:
                     seen, looked = state, time.monotonic()
                     await self._round()
                 if self._evicts:
-                    await self._gangs.look(self._nominations.names().keys())
+                    await self._gangs.look(self._nominations.clearing())
             except Exception as error:  # the next round starts afresh
                 log.warning("arbiter: %s", error, exc_info=not isinstance(error, ClusterError | TimeoutError))
                 seen = None
@@ -93,18 +96,24 @@ class Arbiter:
         self._fitting = {name: since for name, since in self._fitting.items() if name in names}
         self._told = {name: text for name, text in self._told.items() if name in names}
         self._resting = {name: until for name, until in self._resting.items() if until > now}
+        self._failures = {
+            name: n
+            for name, n in self._failures.items()
+            if name in names or name in self._nominations.names()
+        }
+        self._hopeless.clear()
         if waiting:
             self._dossiers.refresh()
         tenants, settled, room_is_due = {one.pods[0].namespace for one in waiting}, set[Hashable](), False
         gangs_left = sum(bool(one.gang) for one in waiting)
         for petition in waiting:
             pod, gangs_left = petition.pods[0], gangs_left - bool(petition.gang)
-            # The pods of one controller that ask the same fare the same.
-            alike = (
-                petition.name
-                if petition.gang
-                else ((pod.identity and pod.identity[1]) or pod.key, id(pod.needs))
+            # The pods of a ReplicaSet or a Job are alike, and fare the same.
+            labels, owner = pod.identity or ({}, "")
+            uniform = (pod.standing.job or "pod-template-hash" in labels) and not (
+                petition.gang or self._nominations.shunned_by(pod)
             )
+            alike = (owner, id(pod.needs)) if uniform else petition.name
             if alike in settled or petition.name in self._resting or (petition.gang and room_is_due):
                 continue
             means = [
@@ -119,9 +128,10 @@ class Arbiter:
                     settled.add(alike)
             except InputError as error:
                 await self._tell(petition, str(error))
-            except ClusterError as error:
-                log.warning("cannot make room for %s: %s", petition.name, error)
-                self._resting[petition.name] = now + _REST_SECONDS
+            except Exception as error:  # one bad pod must not stop the others
+                expected = isinstance(error, ClusterError | TimeoutError)
+                log.warning("cannot make room for %s: %s", petition.name, error, exc_info=not expected)
+                self._rest(petition, _REST_SECONDS)
             room_is_due |= now - self._fitting.get(petition.name, -np.inf) < _TURN_SECONDS
             await asyncio.sleep(0)
 
@@ -144,6 +154,18 @@ class Arbiter:
         applicants.sort(key=lambda one: -len(one.case.shape.request.groups))
         if not petition.gang and takeover(self._mirror, petition.pods[0], applicants[0].case):
             return False
+        first = applicants[0]
+        rules = [first.manifest["spec"].get(part) for part in ("nodeSelector", "affinity", "tolerations")]
+        likeness = (
+            first.pod.namespace,
+            id(first.pod.needs),
+            first.pod.standing,
+            repr(rules),
+            first.allowed.tobytes(),
+            *means,
+        )
+        if likeness in self._hopeless:
+            return False
         # Nobody is evicted, and no node drains, for a pod that might not land.
         for way in (Means.FREE, *(means if certain else ())):
             if grant := await self._find(petition, applicants, need, way):
@@ -154,6 +176,7 @@ class Arbiter:
                     self._fitting.setdefault(petition.name, time.monotonic())
                     return False
         self._fitting.pop(petition.name, None)
+        self._hopeless.update([] if petition.gang or not certain else [likeness])
         return False
 
     async def _need(self, petition: Petition) -> int:
@@ -198,13 +221,20 @@ class Arbiter:
                 rooms.append(await claims.store(self._client, self._cache, manifest))
                 if rooms[-1].conflict:
                     await self._nominations.release(*rooms)
-                    self._resting[petition.name] = time.monotonic() + _ROUND_SECONDS
+                    self._rest(petition, _ROUND_SECONDS)
                     return False
         if refusal := await self._evictor.evict(victims):
             await self._nominations.release(*rooms)
-            self._resting[petition.name] = time.monotonic() + _REST_SECONDS
+            self._rest(petition, _REST_SECONDS)
             await self._tell(petition, f"A pod that it would preempt cannot be evicted: {refusal}")
         return not refusal
+
+    def _rest(self, petition: Petition, seconds: float) -> None:
+        """Twice as long after each failure."""
+        failures = self._failures[petition.name] = self._failures.get(petition.name, 0) + 1
+        self._resting[petition.name] = time.monotonic() + min(
+            seconds * 2 ** min(failures - 1, 10), _LONGEST_REST_SECONDS
+        )
 
     async def _tell(self, petition: Petition, message: str) -> None:
         if petition.gang and self._told.get(petition.name) != message:

@@ -38,7 +38,7 @@ class Dossiers:
         self._kept: dict[Hashable, tuple[float, Any]] = {}
         self._version = -1
         self.nodes: dict[str, Json] = {}
-        self._rules = StockRules({})
+        self.static_rules = StockRules({})
 
     def refresh(self) -> None:
         """Call before each round, in which the nodes then stay the same."""
@@ -46,7 +46,7 @@ class Dossiers:
         self._kept = {key: entry for key, entry in self._kept.items() if entry[0] > now}
         if self._version != self._sync.version:
             self._version, self.nodes = self._sync.version, dict(self._sync.nodes)
-            self._rules = StockRules(self.nodes)
+            self.static_rules = StockRules(self.nodes)
 
     async def _recent(
         self, key: Hashable, fetch: Callable[[], Awaitable[_Value]], seconds: float = _FRESH_SECONDS
@@ -62,7 +62,7 @@ class Dossiers:
         address = path(plural, name, namespace)
         return await self._recent(address, lambda: self._client.get(address), seconds)
 
-    async def _list(self, plural: str, namespace: str = "", **selectors: str) -> list[Json]:
+    async def listed(self, plural: str, namespace: str = "", **selectors: str) -> list[Json]:
         key = plural, namespace, *selectors.values()
         return await self._recent(key, lambda: list_all(self._client, "", plural, selectors, namespace))
 
@@ -100,18 +100,18 @@ class Dossiers:
     async def rules(self, applicants: Sequence[Applicant]) -> StockRules:
         """With the running pods only where an applicant's own rules name them: listing them all is dear."""
         if not any(depends_on_pods(one.manifest) for one in applicants):
-            return self._rules
+            return self.static_rules
         rules = StockRules(self.nodes)
-        for pod in await self._list("pods", **UNFINISHED):
+        for pod in await self.listed("pods", **UNFINISHED):
             rules.put(key_of(pod), pod, pod["spec"].get("nodeName"))
         return rules
 
     async def budgets(self, namespaces: Iterable[str]) -> Budgets:
         of_pod, allowed = dict[str, list[str]](), dict[str, int]()
         for namespace in namespaces:
-            budgets = await self._list("poddisruptionbudgets", namespace)
+            budgets = await self.listed("poddisruptionbudgets", namespace)
             allowed |= {key_of(one): one.get("status", {}).get("disruptionsAllowed", 0) for one in budgets}
-            for pod in await self._list("pods", namespace, **UNFINISHED) if budgets else ():
+            for pod in await self.listed("pods", namespace, **UNFINISHED) if budgets else ():
                 of_pod[key_of(pod)] = list(map(key_of, budgets_of(pod, budgets)))
         return Budgets(of_pod, allowed)
 
@@ -131,7 +131,7 @@ class Dossiers:
         jobs = {pod.standing.job for pod in members} - {""}
         done = (
             LivePod.of(read_pod(pod))
-            for pod in await self._list("pods", namespace, fieldSelector="status.phase=Succeeded")
+            for pod in await self.listed("pods", namespace, fieldSelector="status.phase=Succeeded")
         )
         return sum(
             (pod.created >= since or pod.standing.job in jobs)

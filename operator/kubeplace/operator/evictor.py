@@ -1,4 +1,4 @@
-"""Evicts pods for the arbiter, all of a set or none as far as a trial run can tell, and says why."""
+"""Evicts pods, all of a set or none as far as a trial run can tell, and says why."""
 
 from collections.abc import Mapping
 
@@ -18,7 +18,7 @@ NOTICE_SECONDS = 30
 class Evictor:
     def __init__(self, client: Client, registry: CollectorRegistry) -> None:
         self._client = client
-        text = "Pods evicted for another pod, or because their gang was not complete."
+        text = "Pods evicted for another pod, for a gang that was not complete, or for exceeding their share."
         self._count = Counter("kubeplace_preemptions", text, registry=registry)
 
     async def evict(self, victims: Mapping[str, tuple[LivePod, str]]) -> str:
@@ -44,5 +44,4 @@ class Evictor:
         return ""
 
     async def tell(self, pod: LivePod, reason: str, message: str) -> None:
-        about = {"kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
-        await warn(self._client, about, reason, message, {"component": FIELD_MANAGER})
+        await warn(self._client, pod.reference, reason, message, {"component": FIELD_MANAGER})

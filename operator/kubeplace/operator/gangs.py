@@ -21,19 +21,20 @@ class PartialGangs:
         self._mirror, self._dossiers, self._evictor = mirror, dossiers, evictor
         self._scheduler, self._seconds = scheduler, seconds
         self._looked = 0.0
-        # By gang: since when it is short, and its PodGroup's size.
-        self._short: dict[str, float] = {}
+        # By gang: how many of it run and since when no more have come; and its PodGroup's size.
+        self._short: dict[str, tuple[int, float]] = {}
         self._sizes: dict[str, int] = {}
         self._finishing: set[str] = set()
 
-    async def look(self, nominated: Collection[str]) -> None:
+    async def look(self, clearing: Collection[str]) -> None:
+        """The gangs that are `clearing` wait for their victims to end."""
         mirror, now = self._mirror, time.monotonic()
         if now - self._looked < _LOOK_SECONDS:
             return
-        gangs, short, self._looked = mirror.roster.gangs(), dict[str, float](), now
+        gangs, short, self._looked = mirror.roster.gangs(), dict[str, tuple[int, float]](), now
         self._finishing &= gangs
         self._sizes = {name: size for name, size in self._sizes.items() if name in gangs}
-        for name in gangs - self._finishing - set(nominated):
+        for name in gangs - self._finishing - set(clearing):
             members = [mirror.pods[key] for key in mirror.roster.members(name)]
             bound = [
                 pod
@@ -54,7 +55,10 @@ class PartialGangs:
                     continue
                 if await self._dossiers.succeeded(name, members):
                     self._finishing.add(name)
-                elif now - short.setdefault(name, self._short.get(name, now)) >= self._seconds:
+                    continue
+                before, since = self._short.get(name, (0, now))
+                short[name] = len(bound), since if len(bound) <= before else now
+                if now - short[name][1] >= self._seconds:
                     message = f"Its gang {gang.name} has had {len(bound)} of {size} for {self._seconds:g} s"
                     await self._evictor.evict({pod.key: (pod, message) for pod in bound})
         self._short = short

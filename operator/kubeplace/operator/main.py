@@ -26,6 +26,9 @@ from kubeplace.operator.evictor import Evictor
 from kubeplace.operator.metrics import LedgerMetrics
 from kubeplace.operator.nodes import NodeSync
 from kubeplace.operator.optimiser import Optimiser
+from kubeplace.operator.overdrafts import Overdrafts
+from kubeplace.operator.placeholders import PlaceholderSettings
+from kubeplace.operator.scaling import Scaling
 from kubeplace.operator.sources import Sources
 from kubeplace.operator.status import StatusReport
 from kubeplace.operator.steering import Steering
@@ -55,6 +58,9 @@ class Settings:
     preemption: bool = True
     # How long a gang may hold room with too few members.
     gang_seconds: float = 60.0
+    evict_over_share: bool = False
+    # Set to work with autoscalers.
+    placeholders: PlaceholderSettings | None = None
 
 
 class Operator:
@@ -84,6 +90,8 @@ class Operator:
         self._allocations = AllocationSync(
             client, self._cache, syncing, settings.scheduler_name, settings.stale_claim_seconds
         )
+        self._evictor = Evictor(client, self._monitor.registry)
+        self._overdrafts = Overdrafts(mirror, self._sources.reports, self._evictor)
         self._optimiser = Optimiser(client, self._cache, self._nodes, settings.planner)
 
     async def serve(self, stop: asyncio.Event) -> None:
@@ -149,24 +157,30 @@ class Operator:
                 tasks.create_task(part.queue.run())
             tasks.create_task(self._settle())
             if not self._settings.only_the_ledger:
-                accounts = Accounts(self._client, mirror)
-                mirror.watchers.append(accounts.consumer_changed)
-                self._monitor.registry.register(accounts)
-                for job in (self._optimiser.run(), accounts.run(), self._arbiter().run()):
+                for job in self._beyond_the_ledger():
                     tasks.create_task(job)
             await self._sweep()
 
-    def _arbiter(self) -> Arbiter:
-        settings, evictor = self._settings, Evictor(self._client, self._monitor.registry)
-        return Arbiter(
-            self._client,
+    def _beyond_the_ledger(self) -> list[Coroutine[None, None, None]]:
+        client, mirror, settings = self._client, self._cache.mirror, self._settings
+        accounts = Accounts(client, mirror)
+        mirror.watchers.append(accounts.consumer_changed)
+        self._monitor.registry.register(accounts)
+        arbiter = Arbiter(
+            client,
             self._cache,
             self._nodes,
-            evictor,
+            self._evictor,
             settings.scheduler_name,
             evicts=settings.preemption,
             gang_seconds=settings.gang_seconds,
         )
+        jobs = [self._optimiser.run(), accounts.run(), arbiter.run(), self._overdrafts.queue.run()]
+        if settings.placeholders:
+            jobs.append(
+                Scaling(client, mirror, self._nodes, settings.scheduler_name, settings.placeholders).run()
+            )
+        return jobs
 
     async def _sweep(self) -> None:
         text = "Passes over every node, pod and resource, which find what no event told of."
@@ -215,6 +229,8 @@ class Operator:
 
     def _report_changed(self, node: str, report: ReportSpec | None) -> None:
         self._allocations.report_changed(node, report)
+        if report and report.overdrafts and self._settings.evict_over_share:
+            self._overdrafts.queue.add(node)
 
     def _claim_changed(self, key: str, raw: Raw | None) -> None:
         self._dra.claim_changed(key, raw)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from kubeplace.api.discovery.hami import REGISTER
 from kubeplace.api.discovery.providers import Trouble, provider
 from kubeplace.api.mirror import Mirror
-from kubeplace.api.names import Json
+from kubeplace.api.names import KEPT, Json
 from kubeplace.api.node_rules import ruled
 from kubeplace.api.nodes import NodeReading, read_node
 from kubeplace.api.policy_kinds import RuleSpec
@@ -40,7 +40,7 @@ def _trim(node: Mapping[str, Any]) -> Json:
             "name": metadata["name"],
             "uid": metadata["uid"],
             "labels": dict(metadata.get("labels", {})),
-            "annotations": {REGISTER: metadata.get("annotations", {}).get(REGISTER)},
+            "annotations": {key: metadata.get("annotations", {}).get(key) for key in (REGISTER, KEPT)},
         },
         "spec": {
             key: value for key, value in node.get("spec", {}).items() if key in ("taints", "unschedulable")

@@ -1,5 +1,6 @@
 """Looks after the rooms that the arbiter has claimed. They hold all its state, so a restart loses nothing."""
 
+import math
 import time
 from collections import defaultdict
 
@@ -14,12 +15,14 @@ from kubeplace.planning.precedence import nominees_of
 _SECONDS = {
     # Its evictions were never made, or our watch has yet to show them.
     "unevicted": 5.0,
-    "leaving": 900.0,
+    "leaving": math.inf,
     "patient": 3600.0,
     # kube-scheduler refuses the node, for a rule that we cannot see.
     "vacant": 30.0,
 }
 _SHUNNED_SECONDS = 600.0
+# A pod that is still there this long after its grace period is stuck.
+_OVERDUE_SECONDS = 120
 
 
 class Nominations:
@@ -39,6 +42,9 @@ class Nominations:
             if room.held_for and room.held_for.nominees:
                 found[claim_key(room.key.partition("/")[0], room.consumer)].append((room, room.held_for))
         return found
+
+    def clearing(self) -> list[str]:
+        return [name for name, (state, _) in self._states.items() if state == "leaving"]
 
     async def tend(self) -> None:
         found, now = self.names(), time.monotonic()
@@ -77,6 +83,9 @@ class Nominations:
         )
         if self._states.get(name, ("", 0))[0] != state:
             self._states[name] = state, now
+        ending = (mirror.pods[key] for key in before if key in mirror.roster.leaving)
+        if any(time.time() - pod.deadline > _OVERDUE_SECONDS for pod in ending):
+            return False
         if now - self._states[name][1] < _SECONDS[state]:
             return state != "patient" or bool(mirror.hosts.quotas)
         for room, _ in rooms if state != "unevicted" else ():

@@ -243,6 +243,18 @@ spec:
                 maxLength: 253
                 minLength: 1
                 type: string
+              sharedCards:
+                properties:
+                  maxPods:
+                    description: On one card.
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                  oneNamespace:
+                    description: A card serves the pods of one namespace at a time.
+                    type: boolean
+                type: object
+                description: Its policy's rules, which bind those that join its cards later.
               lodges:
                 description: It is a spot pod's, and has that room only until the room's own pod comes.
                 type: boolean

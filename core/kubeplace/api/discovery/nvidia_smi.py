@@ -7,7 +7,7 @@ from xml.parsers import expat
 from kubeplace.api.discovery.nvidia import LOST, ailment, dividing_memory
 from kubeplace.api.discovery.values import bounded, number, pci_address, reading
 from kubeplace.api.names import NVIDIA_GPU
-from kubeplace.api.reports import Card, Slice
+from kubeplace.api.reports import Card, Slice, Usage
 from kubeplace.placement.errors import InputError, quote
 
 MAX_CHARACTERS = 16 * 2**20
@@ -34,6 +34,27 @@ def read_xml(text: str) -> list[Card]:
         else card
         for card in cards
     ]
+
+
+def read_usage(text: str) -> dict[str, Usage]:
+    """By a card's UUID."""
+    found = {}
+    with reading("nvidia-smi -q -x"):
+        for gpu in _parse(text).findall("gpu"):
+            listed = (
+                (_leading(one, "pid"), _leading(one, "used_memory"))
+                for one in gpu.findall("processes/process_info")
+            )
+            processes = [(pid, mib) for pid, mib in listed if pid and mib]
+            found[_text(gpu, "uuid") or ""] = Usage(
+                busy_percent=_leading(gpu, "utilization/gpu_util"), processes=processes
+            )
+    return found
+
+
+def _leading(element: Element, where: str) -> int | None:
+    match = re.match(r"([0-9]{1,9})( ?(MiB|%))?$", _text(element, where) or "")
+    return int(match[1]) if match else None
 
 
 def _parse(text: str) -> Element:

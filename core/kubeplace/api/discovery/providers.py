@@ -113,6 +113,7 @@ def _inventories(name: str, card: Card, unit: Unit) -> list[Json]:
     # No time slice has a card's memory to itself.
     if ratio or not unit.memory_mib:
         return [compute]
-    reserved = {"reserved": min(unit.reserved_mib, unit.memory_mib)} if unit.reserved_mib else {}
+    taken = (unit.reserved_mib or 0) + ((unit is card and card.foreign_mib) or 0)
+    reserved = {"reserved": min(taken, unit.memory_mib)} if taken else {}
     # Memory first: a card that showed only its PGPU would give out shares without their memory.
     return [inventory(name, GPU_MEMORY, unit.memory_mib * ONE, reserved), compute]

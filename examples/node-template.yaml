@@ -1,0 +1,9 @@
+apiVersion: kubeplace.io/v1alpha1
+kind: NodeTemplate
+metadata: {name: one-l4}
+spec:
+  nodeSelector: {node.kubernetes.io/instance-type: g6.2xlarge}
+  gpus: 1
+  gpuModel: NVIDIA-L4
+  gpuMemoryMib: 22528
+  allocatable: {cpu: "7", memory: 28Gi}

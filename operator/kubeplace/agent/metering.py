@@ -1,0 +1,135 @@
+"""What was promised against what is used: who holds each card, and whose processes fill its memory."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from datetime import datetime, timedelta
+from pathlib import Path
+
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from kubeplace.agent.hardware import Hardware
+from kubeplace.agent.sysfs import attribute
+from kubeplace.agent.view import NodeView
+from kubeplace.api import names
+from kubeplace.api.discovery.values import MIB
+from kubeplace.api.holdings import Holding, LivePod
+from kubeplace.api.reports import Card, Holder, Overdraft
+from kubeplace.api.resources import AllocationSpec
+from kubeplace.api.schema import read_spec
+from kubeplace.cluster.claims import allocation_path
+from kubeplace.cluster.client import Client
+from kubeplace.cluster.clock import now, stamp
+from kubeplace.placement.amounts import ONE
+from kubeplace.placement.names import GPU_MEMORY
+
+IDLE = timedelta(minutes=10)
+# As the cgroupfs and the systemd driver write a pod's UID; a static pod's has no dashes.
+_POD = re.compile(r"pod([0-9a-f]{8}(?:[-_]?[0-9a-f]{4}){3}[-_]?[0-9a-f]{12})")
+# Outside use is reported in such steps, so that its small changes cause no writes.
+_STEP_MIB = 256
+_TOLERANCE_MIB = 64
+
+
+class Meter(Collector):
+    def __init__(self, client: Client, view: NodeView, hardware: Hardware, procfs: Path) -> None:
+        self._client, self._view, self._hardware, self._procfs = client, view, hardware, procfs
+        # By a pod's key: what it holds, and whether that can still change.
+        self._holdings: dict[str, tuple[Holding, bool]] = {}
+        # By a pod's UID, or nothing for what is outside Kubernetes; and by a card's provider.
+        self._used = Counter[tuple[str, str]]()
+        # By a card's id: since when it is not busy.
+        self._quiet: dict[str, datetime] = {}
+        self._holders: tuple[list[Holder], list[Holder]] = [], []
+        self._suspects: set[str] = set()
+        self.overdrafts: dict[str, Overdraft] = {}
+
+    async def measure(self) -> None:
+        """Call after each look at the hardware."""
+        await self._read_holdings()
+        used, quiet, report = Counter[tuple[str, str]](), {}, self._view.report
+        stored = {
+            c.id: datetime.fromisoformat(c.idle_since)
+            for c in (report.cards if report else ())
+            if c.idle_since
+        }
+        for name, found in self._hardware.present.items():
+            card = found.card
+            if (
+                found.unit is card
+                and not card.partitioned
+                and (usage := self._hardware.usage.get(card.id or ""))
+            ):
+                for pid, mib in usage.processes:
+                    # A process that has ended since is nobody's.
+                    if cgroups := attribute(self._procfs / str(pid) / "cgroup"):
+                        used[match[1].replace("_", "-") if (match := _POD.search(cgroups)) else "", name] += (
+                            mib
+                        )
+                if usage.busy_percent == 0:
+                    quiet[card.id or ""] = self._quiet.get(card.id or "") or stored.get(card.id) or now()
+        self._used, self._quiet = used, quiet
+        over = dict(self._over())
+        # One look may catch a pod between two allocations of memory.
+        self.overdrafts = {key: one for key, one in over.items() if key in self._suspects}
+        self._suspects = set(over)
+
+    async def _read_holdings(self) -> None:
+        pods = {k: p for k, p in self._view.pods.items() if p.cards or p.needs.cards.containers}
+        # On a vendor's node, the operator corrects Allocations after each change of who has which card.
+        holders = self._view.report.holders if self._view.report else []
+        settled, self._holders = self._holders[0] == holders, (self._holders[1], holders)
+        self._holdings = {key: entry for key, entry in self._holdings.items() if key in pods and settled}
+        for key in [key for key in pods if self._holdings.get(key, (None, True))[1]]:
+            if stored := await self._client.get(allocation_path(key)):
+                guessed = names.UNCONFIRMED in stored["metadata"].get("labels", ())
+                self._holdings[key] = Holding.stored(read_spec(AllocationSpec, stored["spec"])), guessed
+
+    def _shares(self) -> Iterator[tuple[LivePod, str, int, int | None]]:
+        """Each pod's card, the MiB that it uses there, and its share if that is known."""
+        pods = {pod.uid: pod for pod in self._view.pods.values()}
+        held = {
+            (pod.uid, card)
+            for pod in pods.values()
+            if pod.key in self._holdings
+            for card in self._holdings[pod.key][0].cards
+        }
+        for uid, card in sorted(held | self._used.keys()):
+            if (pod := pods.get(uid)) and card in self._hardware.present:
+                holding, guessed = self._holdings.get(pod.key, (None, True))
+                share = holding.uses.get((card, GPU_MEMORY)) if holding and not guessed else None
+                yield pod, card, self._used[uid, card], None if share is None else share // ONE
+
+    def _over(self) -> Iterator[tuple[str, Overdraft]]:
+        for pod, card, used, share in self._shares():
+            if share is not None and self._view.managed and used > share + _TOLERANCE_MIB:
+                message = f"it uses more of the memory of {card} than its share of {share} MiB"
+                yield pod.key, Overdraft(namespace=pod.namespace, pod_uid=pod.uid, message=message)
+
+    def described(self, card: Card) -> Card:
+        name = next((name for name, found in self._hardware.present.items() if found.unit.id == card.id), "")
+        since, foreign = self._quiet.get(card.id or ""), -(-self._used["", name] // _STEP_MIB) * _STEP_MIB
+        idle = stamp(since) if since and now() - since > IDLE else None
+        return card.model_copy(update={"foreign_mib": foreign or None, "idle_since": idle})
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        """`UUID` is as DCGM's exporter spells it. Prometheus would rename labels called pod or namespace."""
+        labels, present = ["card", "UUID", "holder_namespace", "holder_pod"], self._hardware.present
+        families: Mapping[str, GaugeMetricFamily] = {
+            name: GaugeMetricFamily(f"kubeplace_card_{name}", text, labels=labels)
+            for name, text in (
+                ("holder", "1 for each pod that holds the card, or a part of it."),
+                ("memory_used_bytes", "What the pod's processes hold of the card's memory."),
+                ("memory_share_bytes", "What the pod was promised of the card's memory."),
+            )
+        }
+        for pod, card, used, share in self._shares():
+            values = [card, present[card].unit.id or "", pod.namespace, pod.name]
+            if pod.key in self._holdings and card in self._holdings[pod.key][0].cards:
+                families["holder"].add_metric(values, 1)
+            if present[card].unit.id in self._hardware.usage:
+                families["memory_used_bytes"].add_metric(values, used * MIB)
+            if share is not None:
+                families["memory_share_bytes"].add_metric(values, share * MIB)
+        yield from families.values()

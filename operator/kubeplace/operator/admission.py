@@ -1,0 +1,128 @@
+"""The webhook that sends the pods of labelled namespaces to our scheduler.
+
+The chart renders the same every time, so it can hold no secret. Each replica therefore makes its own
+certificate and adds it to the webhook's configuration. The API server proves itself by a random path there.
+"""
+
+import asyncio
+import base64
+import hmac
+import logging
+import secrets
+from dataclasses import dataclass, field
+from http import HTTPStatus
+
+import msgspec
+from aiohttp import web
+
+from kubeplace.api.names import SCHEDULER_NAME, Json
+from kubeplace.api.pods import Pod
+from kubeplace.cluster.client import STRATEGIC, Client, ClusterError, path
+from kubeplace.cluster.listening import CERTIFICATE, listen, self_signed
+from kubeplace.cluster.monitor import Monitor, MonitorAddress
+from kubeplace.placement.errors import InputError
+
+log = logging.getLogger(__name__)
+
+_CHECK_SECONDS = 10.0
+# A replica whose certificate is pushed out adds it again.
+_KEPT_CERTIFICATES = 16
+_MAX_BODY = 4 * 2**20
+
+
+@dataclass(frozen=True)
+class Settings:
+    # The MutatingWebhookConfiguration.
+    webhook: str
+    host: str = "127.0.0.1"
+    port: int = 8443
+    scheduler_name: str = SCHEDULER_NAME
+    monitor: MonitorAddress = field(default_factory=MonitorAddress)
+
+
+class _Request(msgspec.Struct):
+    uid: str
+    object: Pod
+
+
+class _Review(msgspec.Struct):
+    request: _Request
+
+
+class Admission:
+    def __init__(self, client: Client, settings: Settings) -> None:
+        self._client, self._settings = client, settings
+        self._address = path("mutatingwebhookconfigurations", settings.webhook)
+        self._path, self._trouble = "", "its certificate is not registered yet"
+        self._monitor = Monitor(client, settings.monitor, lambda: self._trouble)
+
+    async def serve(self, stop: asyncio.Event) -> None:
+        service = (await self._stored())["webhooks"][0]["clientConfig"]["service"]
+        tls, certificate = self_signed(f"{service['name']}.{service['namespace']}.svc")
+        app = web.Application(client_max_size=_MAX_BODY)
+        app.router.add_post("/{secret}", self._review)
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=3)
+        await listen(runner, self._settings.host, self._settings.port, tls)
+        async with self._monitor.serving():
+            while not stop.is_set():
+                try:
+                    await self._register(certificate)
+                    self._trouble = ""
+                except (ClusterError, InputError) as error:
+                    log.warning("cannot register with the webhook's configuration: %s", error)
+                await asyncio.wait(
+                    [waiting := asyncio.create_task(stop.wait())],
+                    timeout=1 if self._trouble else _CHECK_SECONDS,
+                )
+                waiting.cancel()
+        await runner.cleanup()
+
+    async def _stored(self) -> Json:
+        found = await self._client.get(self._address)
+        if not (found and found.get("webhooks") and "service" in found["webhooks"][0]["clientConfig"]):
+            raise InputError(
+                f"there is no MutatingWebhookConfiguration {self._settings.webhook} for a Service"
+            )
+        return found
+
+    async def _register(self, certificate: bytes) -> None:
+        stored = await self._stored()
+        webhook = stored["webhooks"][0]
+        config = webhook["clientConfig"]
+        bundle, secret = base64.b64decode(config.get("caBundle", "")), config["service"].get("path", "")
+        if certificate not in bundle or not secret:
+            others = [CERTIFICATE + one for one in bundle.replace(certificate, b"").split(CERTIFICATE)[1:]]
+            bundle, secret = (
+                b"".join([*others[1 - _KEPT_CERTIFICATES :], certificate]),
+                secret or f"/{secrets.token_hex(24)}",
+            )
+            config = {"caBundle": base64.b64encode(bundle).decode(), "service": {"path": secret}}
+            patch = {
+                "metadata": {"resourceVersion": stored["metadata"]["resourceVersion"]},
+                "webhooks": [{"name": webhook["name"], "clientConfig": config}],
+            }
+            await self._client.patch(self._address, patch, STRATEGIC)
+        self._path = secret
+
+    async def _review(self, request: web.Request) -> web.Response:
+        if not (
+            self._path and hmac.compare_digest(request.path.encode(errors="replace"), self._path.encode())
+        ):
+            return web.Response(status=HTTPStatus.UNAUTHORIZED)
+        try:
+            asked = msgspec.json.decode(await request.read(), type=_Review).request
+        except (msgspec.DecodeError, RecursionError) as error:
+            return web.Response(status=HTTPStatus.BAD_REQUEST, text=f"not a review of a pod: {error}")
+        response: Json = {"uid": asked.uid, "allowed": True}
+        spec, owner = asked.object.spec, asked.object.metadata.controller
+        # A DaemonSet's pod may be what a node needs before kubeplace can serve it.
+        free = not (spec.node_name or (owner and owner.kind == "DaemonSet"))
+        if free and spec.scheduler_name in ("", "default-scheduler"):
+            patch = [{"op": "add", "path": "/spec/schedulerName", "value": self._settings.scheduler_name}]
+            response |= {
+                "patchType": "JSONPatch",
+                "patch": base64.b64encode(msgspec.json.encode(patch)).decode(),
+            }
+        return web.json_response(
+            {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
+        )

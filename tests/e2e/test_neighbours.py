@@ -1,0 +1,212 @@
+"""Beside other tools: the admission rule, autoscalers, Kueue and ResourceQuota."""
+
+import threading
+from contextlib import contextmanager
+
+import pytest
+import requests
+import yaml
+
+from kubeplace.sandbox.chart import NAMESPACE
+from tests.e2e.cluster import Cluster, condition, free_port, until
+from tests.e2e.definitions import foreign_kind
+from tests.e2e.test_chart import rendered
+from tests.e2e.test_faults import frozen
+from tests.e2e.test_policy import EXAMPLES
+from tests.e2e.test_sharing import HIGH, fill, member, names, quota
+from tests.manifests import GPU, MILLI, NVIDIA, command, node, pod, policy, report
+
+pytestmark = pytest.mark.usefixtures("high_priority")
+
+TEMPLATE = yaml.safe_load((EXAMPLES / "node-template.yaml").read_text())
+KEPT = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+
+
+def test_the_examples_run(cluster):
+    cluster.add_nodes(node("a", 4, memory=24000), node("b", 2, memory=24000))
+    cluster.kubectl(
+        "apply", *(f"--filename={EXAMPLES / name}.yaml" for name in ("training", "vllm", "notebook"))
+    )
+    until(lambda: len(names(cluster)) == 5 and not cluster.faults())
+    assert sum(cluster.pods_by_card().values()) == 7
+
+
+def test_shares_count_against_a_resource_quota_and_a_gated_pod_holds_nothing(cluster):
+    cluster.add_nodes(node("n", 4))
+    cluster.kubectl("apply", "-f", EXAMPLES / "resource-quota.yaml")
+    until(lambda: cluster.get("resourcequotas", "gpus")["status"].get("used"))
+    cluster.create(pod("gated", {MILLI: 500}, schedulingGates=[{"name": "kueue.x-k8s.io/admission"}], **HIGH))
+    fill(cluster, pod("half", {MILLI: 500}))
+    assert len(cluster.list("allocations")) == 1
+    for limits in ({MILLI: 1}, {NVIDIA: 1}):
+        assert "exceeded quota" in cluster.try_create(pod("more", limits)).text
+    cluster.patch("pods", "gated", {"spec": {"schedulingGates": []}})
+    cluster.bound("gated")
+
+
+def test_kueues_pods_are_left_to_kueue_once_it_is_installed(cluster):
+    cluster.add_nodes(node("n", 2))
+    cluster.create(quota(cluster, limit=1))
+    queued = member("g", 0, 5, {GPU: 2})
+    queued["metadata"]["labels"]["kueue.x-k8s.io/podset"] = "main"
+    cluster.create(queued)
+    cluster.refused("g-0", "more of its gang")
+    with foreign_kind(cluster, "kueue.x-k8s.io", "v1beta1", "LocalQueue"):
+        cluster.bound("g-0")
+        until(lambda: cluster.get("placementquotas", cluster.namespace)["status"]["summary"] == "PGPU 0/1")
+        cluster.create(pod("high", {GPU: 1}, **HIGH))
+        cluster.refused("high", "Insufficient PGPU")
+        # Gangs are heard after the pods that outrank them.
+        fill(cluster, member("later", 0, 1, {"cpu": 1}))
+        assert names(cluster) == ["g-0", "later-0"]
+
+
+def test_a_card_is_capped_and_kept_to_a_namespace_against_any_policy(cluster, other):
+    cluster.add_nodes(node("n", 1))
+    cluster.create(policy("careful", sharedCards={"maxPods": 2, "oneNamespace": True}))
+    fill(cluster, pod("a", {MILLI: 100}, annotations={"kubeplace.io/policy": "careful"}))
+    other.create(pod("stranger", {MILLI: 100}))
+    other.refused("stranger", "kept to another namespace")
+    fill(cluster, pod("b", {MILLI: 100}))
+    cluster.create(pod("c", {MILLI: 100}))
+    cluster.refused("c", "at their limit of pods")
+    cluster.delete("pods", "a")
+    cluster.bound("c")
+    other.bound("stranger")
+
+
+@contextmanager
+def autoscaler(cluster, make_node):
+    """Adds a node for each pod that the default scheduler cannot place. Yields the nodes' names."""
+    system, served, stop = Cluster(cluster.site, NAMESPACE), {}, threading.Event()
+
+    def scan():
+        while not stop.wait(0.2):
+            for one in system.list("pods"):
+                refused = condition(one, "PodScheduled").get("reason") == "Unschedulable"
+                if (
+                    refused
+                    and one["spec"]["schedulerName"] == "default-scheduler"
+                    and one["metadata"]["uid"] not in served
+                ):
+                    name = served[one["metadata"]["uid"]] = f"new-{len(served)}"
+                    system.create(
+                        make_node(name, one["spec"]["nodeSelector"] | {"kubernetes.io/hostname": name})
+                    )
+
+    thread = threading.Thread(target=scan)
+    thread.start()
+    try:
+        yield served.values()
+    finally:
+        stop.set()
+        thread.join()
+
+
+def placeholders(cluster):
+    return Cluster(cluster.site, NAMESPACE).list("pods")
+
+
+def test_twenty_quarters_bring_up_five_nodes_from_none(cluster):
+    cluster.create(*(pod(f"p{i}", {MILLI: 250}) for i in range(20)), pod("hopeless", {GPU: 2}))
+    cluster.decided()
+    with autoscaler(cluster, lambda name, labels: node(name, 1, labels=labels)) as added:
+        cluster.create(TEMPLATE)
+        until(lambda: len(names(cluster)) == 20 and not placeholders(cluster))
+        assert len(added) == 5
+
+    def kept():
+        return [
+            one["metadata"]["name"]
+            for one in cluster.list("nodes")
+            if KEPT in one["metadata"].get("annotations", ())
+        ]
+
+    until(lambda: len(kept()) == 5)
+    hosts = {name: cluster.bound(name)[0] for name in names(cluster)}
+    for host in ("new-0", "new-1"):
+        for name in [name for name, own in hosts.items() if own == host][:2]:
+            cluster.delete("pods", name)
+    until(lambda: kept() == [])
+    assert "karpenter.sh/do-not-disrupt" not in cluster.get("nodes", "new-0")["metadata"].get(
+        "annotations", {}
+    )
+
+
+def test_a_gang_gets_its_nodes_which_are_held_until_their_cards_are_known(cluster):
+    selector = TEMPLATE["spec"]["nodeSelector"]
+    cluster.add_nodes(node("old", 1, labels=selector | {"kubernetes.io/hostname": "old"}))
+    fill(cluster, pod("resident", {MILLI: 500}))
+    cluster.create(TEMPLATE, *(member("g", i, 2, {GPU: 1}) for i in range(2)))
+    with autoscaler(cluster, lambda name, labels: node(name, labels=labels)) as added:
+        until(
+            lambda: (
+                sorted(one["spec"].get("nodeName", "") for one in placeholders(cluster)) == ["new-0", "new-1"]
+            )
+        )
+        assert names(cluster) == ["resident"]
+        for name in list(added):
+            cluster.create(report(name, [{"kind": "GPU", "vendor": "nvidia", "index": 0}]))
+            until(
+                lambda name=name: (
+                    not any(
+                        "affinity" in one["spec"] and one["spec"].get("nodeName") == name
+                        for one in placeholders(cluster)
+                    )
+                )
+            )
+        until(lambda: len(names(cluster)) == 3 and not placeholders(cluster))
+        assert len(added) == 2
+
+
+@pytest.fixture
+def admission(cluster, launch, tmp_path):
+    """The chart's rule, with its Service leading to a server on loopback. Yields that and its port."""
+    name, port, system = "kubeplace-admission", free_port(), Cluster(cluster.site, NAMESPACE)
+    rule = rendered("--set=admission.enabled=true", "-n", NAMESPACE)["MutatingWebhookConfiguration", name]
+    # The sandbox's role is for the rule of its own release.
+    rule["metadata"] = {"name": f"{NAMESPACE}-admission"}
+    rule["webhooks"][0]["clientConfig"]["service"]["port"] = port
+    spec = {"type": "ExternalName", "externalName": "localhost"}
+    system.create({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": spec})
+    system.create({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": rule["metadata"]})
+    cluster.kubectl("create", "-f", "-", stdin=rule)
+    access = system.kubeconfig_as(rule["metadata"]["name"], tmp_path)
+    yield (
+        launch(
+            command(
+                "admission",
+                f"--webhook={rule['metadata']['name']}",
+                f"--port={port}",
+                f"--kubeconfig={access}",
+            )
+        ),
+        port,
+    )
+    cluster.kubectl("delete", "mutatingwebhookconfiguration", rule["metadata"]["name"])
+    system.kubectl("delete", f"service/{name}", f"serviceaccount/{rule['metadata']['name']}")
+
+
+@pytest.mark.filterwarnings("ignore:Unverified HTTPS")
+def test_the_admission_rule_moves_labelled_namespaces_in_and_fails_open(cluster, other, admission):
+    def plain(name="p", **spec):
+        return pod(name, {NVIDIA: 1}, **{"schedulerName": "default-scheduler"} | spec)
+
+    def scheduler_of(tenant, manifest):
+        return tenant.call("POST", "pods", body=manifest, dryRun="All").json()["spec"]["schedulerName"]
+
+    (server, port) = admission
+    cluster.add_nodes(node("n", 2, mode="vendor"))
+    cluster.kubectl("label", "namespace", cluster.namespace, "kubeplace.io/schedule=true")
+    until(lambda: scheduler_of(cluster, plain()) == "kubeplace")
+    assert scheduler_of(other, plain()) == scheduler_of(cluster, plain(nodeName="n")) == "default-scheduler"
+    assert scheduler_of(cluster, plain(schedulerName="volcano")) == "volcano"
+    with requests.Session() as stranger:
+        stranger.trust_env = False
+        assert stranger.post(f"https://127.0.0.1:{port}/guess", verify=False, timeout=10).status_code == 401
+
+    server.kill()
+    with frozen(cluster, "extender", "operator", "kubeplace-scheduler"):
+        for tenant in (cluster, other):
+            tenant.create(plain())
+            until(lambda tenant=tenant: tenant.get("pods", "p")["status"]["phase"] == "Running")
