@@ -41,7 +41,8 @@ class Host:
                 f"<pid>{pid}</pid><used_memory>{mib} MiB</used_memory>" for pid, mib in processes.items()
             )
             inside = "".join(f"<process_info>{one}</process_info>" for one in listed)
-            return f"<utilization><gpu_util>{50 * bool(processes)} %</gpu_util></utilization><processes>{inside}</processes>"
+            rate = f"<utilization><gpu_util>{50 * bool(processes)} %</gpu_util></utilization>"
+            return f"{rate}<processes>{inside}</processes>"
 
         cards = "".join(
             f"<gpu id='0000:{n + 16:02x}:00.0'><uuid>GPU-{n}</uuid><product_name>NVIDIA L4</product_name>"

@@ -29,6 +29,6 @@ def test_a_client_is_joined_to_mps_only_while_it_runs(tmp_path):
     assert mounts == {adjustment.env[0].value: "/run/mps/pipe", "/dev/shm": "/run/mps/shm"}
 
 
-def test_a_recorded_cards_processes(data):
-    (usage,) = read_usage((data / "samples/nvidia-smi/a10g.xml").read_text()).values()
+def test_a_recorded_cards_processes(test_data):
+    (usage,) = read_usage((test_data / "samples/nvidia-smi/a10g.xml").read_text()).values()
     assert (usage.processes, usage.busy_percent) == ([(725, 22)], 0)

@@ -50,9 +50,9 @@ def _read() -> Findings:
 def _usage(device: "_Device") -> Usage:
     """A process that both computes and draws is in both lists."""
     lists = (
-        pynvml.nvmlDeviceGetComputeRunningProcesses,
-        pynvml.nvmlDeviceGetGraphicsRunningProcesses,
-        pynvml.nvmlDeviceGetMPSComputeRunningProcesses,
+        pynvml.nvmlDeviceGetComputeRunningProcesses_v3,
+        pynvml.nvmlDeviceGetGraphicsRunningProcesses_v3,
+        pynvml.nvmlDeviceGetMPSComputeRunningProcesses_v3,
     )
     held = {
         one.pid: one.usedGpuMemory // MIB
