@@ -27,7 +27,7 @@ from kubeplace.planning.world import World
 from kubeplace.simulator.trace import read_trace
 
 WEIGHTS = {"a": 1, "b": 2, "c": 3}
-BACKLOG, HOUR, WARM_UP = 8, 3600, 4 * 3600
+BACKLOG, HOUR, WARM_UP = 16, 3600, 4 * 3600
 ARBITRATION_SECONDS = 120
 REFUSED = {"conditions": [{"type": "PodScheduled", "status": "False"}]}
 
@@ -76,7 +76,7 @@ class Simulation:
         return {name: shares / (self.now - WARM_UP) for name, shares in self.shares.items()}
 
     def _schedule(self):
-        placed = True
+        placed, self._unfit = True, set()
         while placed:
             backlog = Counter(key.partition("/")[0] for key in self._waiting)
             for tenant in (name for name in WEIGHTS for _ in range(BACKLOG - backlog[name])):
@@ -90,7 +90,8 @@ class Simulation:
             holding = taken.holding
         else:
             rows = self._world.rows
-            if case.placer.decide(case.shape, rows, case.pod).best is None:
+            if case.shape in self._unfit or case.placer.decide(case.shape, rows, case.pod).best is None:
+                self._unfit.add(case.shape)
                 return False
             best = case.placer.decide(case.shape, rows, self._line.in_turn(case, 0, self.now).pod).best
             if best is None:
@@ -161,7 +162,7 @@ def starvation(nodes, sizes, large, hours, targets):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=60)
-    parser.add_argument("--hours", type=int, default=16)
+    parser.add_argument("--hours", type=int, default=24)
     options, targets, trace = parser.parse_args(), Targets(), read_trace(*trace_files())
     fleet = random.Random(0).sample(trace.nodes, options.nodes)
     targets.report(f"{len(fleet)} nodes, {sum(node.gpus for node in fleet)} cards")

@@ -11,7 +11,7 @@ from kubeplace.planning.grants import Grant, Means
 from kubeplace.planning.precedence import draining, might_evict, nominees_of, patient_rooms_of, rank
 
 # A node that drains stands partly idle, so only this share of the nodes do at once, and at least one.
-_DRAINING = 0.03
+_DRAINING = 0.1
 
 
 @dataclass(frozen=True)
