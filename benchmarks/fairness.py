@@ -18,11 +18,11 @@ from benchmarks.harness import Targets, trace_files
 from kubeplace.api.holdings import LivePod, allocation_manifest
 from kubeplace.api.pods import read_pod
 from kubeplace.api.takeover import takeover
-from kubeplace.planning.grants import Applicant, Granting, Means
-from kubeplace.planning.line import Line
-from kubeplace.planning.nominations import nominations
-from kubeplace.planning.petitions import is_worth_it, means_of, petitions
-from kubeplace.planning.preemption import Budgets, fit_on
+from kubeplace.planning.sharing.grants import Applicant, Granting, Means
+from kubeplace.planning.sharing.line import Line
+from kubeplace.planning.sharing.nominations import nominations
+from kubeplace.planning.sharing.petitions import is_worth_it, means_of, petitions
+from kubeplace.planning.sharing.preemption import Budgets, fit_on
 from kubeplace.planning.world import World
 from kubeplace.simulator.trace import read_trace
 

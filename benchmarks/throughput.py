@@ -3,7 +3,7 @@
 The trace's nodes, with the providers and inventories that the operator makes of them, are stored once. Each
 contender then starts etcd, the API server and the controller manager on a copy of that data, with its own
 servers and nothing else. Its pods are created, all falls quiet, and only then does its kube-scheduler start,
-with the chart's qps. The clock runs from the first Binding to the last. There are no kubelets.
+with the chart's qps. The clock runs from the first Binding until 99% are bound. There are no kubelets.
 """
 
 import argparse

@@ -8,10 +8,10 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from kubeplace.planning.grants import Applicant, Granting, Means
-from kubeplace.planning.nominations import nominations
-from kubeplace.planning.petitions import Petition
-from kubeplace.planning.preemption import Budgets
+from kubeplace.planning.sharing.grants import Applicant, Granting, Means
+from kubeplace.planning.sharing.nominations import nominations
+from kubeplace.planning.sharing.petitions import Petition
+from kubeplace.planning.sharing.preemption import Budgets
 from kubeplace.planning.world import World
 from tests.manifests import GPU, MILLI, SPECS, inventory, node, provider, resource
 from tests.planning.clusters import running, waiting

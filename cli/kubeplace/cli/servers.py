@@ -102,7 +102,7 @@ def operator(
     """Keep providers in step with Nodes, and Allocations with pods and Reservations."""
     from kubeplace.cluster.monitor import MonitorAddress
     from kubeplace.operator.main import Operator, Settings
-    from kubeplace.operator.placeholders import PlaceholderSettings
+    from kubeplace.operator.scaling.placeholders import PlaceholderSettings
 
     placeholders = PlaceholderSettings(placeholder_namespace, placeholder_image, placeholder_priority_class)
     flags = {"scheduler-name": scheduler_name, "kubeconfig": kubeconfig, "context": context}

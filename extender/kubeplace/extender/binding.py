@@ -20,7 +20,7 @@ from kubeplace.extender.holds import Holds
 from kubeplace.extender.metrics import Metrics
 from kubeplace.extender.wire import BindRequest
 from kubeplace.placement.errors import InputError
-from kubeplace.planning.preemption import fit_on
+from kubeplace.planning.sharing.preemption import fit_on
 
 log = logging.getLogger(__name__)
 

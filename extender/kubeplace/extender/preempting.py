@@ -4,8 +4,8 @@ from kubeplace.api.holdings import LivePod
 from kubeplace.api.mirror import Mirror
 from kubeplace.extender.wire import MetaVictims, PreemptRequest
 from kubeplace.placement.errors import InputError
-from kubeplace.planning.precedence import grounds
-from kubeplace.planning.preemption import fit_on, without
+from kubeplace.planning.sharing.precedence import grounds
+from kubeplace.planning.sharing.preemption import fit_on, without
 
 
 def approve(mirror: Mirror, request: PreemptRequest) -> dict[str, MetaVictims]:

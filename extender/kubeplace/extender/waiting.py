@@ -20,7 +20,7 @@ from kubeplace.extender.plugins import REST_SECONDS
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.index import Indexes
 from kubeplace.placement.rejections import Rejection
-from kubeplace.planning.line import Line
+from kubeplace.planning.sharing.line import Line
 from kubeplace.policy.answers import PluginRefuses
 from kubeplace.policy.interfaces import Mask
 from kubeplace.policy.terms import OutOfTurn

@@ -17,9 +17,9 @@ from kubeplace.cluster.client import Client, path
 from kubeplace.cluster.snapshot import list_all
 from kubeplace.operator.nodes import NodeSync
 from kubeplace.placement.errors import InputError
-from kubeplace.planning.grants import Applicant
 from kubeplace.planning.obstacles import budgets_of
-from kubeplace.planning.preemption import Budgets
+from kubeplace.planning.sharing.grants import Applicant
+from kubeplace.planning.sharing.preemption import Budgets
 from kubeplace.planning.stock_rules import StockRules, depends_on_pods, foreign_requests, unchecked
 from kubeplace.planning.volumes import Volumes, claims_of
 from kubeplace.planning.world import key_of

@@ -18,17 +18,17 @@ from kubeplace.cluster.cache import Cache
 from kubeplace.cluster.client import Client, ClusterError
 from kubeplace.cluster.lease import Lease
 from kubeplace.cluster.monitor import Monitor, MonitorAddress
-from kubeplace.operator.accounts import Accounts
 from kubeplace.operator.allocations import AllocationSync
-from kubeplace.operator.arbiter import Arbiter
 from kubeplace.operator.dra import ClaimSync
 from kubeplace.operator.evictor import Evictor
 from kubeplace.operator.metrics import LedgerMetrics
 from kubeplace.operator.nodes import NodeSync
-from kubeplace.operator.optimiser import Optimiser
-from kubeplace.operator.overdrafts import Overdrafts
-from kubeplace.operator.placeholders import PlaceholderSettings
-from kubeplace.operator.scaling import Scaling
+from kubeplace.operator.optimising.optimiser import Optimiser
+from kubeplace.operator.scaling.demand import Scaling
+from kubeplace.operator.scaling.placeholders import PlaceholderSettings
+from kubeplace.operator.sharing.accounts import Accounts
+from kubeplace.operator.sharing.arbiter import Arbiter
+from kubeplace.operator.sharing.overdrafts import Overdrafts
 from kubeplace.operator.sources import Sources
 from kubeplace.operator.status import StatusReport
 from kubeplace.operator.steering import Steering

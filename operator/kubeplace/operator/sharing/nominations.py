@@ -9,7 +9,7 @@ from kubeplace.api.mirror import Mirror
 from kubeplace.api.resources import HeldFor
 from kubeplace.cluster import claims
 from kubeplace.cluster.client import Client
-from kubeplace.planning.precedence import nominees_of
+from kubeplace.planning.sharing.precedence import nominees_of
 
 # How long a nomination may stay in each state.
 _SECONDS = {

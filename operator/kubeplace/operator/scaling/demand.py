@@ -18,15 +18,15 @@ from kubeplace.cluster.client import Client, ClusterError, path
 from kubeplace.cluster.watch import Watch
 from kubeplace.operator.conditions import Condition, stamped, write_status
 from kubeplace.operator.dossiers import Dossiers
-from kubeplace.operator.keeping import Keeping
 from kubeplace.operator.nodes import NodeSync
-from kubeplace.operator.placeholders import Placeholders, PlaceholderSettings
+from kubeplace.operator.scaling.keeping import Keeping
+from kubeplace.operator.scaling.placeholders import Placeholders, PlaceholderSettings
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.names import CARD_CLASSES, UNDELIVERABLE
 from kubeplace.planning.demand import demand
-from kubeplace.planning.grants import Applicant, Granting, Means
-from kubeplace.planning.precedence import nominees_of
-from kubeplace.planning.preemption import Budgets
+from kubeplace.planning.sharing.grants import Applicant, Granting, Means
+from kubeplace.planning.sharing.precedence import nominees_of
+from kubeplace.planning.sharing.preemption import Budgets
 
 log = logging.getLogger(__name__)
 

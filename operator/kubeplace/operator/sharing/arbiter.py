@@ -17,15 +17,15 @@ from kubeplace.cluster.cache import Cache
 from kubeplace.cluster.client import Client, ClusterError
 from kubeplace.operator.dossiers import Dossiers
 from kubeplace.operator.evictor import Evictor
-from kubeplace.operator.gangs import PartialGangs
 from kubeplace.operator.nodes import NodeSync
-from kubeplace.operator.nominations import Nominations
+from kubeplace.operator.sharing.gangs import PartialGangs
+from kubeplace.operator.sharing.nominations import Nominations
 from kubeplace.placement.errors import InputError
-from kubeplace.planning.grants import Applicant, Grant, Granting, Means
-from kubeplace.planning.lodgers import lodgers_to_leave
-from kubeplace.planning.nominations import nominations
-from kubeplace.planning.petitions import Petition, is_worth_it, means_of, petitions
-from kubeplace.planning.preemption import Budgets
+from kubeplace.planning.sharing.grants import Applicant, Grant, Granting, Means
+from kubeplace.planning.sharing.lodgers import lodgers_to_leave
+from kubeplace.planning.sharing.nominations import nominations
+from kubeplace.planning.sharing.petitions import Petition, is_worth_it, means_of, petitions
+from kubeplace.planning.sharing.preemption import Budgets
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from kubeplace.api.holdings import Holding, LivePod
 from kubeplace.api.mirror import Mirror
 from kubeplace.api.names import Json, derived
 from kubeplace.placement.providers import Cell
-from kubeplace.planning.grants import Grant
-from kubeplace.planning.petitions import Petition
+from kubeplace.planning.sharing.grants import Grant
+from kubeplace.planning.sharing.petitions import Petition
 
 
 def nominations(mirror: Mirror, petition: Petition, grant: Grant, *, patient: bool) -> Iterator[Json]:

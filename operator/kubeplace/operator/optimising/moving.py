@@ -19,7 +19,7 @@ from kubeplace.cluster.events import warn
 from kubeplace.cluster.eviction import evict
 from kubeplace.cluster.snapshot import list_all
 from kubeplace.operator.conditions import write_status
-from kubeplace.operator.rechecks import Rechecks, StaleError, key_of_move, name_of_move
+from kubeplace.operator.optimising.rechecks import Rechecks, StaleError, key_of_move, name_of_move
 from kubeplace.operator.stored import FIELD_MANAGER
 from kubeplace.planning import obstacles, stock_rules
 

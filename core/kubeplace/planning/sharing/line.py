@@ -15,7 +15,7 @@ from kubeplace.api.needs import Needs
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.index import Indexes
 from kubeplace.placement.plan import Candidate
-from kubeplace.planning.precedence import Rank, rank_of
+from kubeplace.planning.sharing.precedence import Rank, rank_of
 from kubeplace.policy.interfaces import Mask
 
 # A pod that fits, and that kube-scheduler has not tried for this long, holds nobody up.

@@ -19,7 +19,7 @@ from kubeplace.cluster.clock import now, stamp
 from kubeplace.cluster.queue import WorkQueue
 from kubeplace.cluster.watch import Watch
 from kubeplace.operator.conditions import Condition, stamped, write_status
-from kubeplace.operator.plans import PlanSync, phase_of
+from kubeplace.operator.optimising.plans import PlanSync, phase_of
 from kubeplace.placement.errors import InputError, quote
 
 _PLANNING_SECONDS = 600

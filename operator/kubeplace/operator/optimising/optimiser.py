@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from kubeplace.cluster.cache import Cache
 from kubeplace.cluster.client import Client
 from kubeplace.cluster.watch import Watches
-from kubeplace.operator.audits import AuditSync
 from kubeplace.operator.nodes import NodeSync
-from kubeplace.operator.plans import PlanSync
-from kubeplace.operator.rechecks import Rechecks
-from kubeplace.operator.reservations import ReservationSync
+from kubeplace.operator.optimising.audits import AuditSync
+from kubeplace.operator.optimising.plans import PlanSync
+from kubeplace.operator.optimising.rechecks import Rechecks
+from kubeplace.operator.optimising.reservations import ReservationSync
 
 
 class Optimiser:

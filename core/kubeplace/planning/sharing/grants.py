@@ -15,8 +15,8 @@ from kubeplace.api.holdings import Claim, Holding, LivePod, claim_key
 from kubeplace.api.mirror import Mirror
 from kubeplace.api.names import Json
 from kubeplace.placement.names import PGPU
-from kubeplace.planning.precedence import patient_rooms_of, yielding_rooms
-from kubeplace.planning.preemption import Budgets, Preemption, fit_on, without
+from kubeplace.planning.sharing.precedence import patient_rooms_of, yielding_rooms
+from kubeplace.planning.sharing.preemption import Budgets, Preemption, fit_on, without
 from kubeplace.planning.stock_rules import StockRules
 from kubeplace.policy.hosts import Occupant, Stage
 from kubeplace.policy.interfaces import Mask

@@ -7,8 +7,8 @@ from kubeplace.api.holdings import LivePod, claim_key
 from kubeplace.api.mirror import Mirror
 from kubeplace.api.standing import Gang
 from kubeplace.api.takeover import is_provided_for
-from kubeplace.planning.grants import Grant, Means
-from kubeplace.planning.precedence import draining, might_evict, nominees_of, patient_rooms_of, rank
+from kubeplace.planning.sharing.grants import Grant, Means
+from kubeplace.planning.sharing.precedence import draining, might_evict, nominees_of, patient_rooms_of, rank
 
 # A node that drains stands partly idle, so only this share of the nodes do at once, and at least one.
 _DRAINING = 0.1

@@ -17,8 +17,8 @@ from kubeplace.cluster.snapshot import list_all
 from kubeplace.operator.nodes import NodeSync
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.names import PGPU
-from kubeplace.planning.grants import Applicant, Granting, Means
-from kubeplace.planning.preemption import Budgets, without
+from kubeplace.planning.sharing.grants import Applicant, Granting, Means
+from kubeplace.planning.sharing.preemption import Budgets, without
 from kubeplace.planning.stock_rules import StockRules
 from kubeplace.planning.world import key_of
 

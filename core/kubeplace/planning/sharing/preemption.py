@@ -14,7 +14,7 @@ from kubeplace.placement.candidates import useful_lenders
 from kubeplace.placement.names import CARD_CLASSES
 from kubeplace.placement.plan import Candidate
 from kubeplace.placement.trees import Layout
-from kubeplace.planning.precedence import grounds, right_to_evict
+from kubeplace.planning.sharing.precedence import grounds, right_to_evict
 from kubeplace.planning.victims import Victims, Wanted
 from kubeplace.policy.quotas import Item
 

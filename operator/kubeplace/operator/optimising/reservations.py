@@ -16,7 +16,7 @@ from kubeplace.cluster.queue import WorkQueue
 from kubeplace.cluster.watch import Watch
 from kubeplace.operator.conditions import Condition, stamped, write_status
 from kubeplace.operator.nodes import NodeSync
-from kubeplace.operator.rooms import RoomFinder
+from kubeplace.operator.optimising.rooms import RoomFinder
 from kubeplace.placement.errors import InputError
 
 _LOOK_SECONDS = 0.5

@@ -19,8 +19,8 @@ from kubeplace.cluster.queue import WorkQueue
 from kubeplace.cluster.snapshot import list_all
 from kubeplace.cluster.watch import Watch
 from kubeplace.operator.conditions import write_status
-from kubeplace.operator.moving import FailedError, Moving, WithdrawnError
-from kubeplace.operator.rechecks import Rechecks, StaleError
+from kubeplace.operator.optimising.moving import FailedError, Moving, WithdrawnError
+from kubeplace.operator.optimising.rechecks import Rechecks, StaleError
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.names import DISABLED
 

@@ -7,7 +7,7 @@ from kubeplace.api.holdings import Claim, LivePod
 from kubeplace.api.mirror import Mirror
 from kubeplace.api.takeover import fit_in
 from kubeplace.placement.errors import InputError
-from kubeplace.planning.preemption import without
+from kubeplace.planning.sharing.preemption import without
 
 
 def lodgers_to_leave(mirror: Mirror) -> Iterator[tuple[LivePod, Claim, list[LivePod]]]:

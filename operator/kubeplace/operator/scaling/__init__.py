@@ -1,0 +1,1 @@
+"""What autoscalers are told: which nodes to add, and which to keep."""

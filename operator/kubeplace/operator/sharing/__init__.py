@@ -1,0 +1,1 @@
+"""A full cluster: gangs, preemption, and what each tenant holds. `kubeplace.planning.sharing` decides."""
