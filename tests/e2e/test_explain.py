@@ -142,6 +142,29 @@ CASES = {
         asks(**{POLICY: "strict"}),
         "pick the policy default",
     ),
+    "OverQuota": (
+        [
+            ONE,
+            resource(
+                "PlacementQuota",
+                "q",
+                namespaceSelector={},
+                resources=[{"resourceClass": "PGPU", "limit": "300m"}],
+            ),
+        ],
+        asks({MILLI: 500}),
+        f"ask for {MILLI} 300 instead of 500",
+    ),
+    "Outbid": (
+        [*TAGGED, resource("Aggregate", "a", price={"onDemand": 64})],
+        asks({"cpu": 8}, **{"kubeplace.io/supply": "spot", "kubeplace.io/max-price": "2"}),
+        "ask for cpu 2 instead of 8",
+    ),
+    "CardClosed": (
+        [ONE, policy(sharedCards={"maxPods": 1}), holder({MILLI: 100})],
+        asks({MILLI: 100}),
+        "wait for",
+    ),
     "Unreadable": ([ONE], asks(**{"kubeplace.io/flavour": "x"}), "drop the annotation kubeplace.io/flavour"),
     "Taint": (
         [ONE | {"spec": {"taints": [{"key": "gpu", "effect": "NoSchedule"}]}}],
@@ -184,7 +207,7 @@ def test_following_the_advice_gets_the_pod_bound(cluster, rule):
     early = [
         item
         for item in others
-        if item["kind"] in ("NodeRule", "DeviceReport", "Aggregate", "PlacementPolicy")
+        if item["kind"] in ("NodeRule", "DeviceReport", "Aggregate", "PlacementPolicy", "PlacementQuota")
     ]
     for item in early:
         cluster.create(item)
@@ -233,7 +256,14 @@ def test_every_kind_of_rejection_has_a_case():
         if getattr(sys.modules[kind.__module__], kind.__name__) is kind
     }
     # No pod can ask for the first two, and the others have tests of their own.
-    assert found - set(CASES) == {"WrongAggregates", "OutsideTree", "MetricTooHigh", "NoProvider"}
+    assert found - set(CASES) == {
+        "WrongAggregates",
+        "OutsideTree",
+        "MetricTooHigh",
+        "NoProvider",
+        "OutOfTurn",
+        "Promised",
+    }
 
 
 def test_explain_as_a_user_runs_it(cluster):

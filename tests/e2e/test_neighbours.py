@@ -45,20 +45,26 @@ def test_shares_count_against_a_resource_quota_and_a_gated_pod_holds_nothing(clu
 
 
 def test_kueues_pods_are_left_to_kueue_once_it_is_installed(cluster):
-    cluster.add_nodes(node("n", 2))
+    def charged():
+        return cluster.get("placementquotas", cluster.namespace).get("status", {}).get("summary")
+
+    label = {"kueue.x-k8s.io/podset": "main"}
+    cluster.add_nodes(node("n", 3))
     cluster.create(quota(cluster, limit=1))
+    fill(cluster, pod("early", {GPU: 1}, labels=label))
+    until(lambda: charged() == "PGPU 1/1")
     queued = member("g", 0, 5, {GPU: 2})
-    queued["metadata"]["labels"]["kueue.x-k8s.io/podset"] = "main"
+    queued["metadata"]["labels"] |= label
     cluster.create(queued)
     cluster.refused("g-0", "more of its gang")
     with foreign_kind(cluster, "kueue.x-k8s.io", "v1beta1", "LocalQueue"):
         cluster.bound("g-0")
-        until(lambda: cluster.get("placementquotas", cluster.namespace)["status"]["summary"] == "PGPU 0/1")
+        until(lambda: charged() == "PGPU 0/1")
         cluster.create(pod("high", {GPU: 1}, **HIGH))
         cluster.refused("high", "Insufficient PGPU")
         # Gangs are heard after the pods that outrank them.
         fill(cluster, member("later", 0, 1, {"cpu": 1}))
-        assert names(cluster) == ["g-0", "later-0"]
+        assert names(cluster) == ["early", "g-0", "later-0"]
 
 
 def test_a_card_is_capped_and_kept_to_a_namespace_against_any_policy(cluster, other):

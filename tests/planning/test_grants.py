@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from kubeplace.planning.sharing.grants import Applicant, Granting, Means
+from kubeplace.planning.sharing.line import Line
 from kubeplace.planning.sharing.nominations import nominations
 from kubeplace.planning.sharing.petitions import Petition
 from kubeplace.planning.sharing.preemption import Budgets
@@ -255,3 +256,24 @@ def test_victims_are_lower_needed_and_as_few_as_can_be(seed):
         assert not any(fits_without(set(found) - {spared}) for spared in found)
     if found and members == 1:
         assert not any(fits_without(fewer) for fewer in combinations(lower, len(found) - 1))
+
+
+def test_a_pod_leaves_room_to_a_tenant_that_is_behind_but_not_for_ever():
+    fleet = [
+        node("n", 2),
+        quota("a"),
+        quota("b"),
+        *of("a", running("held", "n", 0)),
+        of("b", waiting("q", {GPU: 1})),
+    ]
+    world = World(fleet)
+    line, case = Line(world.mirror), world.case(of("a", waiting("p", {GPU: 1})))
+    line.join("b/q", world.mirror.pods["b/q"].needs, 0, world.rows)
+
+    def refusals(priority, now):
+        decision = case.placer.decide(case.shape, world.rows, line.in_turn(case, priority, now).pod)
+        return [str(why) for why, _ in decision.rejections()]
+
+    assert refusals(0, 100)[0].startswith("Waiting its turn: a pod of b comes first")
+    assert not refusals(1, 100)
+    assert [bool(refusals(0, now)) for now in (104, 108, 112, 200)] == [True, True, False, True]
