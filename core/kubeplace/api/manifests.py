@@ -177,7 +177,7 @@ def _put(mirror: Mirror, kind: str, key: str, manifest: Json) -> None:
     elif kind == "Inventory":
         mirror.set_inventory(key, manifest)
     elif kind == "Allocation":
-        mirror.set_allocation(key, manifest)
+        mirror.set_allocation(key, manifest, verify=False)
     elif not (pod := read_pod(manifest)).finished:
         live = LivePod.of(pod)
         mirror.set_pod(live.key if live.uid else key, live)

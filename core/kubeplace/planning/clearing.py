@@ -44,7 +44,8 @@ class _Proposal(NamedTuple):
 @dataclass
 class _Look:
     version: int
-    victims: Victims
+    # None on a node that could not take the pod even if it were empty.
+    victims: Victims | None
     proposals: list[_Proposal]
 
 
@@ -134,10 +135,10 @@ class Clearing:
         looks = self._looks.setdefault((case.shape, chained), {})
         heap: list[_Proposal] = []
         for node in self._nodes(key, case, among):
-            if node not in looks or looks[node].version != board.versions[node]:
-                looks.pop(node, None)
-                looks.update(self._look(node, case, chained=chained))
-            heap += looks[node].proposals if node in looks else ()
+            look = looks.get(node)
+            if look is None or (look.victims and look.version != board.versions[node]):
+                look = looks[node] = self._look(node, case, chained=chained)
+            heap += look.proposals
         heapq.heapify(heap)
         taken = {key, *(other for step in board.staged for other in (step.key, *step.after))}
         # A nested search may replace these while this one is suspended.
@@ -146,6 +147,7 @@ class Clearing:
             proposal = heapq.heappop(heap)
             if not proposal.cost:
                 look, self.work = looks[proposal.node], self.work + _WORK_OF_A_SEARCH
+                assert look.victims
                 look.proposals = [self._priced(proposal.node, victims) for victims in look.victims.sets()]
                 for listed in look.proposals:
                     heapq.heappush(heap, listed)
@@ -163,11 +165,11 @@ class Clearing:
             allowed[positions[refused]] &= why.curable
         return [world.names[position] for position in positions[allowed[positions]].tolist()]
 
-    def _look(self, node: str, case: Case, *, chained: bool) -> dict[str, _Look]:
+    def _look(self, node: str, case: Case, *, chained: bool) -> _Look:
         board, ledger = self._board, self._board.world.mirror.ledger
         tree = ledger.tree_of_node(node)
         if tree is None or (wanted := self._wanted_of(case, tree)) is None:
-            return {}
+            return _Look(0, None, [])
         self.work += 1
         # Displacing a pod with as many cards as the one that waits would only pass the problem on.
         cards = sum(
@@ -181,7 +183,7 @@ class Clearing:
         }
         victims = Victims(ledger, tree, wanted, pods)
         bound = [_Proposal(victims.fewest(), (), node, ())] if victims.possible else []
-        return {node: _Look(board.versions[node], victims, bound)}
+        return _Look(board.versions[node], victims, bound)
 
     def _wanted_of(self, case: Case, tree: Tree) -> Wanted | None:
         if (key := (case.shape, tree.state.layout)) not in self._wanted:
