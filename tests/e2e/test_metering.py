@@ -14,7 +14,7 @@ def test_a_pod_over_its_share_outside_use_and_an_idle_card(cluster, launch, tmp_
     host, port = Host(tmp_path), free_port()
     host.gpus([0, 1])
     cluster.add_nodes(node("n", 2, memory=16400))
-    cluster.create(pod("greedy", {MILLI: 250}), pod("idle", {MILLI: 1000}))
+    cluster.create(pod("greedy", {MILLI: 250}), pod("idle", {MILLI: 1000}), pod("plain", nodeName="n"))
     (shared,), (whole,) = (cluster.bound(name)[1] for name in ("greedy", "idle"))
     cluster.patch("pods", "greedy", {"metadata": {"finalizers": ["example.com/slow"]}})
     uid = cluster.get("pods", "greedy")["metadata"]["uid"].replace("-", "_")
@@ -58,7 +58,12 @@ def test_a_pod_over_its_share_outside_use_and_an_idle_card(cluster, launch, tmp_
     assert [(one["card"], one["pod"]) for one in idle] == [(f"n.gpu-{quiet}", f"{cluster.namespace}/idle")]
     assert "deletionTimestamp" not in cluster.get("pods", "greedy")["metadata"]
 
-    host.gpus([0, 1], busy={card: {41: 5000}})
-    until(lambda: "OverShare" in cluster.call("GET", "events").text)
+    host.write("proc/44/cgroup", f"0::/kubepods/pod{cluster.get('pods', 'plain')['metadata']['uid']}/1\n")
+    host.gpus([0, 1], busy={card: {41: 3000, 44: 1000}})
+    until(lambda: "its share of 0 MiB" in cluster.call("GET", "events").text)
+    until(lambda: cluster.status_of(f"{shared}.custom-gpu-memory-mb").get("capacity") == str(16000 - 1024))
+
+    host.gpus([0, 1], busy={card: {41: 5000, 42: 30}})
+    until(lambda: "its share of 4100 MiB" in cluster.call("GET", "events").text)
     until(lambda: condition(cluster.get("pods", "greedy"), "DisruptionTarget"))
     until(lambda: cluster.status_of(f"{shared}.custom-gpu-memory-mb").get("capacity") == "16000")

@@ -32,6 +32,10 @@ _STEP_MIB = 256
 _TOLERANCE_MIB = 64
 
 
+def _asks(pod: LivePod) -> bool:
+    return bool(pod.cards or pod.needs.cards.containers or pod.needs.flavor)
+
+
 class Meter(Collector):
     def __init__(self, client: Client, view: NodeView, hardware: Hardware, procfs: Path) -> None:
         self._client, self._view, self._hardware, self._procfs = client, view, hardware, procfs
@@ -76,7 +80,7 @@ class Meter(Collector):
         self._suspects = set(over)
 
     async def _read_holdings(self) -> None:
-        pods = {k: p for k, p in self._view.pods.items() if p.cards or p.needs.cards.containers}
+        pods = {k: p for k, p in self._view.pods.items() if _asks(p)}
         # On a vendor's node, the operator corrects Allocations after each change of who has which card.
         holders = self._view.report.holders if self._view.report else []
         settled, self._holders = self._holders[0] == holders, (self._holders[1], holders)
@@ -99,7 +103,23 @@ class Meter(Collector):
             if (pod := pods.get(uid)) and card in self._hardware.present:
                 holding, guessed = self._holdings.get(pod.key, (None, True))
                 share = holding.uses.get((card, GPU_MEMORY)) if holding and not guessed else None
+                share = 0 if self._trespasses(pod, card) else share
                 yield pod, card, self._used[uid, card], None if share is None else share // ONE
+
+    def _trespasses(self, pod: LivePod, card: str) -> bool:
+        """Whether it certainly holds none of the card. A privileged pod can use it all the same."""
+        holding, guessed = self._holdings.get(pod.key, (None, _asks(pod)))
+        return self._view.managed and not guessed and not (holding and card in holding.cards)
+
+    def _foreign_mib(self, card: str) -> int:
+        """The memory in use that no Allocation accounts for."""
+        pods = {pod.uid: pod for pod in self._view.pods.values()}
+        mib = sum(
+            mib
+            for (uid, own), mib in self._used.items()
+            if own == card and (uid not in pods or self._trespasses(pods[uid], card))
+        )
+        return -(-mib // _STEP_MIB) * _STEP_MIB if mib > _TOLERANCE_MIB else 0
 
     def _over(self) -> Iterator[tuple[str, Overdraft]]:
         for pod, card, used, share in self._shares():
@@ -109,7 +129,7 @@ class Meter(Collector):
 
     def described(self, card: Card) -> Card:
         name = next((name for name, found in self._hardware.present.items() if found.unit.id == card.id), "")
-        since, foreign = self._quiet.get(card.id or ""), -(-self._used["", name] // _STEP_MIB) * _STEP_MIB
+        since, foreign = self._quiet.get(card.id or ""), self._foreign_mib(name)
         idle = stamp(since) if since and now() - since > IDLE else None
         return card.model_copy(update={"foreign_mib": foreign or None, "idle_since": idle})
 
