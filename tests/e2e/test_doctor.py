@@ -86,6 +86,17 @@ def test_a_caller_without_rights_is_told_so(cluster, tmp_path):
     assert "so the checks that need them did not run" in done.stdout
 
 
+def test_a_caller_who_may_only_read_gets_the_findings(cluster, tmp_path):
+    cluster.kubectl("create", "clusterrole", "reader", "--verb=get,list", "--resource=*.*")
+    account = f"--serviceaccount={cluster.namespace}:default"
+    cluster.kubectl("create", "clusterrolebinding", "reader", "--clusterrole=reader", account)
+    access = f"--kubeconfig={cluster.kubeconfig_as('default', tmp_path)}"
+    try:
+        until(lambda: "you may not read other accounts' rights," in kubeplace("doctor", access).stdout)
+    finally:
+        cluster.kubectl("delete", "clusterrolebinding/reader", "clusterrole/reader")
+
+
 @pytest.mark.parametrize(
     ("server", "checks"), [("v1.28.3", ["Version"]), ("v1.31.4-eks-2d5f260", []), ("v1.35.0", ["Version"])]
 )

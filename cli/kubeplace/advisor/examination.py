@@ -1,6 +1,7 @@
 """Gathers what the doctor's checks read, with the caller's rights, and asks what the accounts may do."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from http import HTTPStatus
 
 from kubeplace.advisor import doctor
@@ -13,6 +14,7 @@ from kubeplace.cluster.snapshot import list_all
 from kubeplace.placement.errors import InputError
 
 _OURS = {"labelSelector": "app.kubernetes.io/name=kubeplace"}
+_OTHERS_RIGHTS = "other accounts' rights"
 _RBAC = "rbac.authorization.k8s.io"
 # Each is "verb group resource[/subresource]"; the core group is a dot.
 _TO_INSTALL = (
@@ -106,7 +108,7 @@ class Examination:
             needed = _NEEDED.get(binding["metadata"]["labels"].get("app.kubernetes.io/component"), ())
             for subject in binding.get("subjects", ()):
                 user = {"user": f"system:serviceaccount:{subject.get('namespace')}:{subject['name']}"}
-                if lacking := [r for r in needed if not await reviews.permits(client, user, _attributes(r))]:
+                if lacking := await self._lacking(user, needed):
                     cure = "run `helm upgrade` with this release's chart, which restores its roles"
                     found.append(
                         Symptom(
@@ -125,6 +127,15 @@ class Examination:
             problem = f"you may not {_named(lacking)}, which the chart needs"
             found.append(Symptom("Permissions", "you", problem, "have a cluster administrator install it"))
         return found
+
+    async def _lacking(self, user: Json, rights: Sequence[str]) -> list[str]:
+        try:
+            return [r for r in rights if not await reviews.permits(self._client, user, _attributes(r))]
+        except ClusterError as error:
+            if error.status != HTTPStatus.FORBIDDEN:
+                raise
+            self._hidden += [_OTHERS_RIGHTS] * (_OTHERS_RIGHTS not in self._hidden)
+            return []
 
 
 def of_scheduler_file(subject: str, text: str) -> list[Symptom]:
