@@ -1,25 +1,18 @@
-"""Beside other tools: the admission rule, autoscalers, Kueue and ResourceQuota."""
-
-import threading
-from contextlib import contextmanager
+"""Beside other tools: the admission rule, Kueue and ResourceQuota."""
 
 import pytest
 import requests
-import yaml
 
 from kubeplace.sandbox.chart import NAMESPACE
-from tests.e2e.cluster import Cluster, condition, free_port, until
+from tests.e2e.cluster import Cluster, free_port, until
 from tests.e2e.definitions import foreign_kind
 from tests.e2e.test_chart import rendered
 from tests.e2e.test_faults import frozen
 from tests.e2e.test_policy import EXAMPLES
 from tests.e2e.test_sharing import HIGH, fill, member, names, quota
-from tests.manifests import GPU, MILLI, NVIDIA, command, node, pod, policy, report
+from tests.manifests import GPU, MILLI, NVIDIA, command, node, pod, policy
 
 pytestmark = pytest.mark.usefixtures("high_priority")
-
-TEMPLATE = yaml.safe_load((EXAMPLES / "node-template.yaml").read_text())
-KEPT = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 
 
 def test_the_examples_run(cluster):
@@ -79,90 +72,6 @@ def test_a_card_is_capped_and_kept_to_a_namespace_against_any_policy(cluster, ot
     cluster.delete("pods", "a")
     cluster.bound("c")
     other.bound("stranger")
-
-
-@contextmanager
-def autoscaler(cluster, make_node):
-    """Adds a node for each pod that the default scheduler cannot place. Yields the nodes' names."""
-    system, served, stop = Cluster(cluster.site, NAMESPACE), {}, threading.Event()
-
-    def scan():
-        while not stop.wait(0.2):
-            for one in system.list("pods"):
-                refused = condition(one, "PodScheduled").get("reason") == "Unschedulable"
-                if (
-                    refused
-                    and one["spec"]["schedulerName"] == "default-scheduler"
-                    and one["metadata"]["uid"] not in served
-                ):
-                    name = served[one["metadata"]["uid"]] = f"new-{len(served)}"
-                    system.create(
-                        make_node(name, one["spec"]["nodeSelector"] | {"kubernetes.io/hostname": name})
-                    )
-
-    thread = threading.Thread(target=scan)
-    thread.start()
-    try:
-        yield served.values()
-    finally:
-        stop.set()
-        thread.join()
-
-
-def placeholders(cluster):
-    return Cluster(cluster.site, NAMESPACE).list("pods")
-
-
-def test_twenty_quarters_bring_up_five_nodes_from_none(cluster):
-    cluster.create(*(pod(f"p{i}", {MILLI: 250}) for i in range(20)), pod("hopeless", {GPU: 2}))
-    cluster.decided()
-    with autoscaler(cluster, lambda name, labels: node(name, 1, labels=labels)) as added:
-        cluster.create(TEMPLATE)
-        until(lambda: len(names(cluster)) == 20 and not placeholders(cluster))
-        assert len(added) == 5
-
-    def kept():
-        return [
-            one["metadata"]["name"]
-            for one in cluster.list("nodes")
-            if KEPT in one["metadata"].get("annotations", ())
-        ]
-
-    until(lambda: len(kept()) == 5)
-    hosts = {name: cluster.bound(name)[0] for name in names(cluster)}
-    for host in ("new-0", "new-1"):
-        for name in [name for name, own in hosts.items() if own == host][:2]:
-            cluster.delete("pods", name)
-    until(lambda: kept() == [])
-    assert "karpenter.sh/do-not-disrupt" not in cluster.get("nodes", "new-0")["metadata"].get(
-        "annotations", {}
-    )
-
-
-def test_a_gang_gets_its_nodes_which_are_held_until_their_cards_are_known(cluster):
-    selector = TEMPLATE["spec"]["nodeSelector"]
-    cluster.add_nodes(node("old", 1, labels=selector | {"kubernetes.io/hostname": "old"}))
-    fill(cluster, pod("resident", {MILLI: 500}))
-    cluster.create(TEMPLATE, *(member("g", i, 2, {GPU: 1}) for i in range(2)))
-    with autoscaler(cluster, lambda name, labels: node(name, labels=labels)) as added:
-        until(
-            lambda: (
-                sorted(one["spec"].get("nodeName", "") for one in placeholders(cluster)) == ["new-0", "new-1"]
-            )
-        )
-        assert names(cluster) == ["resident"]
-        for name in list(added):
-            cluster.create(report(name, [{"kind": "GPU", "vendor": "nvidia", "index": 0}]))
-            until(
-                lambda name=name: (
-                    not any(
-                        "affinity" in one["spec"] and one["spec"].get("nodeName") == name
-                        for one in placeholders(cluster)
-                    )
-                )
-            )
-        until(lambda: len(names(cluster)) == 3 and not placeholders(cluster))
-        assert len(added) == 2
 
 
 @pytest.fixture

@@ -60,7 +60,15 @@ spec:
       - name: kube-scheduler
         image: {{ printf "%s:%s" .Values.scheduler.image.repository (.Values.scheduler.image.tag | default $version) | quote }}
         {{- include "kubeplace.restricted" . | nindent 8 }}
-        command: [kube-scheduler, --config=/etc/kubeplace/config.yaml, --logging-format={{ .Values.logFormat }}, --authentication-skip-lookup]
+        command:
+        - kube-scheduler
+        - --config=/etc/kubeplace/config.yaml
+        - --logging-format={{ .Values.logFormat }}
+        - --authentication-skip-lookup
+        {{- if .Values.autoscaling.enabled }}
+        # Before 1.35 it does not retry a pod when the placeholder that repelled it has gone.
+        - --pod-max-in-unschedulable-pods-duration=60s
+        {{- end }}
         ports:
         - {name: scheduler, containerPort: 10259}
         livenessProbe:

@@ -132,7 +132,9 @@ class Components:
     def _scheduler(self, name: str, config: Json) -> Component:
         file = self._folder.private(f"{name}.yaml")
         file.write_text(yaml.safe_dump(config))
-        command = self._command("kube-scheduler", self._serving(name) | {"config": file})
+        # As the chart has it with autoscaling.
+        flags = {"config": file, "pod-max-in-unschedulable-pods-duration": "60s"}
+        command = self._command("kube-scheduler", self._serving(name) | flags)
         return Component(name, command, f"{self.url(name, 'https')}/healthz")
 
     def _ours(self, server: str, *flags: str) -> list[str]:

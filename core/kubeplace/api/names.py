@@ -63,6 +63,9 @@ KUEUE_LABELS = frozenset(f"{KUEUE}/{key}" for key in ("podset", "managed", "queu
 
 # A node's labels.
 CELL = PREFIX + "cell"
+# Not under the prefix, where a pod's unknown labels are errors.
+PLACEHOLDER = "placeholder.kubeplace.io/template"
+AWAITED = "placeholder.kubeplace.io/awaited"
 KEPT = PREFIX + "kept"
 DEVICES = PREFIX + "devices"
 GPU_COUNT_LABEL = "nvidia.com/gpu.count"

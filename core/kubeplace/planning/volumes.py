@@ -46,11 +46,13 @@ class Volumes:
             if (name := claim.get("volumeName")) not in self._volumes:
                 raise InputError(f"its PersistentVolumeClaim {key} is not bound to a volume")
             if name not in self._reach:
-                self._reach[name] = np.array([_reaches(self._volumes[name], n) for n in self._nodes.values()])
+                self._reach[name] = np.array(
+                    [_reaches(self._volumes[name], n) for n in self._nodes.values()], np.bool_
+                )
             allowed &= self._reach[name]
             others = self._users.get(key, Counter()) - Counter([pod["spec"].get("nodeName", "")])
             if others and not {"ReadWriteMany", "ReadOnlyMany"} & set(claim.get("accessModes") or ()):
-                allowed &= np.array([node in others for node in self._nodes])
+                allowed &= np.array([node in others for node in self._nodes], np.bool_)
         return allowed
 
 

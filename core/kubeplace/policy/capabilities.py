@@ -32,7 +32,7 @@ class ComputeCapabilities:
             if key in NUMBERS:
                 values, where = np.unique(NUMBERS[key](look.hosts)[look.rows], return_inverse=True)
                 holds = condition(wanted)
-                met = np.array([holds(f"{value:.15g}") for value in values.tolist()])[where]
+                met = np.array([holds(f"{value:.15g}") for value in values.tolist()], np.bool_)[where]
             else:
                 test = partial(_label_matches, look.hosts, key, wanted)
                 met = look.hosts.column(("capability", key, wanted), test, np.bool_)[look.rows]

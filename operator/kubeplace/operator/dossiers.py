@@ -1,14 +1,14 @@
 """What the arbiter must know beyond the ledger. It is fetched when it is needed, and kept for a moment."""
 
 import time
-from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from kubeplace.api.holdings import LivePod, claim_key
 from kubeplace.api.mirror import Mirror
-from kubeplace.api.names import Json
+from kubeplace.api.names import PLACEHOLDER, Json
 from kubeplace.api.native import read_quantity
 from kubeplace.api.pods import read_pod
 from kubeplace.api.standing import MAX_GANG, Gang
@@ -20,9 +20,10 @@ from kubeplace.placement.errors import InputError
 from kubeplace.planning.obstacles import budgets_of
 from kubeplace.planning.sharing.grants import Applicant
 from kubeplace.planning.sharing.preemption import Budgets
-from kubeplace.planning.stock_rules import StockRules, depends_on_pods, foreign_requests, unchecked
+from kubeplace.planning.stock_rules import StockRules, depends_on_pods, foreign_requests, labels_of, unchecked
 from kubeplace.planning.volumes import Volumes, claims_of
 from kubeplace.planning.world import key_of
+from kubeplace.policy.interfaces import Mask
 
 _FRESH_SECONDS = 3.0
 _MANIFEST_SECONDS = 60.0
@@ -74,9 +75,14 @@ class Dossiers:
         manifest = await self._recent(version, lambda: self._client.get(address), _MANIFEST_SECONDS)
         if manifest is None or manifest["metadata"]["uid"] != pod.uid:
             raise InputError("it is gone")
-        allowed, foreign = np.ones(len(self.nodes), np.bool_), foreign_requests(manifest)
+        allowed, known = await self.within_reach(manifest, self.nodes)
+        return Applicant(pod, case, manifest, allowed), known
+
+    async def within_reach(self, manifest: Json, nodes: Mapping[str, Json]) -> tuple[Mask, bool]:
+        """The nodes that reach a pod's volumes and have its other resources; and whether that is all."""
+        allowed, foreign = np.ones(len(nodes), np.bool_), foreign_requests(manifest)
         for name, amount in foreign.items():
-            offered = (node["status"]["allocatable"].get(name, 0) for node in self.nodes.values())
+            offered = (node["status"]["allocatable"].get(name, 0) for node in nodes.values())
             allowed &= np.array(
                 [read_quantity(name, one) >= read_quantity(name, amount) for one in offered], np.bool_
             )
@@ -84,10 +90,10 @@ class Dossiers:
             set(unchecked(manifest)) - {"volumes", *foreign} or manifest["status"].get("nominatedNodeName")
         )
         try:
-            allowed &= Volumes(self.nodes, [], await self._storage(manifest)).allowed(manifest)
+            allowed &= Volumes(nodes, [], await self._storage(manifest)).allowed(manifest)
         except InputError:
             known = False
-        return Applicant(pod, case, manifest, allowed), known
+        return allowed, known
 
     async def _storage(self, pod: Json) -> list[Json]:
         found = []
@@ -103,7 +109,9 @@ class Dossiers:
             return self.static_rules
         rules = StockRules(self.nodes)
         for pod in await self.listed("pods", **UNFINISHED):
-            rules.put(key_of(pod), pod, pod["spec"].get("nodeName"))
+            # A placeholder repels every pod, but leaves as soon as its node is of use.
+            if PLACEHOLDER not in labels_of(pod):
+                rules.put(key_of(pod), pod, pod["spec"].get("nodeName"))
         return rules
 
     async def budgets(self, namespaces: Iterable[str]) -> Budgets:

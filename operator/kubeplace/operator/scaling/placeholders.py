@@ -9,13 +9,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
-from kubeplace.api.names import Json
+from kubeplace.api.names import AWAITED, PLACEHOLDER, Json
 from kubeplace.api.node_templates import TemplateSpec
-from kubeplace.cluster.client import Client, path
+from kubeplace.cluster.client import Client, ClusterError, path
 from kubeplace.cluster.snapshot import list_all
 
-# Not under kubeplace.io/, where a pod's unknown labels are errors.
-TEMPLATE = "placeholder.kubeplace.io/template"
 _MARKER_SECONDS = 60
 
 
@@ -36,38 +34,57 @@ class Placeholders:
 
     async def present(self) -> list[Json]:
         pods = await list_all(
-            self._client, "Pod", "pods", {"labelSelector": TEMPLATE}, self._settings.namespace
+            self._client, "Pod", "pods", {"labelSelector": PLACEHOLDER}, self._settings.namespace
         )
         return [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
 
     async def keep(
         self, pods: list[Json], templates: Mapping[str, TemplateSpec], wanted: Mapping[str, int]
-    ) -> None:
-        """Call as soon as `wanted` is known, since it counts the room of the nodes that are known by then."""
+    ) -> dict[str, str]:
+        """Call as soon as `wanted` is known, since it counts the room of the nodes that are known by then.
+
+        Returns, by template, why the API server refuses its placeholders.
+        """
         known = {pod["metadata"]["uid"] for pod in pods if self._is_known(pod["spec"].get("nodeName", ""))}
-        for name in {*wanted, *(pod["metadata"]["labels"][TEMPLATE] for pod in pods)}:
-            own, count = (
-                [pod for pod in pods if pod["metadata"]["labels"][TEMPLATE] == name],
-                wanted.get(name, 0),
-            )
-            asking = []
-            for pod in own:
-                age = time.time() - datetime.fromisoformat(pod["metadata"]["creationTimestamp"]).timestamp()
-                if "affinity" not in pod["spec"]:
-                    if not count or age > _MARKER_SECONDS:
+        problems = {}
+        for name in {*wanted, *(pod["metadata"]["labels"][PLACEHOLDER] for pod in pods)}:
+            own = [pod for pod in pods if pod["metadata"]["labels"][PLACEHOLDER] == name]
+            count = wanted.get(name, 0)
+            asking, arrived = await self._withdraw(own, count, known)
+            try:
+                for pod in arrived:
+                    # It repels all pods but the awaited. A plain one keeps only placeholders off.
+                    try:
+                        if count:
+                            await self._create(name, {"nodeName": pod["spec"]["nodeName"]}, templates[name])
+                    finally:
                         await self._delete(pod)
-                elif pod["metadata"]["uid"] in known or pod["status"].get("phase") == "Failed":
-                    # It repels the pods that it stood for. A plain one keeps only placeholders off.
-                    if count and pod["metadata"]["uid"] in known:
-                        await self._create(name, {"nodeName": pod["spec"]["nodeName"]}, templates[name])
+                for _ in range(count - asking):
+                    await self._create(name, _alone_on(templates[name]), templates[name])
+            except ClusterError as error:
+                if not error.refused:
+                    raise
+                problems[name] = f"its placeholders are refused: {error}"
+        return problems
+
+    async def _withdraw(self, pods: list[Json], count: int, known: set[str]) -> tuple[int, list[Json]]:
+        """Deletes those of no use. Returns how many still ask for a node, and those whose node is known."""
+        asking, arrived = [], []
+        for pod in pods:
+            age = time.time() - datetime.fromisoformat(pod["metadata"]["creationTimestamp"]).timestamp()
+            if "affinity" not in pod["spec"]:
+                if not count or age > _MARKER_SECONDS:
                     await self._delete(pod)
-                else:
-                    asking.append(pod)
-            asking.sort(key=lambda pod: ("nodeName" not in pod["spec"], pod["metadata"]["creationTimestamp"]))
-            for pod in asking[count:]:
+            elif pod["metadata"]["uid"] in known:
+                arrived.append(pod)
+            elif pod["status"].get("phase") == "Failed":
                 await self._delete(pod)
-            for _ in range(count - len(asking)):
-                await self._create(name, _alone_on(templates[name]), templates[name])
+            else:
+                asking.append(pod)
+        asking.sort(key=lambda pod: ("nodeName" not in pod["spec"], pod["metadata"]["creationTimestamp"]))
+        for pod in asking[count:]:
+            await self._delete(pod)
+        return len(asking), arrived
 
     async def _create(self, name: str, placement: Json, template: TemplateSpec) -> None:
         amounts = {"cpu": "1m", "memory": "16Mi"}
@@ -89,7 +106,7 @@ class Placeholders:
                 "seccompProfile": {"type": "RuntimeDefault"},
             },
         }
-        metadata = {"generateName": "kubeplace-placeholder-", "labels": {TEMPLATE: name}}
+        metadata = {"generateName": "kubeplace-placeholder-", "labels": {PLACEHOLDER: name}}
         await self._client.create(
             path("pods", namespace=self._settings.namespace), {"metadata": metadata, "spec": spec}
         )
@@ -101,11 +118,13 @@ class Placeholders:
 
 
 def _alone_on(template: TemplateSpec) -> Json:
-    """Every node has the pods of DaemonSets, which have this label, and static pods in kube-system."""
+    """Every node has the pods of DaemonSets, which have the first label, and static pods in kube-system."""
     term = {
         "topologyKey": "kubernetes.io/hostname",
         "labelSelector": {
-            "matchExpressions": [{"key": "pod-template-generation", "operator": "DoesNotExist"}]
+            "matchExpressions": [
+                {"key": key, "operator": "DoesNotExist"} for key in ("pod-template-generation", AWAITED)
+            ]
         },
         "namespaceSelector": {
             "matchExpressions": [
