@@ -5,7 +5,6 @@ it waits to succeed. So whichever of them comes or goes, the sum on each invento
 and never grows unless a claim is verified.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -25,10 +24,10 @@ class Promised(Rejection):
 
 
 def less(uses: Uses, others: Iterable[Uses]) -> Uses:
-    left = Counter(uses)
+    left = dict(uses)
     for other in others:
-        left -= Counter(other)
-    return dict(left)
+        left = {cell: rest for cell, amount in left.items() if (rest := amount - other.get(cell, 0)) > 0}
+    return left
 
 
 class Rooms:

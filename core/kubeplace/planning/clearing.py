@@ -43,10 +43,13 @@ class _Proposal(NamedTuple):
 
 @dataclass
 class _Look:
+    """What is known of a node grows as it comes first: a rough bound, a closer one, and then its sets."""
+
     version: int
     # None on a node that could not take the pod even if it were empty.
-    victims: Victims | None
+    wanted: Wanted | None
     proposals: list[_Proposal]
+    victims: Victims | None = None
 
 
 class Clearing:
@@ -56,6 +59,7 @@ class Clearing:
         self._board, self.work = board, work
         self._looks: dict[tuple[Shape, bool], dict[str, _Look]] = {}
         self._wanted: dict[tuple[Shape, Layout], Wanted | None] = {}
+        self._bounds: dict[Hashable, int] = {}
         self._likeness: dict[str, Hashable] = {}
         self._somewhere: dict[Hashable, bool] = {}
         self._searches = 0
@@ -136,8 +140,8 @@ class Clearing:
         heap: list[_Proposal] = []
         for node in self._nodes(key, case, among):
             look = looks.get(node)
-            if look is None or (look.victims and look.version != board.versions[node]):
-                look = looks[node] = self._look(node, case, chained=chained)
+            if look is None or (look.wanted and look.version != board.versions[node]):
+                look = looks[node] = self._glance(node, case)
             heap += look.proposals
         heapq.heapify(heap)
         taken = {key, *(other for step in board.staged for other in (step.key, *step.after))}
@@ -146,10 +150,7 @@ class Clearing:
         while heap and heap[0].moves <= most and not self.spent:
             proposal = heapq.heappop(heap)
             if not proposal.cost:
-                look, self.work = looks[proposal.node], self.work + _WORK_OF_A_SEARCH
-                assert look.victims
-                look.proposals = [self._priced(proposal.node, victims) for victims in look.victims.sets()]
-                for listed in look.proposals:
+                for listed in self._look_closer(proposal.node, looks[proposal.node], chained=chained):
                     heapq.heappush(heap, listed)
             elif taken.isdisjoint(proposal.victims):
                 yield proposal
@@ -165,25 +166,46 @@ class Clearing:
             allowed[positions[refused]] &= why.curable
         return [world.names[position] for position in positions[allowed[positions]].tolist()]
 
-    def _look(self, node: str, case: Case, *, chained: bool) -> _Look:
-        board, ledger = self._board, self._board.world.mirror.ledger
-        tree = ledger.tree_of_node(node)
+    def _glance(self, node: str, case: Case) -> _Look:
+        """As if any pod could leave, and only cards counted. That holds for many shapes."""
+        board = self._board
+        tree = board.world.mirror.ledger.tree_of_node(node)
         if tree is None or (wanted := self._wanted_of(case, tree)) is None:
             return _Look(0, None, [])
         self.work += 1
+        version = board.versions[node]
+        if (key := (node, version, repr(wanted.of_cards))) not in self._bounds:
+            victims = self._victims(node, replace(wanted, of_root={}), board.keys_on(node))
+            self._bounds[key] = victims.fewest() if victims.possible else 0
+        fewest = self._bounds[key]
+        return _Look(version, wanted, [_Proposal(fewest, (), node, ())] if fewest else [])
+
+    def _look_closer(self, node: str, look: _Look, *, chained: bool) -> list[_Proposal]:
+        board, wanted = self._board, look.wanted
+        assert wanted
+        if look.victims:
+            self.work += _WORK_OF_A_SEARCH
+            look.proposals = [self._priced(node, victims) for victims in look.victims.sets()]
+            return look.proposals
         # Displacing a pod with as many cards as the one that waits would only pass the problem on.
         cards = sum(
             amount for card in wanted.of_cards for name, amount in card.items() if name in (PGPU, FPGA)
         )
-        pods = {
-            key: board.holdings[key].uses
+        keys = [
+            key
             for key in board.keys_on(node)
             if not board.obstacle(key)
             and ((chained and board.size(key)[0] < max(cards, 1)) or self._has_somewhere(key))
-        }
-        victims = Victims(ledger, tree, wanted, pods)
-        bound = [_Proposal(victims.fewest(), (), node, ())] if victims.possible else []
-        return _Look(board.versions[node], victims, bound)
+        ]
+        look.victims = self._victims(node, wanted, keys)
+        look.proposals = [_Proposal(look.victims.fewest(), (), node, ())] if look.victims.possible else []
+        return look.proposals
+
+    def _victims(self, node: str, wanted: Wanted, keys: list[str]) -> Victims:
+        ledger = self._board.world.mirror.ledger
+        tree = ledger.tree_of_node(node)
+        assert tree
+        return Victims(ledger, tree, wanted, {key: self._board.holdings[key].uses for key in keys})
 
     def _wanted_of(self, case: Case, tree: Tree) -> Wanted | None:
         if (key := (case.shape, tree.state.layout)) not in self._wanted:

@@ -1,6 +1,5 @@
 """Sets of pods whose leaving might let another fit on their node: guesses, which the core then checks."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import accumulate, combinations, islice
@@ -8,7 +7,7 @@ from itertools import accumulate, combinations, islice
 from kubeplace.api.rooms import less
 from kubeplace.placement.ledger import Ledger
 from kubeplace.placement.names import CARD_CLASSES, DISABLED
-from kubeplace.placement.providers import Uses
+from kubeplace.placement.providers import Cell, Uses
 from kubeplace.placement.trees import Tree
 
 # On one node: the choices of cards, and for each the sets that are kept and the steps to find them.
@@ -42,19 +41,21 @@ class Victims:
     def __init__(self, ledger: Ledger, tree: Tree, wanted: Wanted, pods: Mapping[str, Uses]) -> None:
         self._ledger, self._wanted, self._pods = ledger, wanted, pods
         self._of_root = self._lack(tree.root, wanted.of_root)
-        movable = Counter[tuple[str, str]]()
-        for uses in pods.values():
-            movable.update(uses)
+        self._users: dict[Cell, list[tuple[int, str]]] = {}
+        for key, uses in pods.items():
+            for cell, amount in uses.items():
+                self._users.setdefault(cell, []).append((amount, key))
         self._cards: dict[str, Uses] = {}
         for card in tree.names[1:] if wanted.of_cards else ():
             usable = DISABLED not in ledger.forest.providers[card].traits
             if usable and not ledger.forest.inventories(card).keys().isdisjoint(wanted.of_cards[-1]):
                 lack = self._lack(card, wanted.of_cards[-1])
-                if all(movable[cell] >= amount for cell, amount in lack.items()):
+                if self._can_free(lack):
                     self._cards[card] = lack
-        self.possible = len(self._cards) >= len(wanted.of_cards) and all(
-            movable[cell] >= amount for cell, amount in self._of_root.items()
-        )
+        self.possible = len(self._cards) >= len(wanted.of_cards) and self._can_free(self._of_root)
+
+    def _can_free(self, lack: Uses) -> bool:
+        return all(sum(held for held, _ in self._users.get(cell, ())) >= gap for cell, gap in lack.items())
 
     def _lack(self, provider: str, amounts: Mapping[str, int]) -> Uses:
         inventories, lack = self._ledger.forest.inventories(provider), {}
@@ -82,9 +83,7 @@ class Victims:
         """Free cards are always taken, and of cards that the same pods fill alike, any will do."""
         count, seen = len(self._wanted.of_cards), set[object]()
         users = {
-            card: sorted(
-                (key, uses[cell]) for key, uses in self._pods.items() for cell in lack if cell in uses
-            )
+            card: sorted((key, held) for cell in lack for held, key in self._users[cell])
             for card, lack in self._cards.items()
         }
         free = [] if self._wanted.linked else [card for card, lack in self._cards.items() if not lack][:count]
@@ -106,9 +105,7 @@ class Victims:
                 yield chosen
                 continue
             cell = next(iter(lack))
-            users = sorted(
-                (uses[cell], key) for key, uses in self._pods.items() if cell in uses and key not in passed
-            )
+            users = sorted(user for user in self._users.get(cell, ()) if user[1] not in passed)
             for at, within_reach in enumerate(accumulate(amount for amount, _ in users)):
                 if within_reach >= lack[cell]:
                     key = users[at][1]
