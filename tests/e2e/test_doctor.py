@@ -79,6 +79,38 @@ def test_an_installation_that_has_drifted(cluster):
     assert "lacks spec.taints" in found["StaleCRD", "crd/nodetemplates.kubeplace.io"]
 
 
+def test_the_options_that_are_on_need_rights_too(cluster):
+    def parts(kinds, enabled):
+        options = "preemption", "optimiser", "autoscaling", "admission", "rest"
+        flags = (f"--set={one}.enabled={enabled}" for one in options)
+        chart = rendered(*flags, "--set=rest.tls.secretName=unused", "-n", cluster.namespace)
+        return {"apiVersion": "v1", "kind": "List", "items": [v for k, v in chart.items() if k[0] in kinds]}
+
+    def lacking():
+        return {name.split("-")[-1]: problem for (_, name), problem in findings(cluster).items()}
+
+    roles, others = ("ClusterRole", "Role"), ("ClusterRoleBinding", "RoleBinding", "Deployment")
+    everything = parts(roles + others, "true")
+    for one in everything["items"]:
+        one.get("spec", {})["replicas"] = 0
+    try:
+        cluster.kubectl("apply", "-f", "-", stdin=parts(roles + others[:2], "false"))
+        until(lambda: lacking() == {})
+        cluster.kubectl("apply", "-f", "-", stdin=everything)
+        until(lambda: lacking() == {})
+        cluster.kubectl("apply", "-f", "-", stdin=parts(roles, "false"))
+        cluster.kubectl("delete", "clusterrole/kubeplace-admission", "role/kubeplace-rest")
+        expected = {
+            "operator": "it may not create pods/eviction, list poddisruptionbudgets, watch nodetemplates, "
+            "patch nodes, create pods, delete pods, create actionplans, create reservations",
+            "admission": "it may not patch mutatingwebhookconfigurations",
+            "rest": "it may not create allocations",
+        }
+        until(lambda: lacking() == expected)
+    finally:
+        cluster.kubectl("delete", "--ignore-not-found", "-f", "-", stdin=everything)
+
+
 def test_a_caller_without_rights_is_told_so(cluster, tmp_path):
     done = kubeplace("doctor", f"--kubeconfig={cluster.kubeconfig_as('default', tmp_path)}")
     assert done.returncode == 1

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from http import HTTPStatus
 
-from kubeplace.advisor import doctor
+from kubeplace.advisor import doctor, rights
 from kubeplace.advisor.doctor import Symptom
 from kubeplace.api.manifests import parse_manifests
-from kubeplace.api.names import GROUP, Json
+from kubeplace.api.names import Json
 from kubeplace.cluster import reviews
 from kubeplace.cluster.client import Client, ClusterError
 from kubeplace.cluster.snapshot import list_all
@@ -15,52 +15,6 @@ from kubeplace.placement.errors import InputError
 
 _OURS = {"labelSelector": "app.kubernetes.io/name=kubeplace"}
 _OTHERS_RIGHTS = "other accounts' rights"
-_RBAC = "rbac.authorization.k8s.io"
-# Each is "verb group resource[/subresource]"; the core group is a dot.
-_TO_INSTALL = (
-    "create apiextensions.k8s.io customresourcedefinitions",
-    f"create {_RBAC} clusterroles",
-    f"create {_RBAC} clusterrolebindings",
-    "create apps deployments",
-    "create apps daemonsets",
-)
-_SERVERS = (
-    *(f"{verb} {GROUP} allocations" for verb in ("watch", "create", "patch", "delete")),
-    *(
-        f"watch {GROUP} {plural}"
-        for plural in ("resourceproviders", "inventories", "placementpolicies", "placementquotas")
-    ),
-    *(f"watch . {plural}" for plural in ("pods", "nodes", "namespaces")),
-    "watch batch jobs",
-    "patch . pods",
-)
-_NEEDED = {
-    "extender": (*_SERVERS, "create . pods/binding"),
-    "operator": (
-        *_SERVERS,
-        f"patch {GROUP} resourceproviders",
-        f"patch {GROUP} inventories",
-        f"watch {GROUP} reservations",
-    ),
-    "agent": ("watch . pods", "watch . nodes", f"get {GROUP} allocations", f"patch {GROUP} devicereports"),
-}
-
-
-def _attributes(right: str) -> Json:
-    verb, group, resource = right.split()
-    plural, _, part = resource.partition("/")
-    return {
-        "resourceAttributes": {
-            "verb": verb,
-            "group": group.strip("."),
-            "resource": plural,
-            "subresource": part,
-        }
-    }
-
-
-def _named(rights: list[str]) -> str:
-    return ", ".join(f"{right.split()[0]} {right.split()[2]}" for right in rights)
 
 
 class Examination:
@@ -77,7 +31,8 @@ class Examination:
 
     async def _all(self) -> list[Symptom]:
         server = (await self._client.call("GET", "/version"))["gitVersion"]
-        found = [*doctor.of_versions(server, await self._list("deployments", _OURS))]
+        deployments = await self._list("deployments", _OURS)
+        found = [*doctor.of_versions(server, deployments)]
         found += doctor.of_definitions(await self._list("customresourcedefinitions"))
         for holder in await self._list("configmaps", _OURS):
             if text := holder.get("data", {}).get("config.yaml"):
@@ -89,7 +44,7 @@ class Examination:
         for node in await self._list("nodes"):
             name = node["metadata"]["name"]
             found += doctor.of_node(node, reports.get(name, {}), slices[name])
-        return found + await self._of_rights()
+        return found + await self._of_rights(deployments)
 
     async def _list(self, plural: str, selectors: dict[str, str] | None = None) -> list[Json]:
         try:
@@ -100,37 +55,37 @@ class Examination:
             self._hidden += [plural] * (error.status == HTTPStatus.FORBIDDEN)
             return []
 
-    async def _of_rights(self) -> list[Symptom]:
+    async def _of_rights(self, deployments: Sequence[Json]) -> list[Symptom]:
         """The accounts' once it is installed, and before that the caller's own."""
         found, client = [], self._client
         bindings = await self._list("clusterrolebindings", _OURS)
         for binding in bindings:
-            needed = _NEEDED.get(binding["metadata"]["labels"].get("app.kubernetes.io/component"), ())
+            component = binding["metadata"]["labels"].get("app.kubernetes.io/component", "")
             for subject in binding.get("subjects", ()):
                 user = {"user": f"system:serviceaccount:{subject.get('namespace')}:{subject['name']}"}
-                if lacking := await self._lacking(user, needed):
+                if lacking := await self._lacking(user, rights.needed(component, subject, deployments)):
                     cure = "run `helm upgrade` with this release's chart, which restores its roles"
                     found.append(
                         Symptom(
                             "Permissions",
                             f"serviceaccount/{subject['name']}",
-                            f"it may not {_named(lacking)}",
+                            f"it may not {rights.named(lacking)}",
                             cure,
                         )
                     )
         address = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
         mine = {
-            r: await client.create(address, {"spec": _attributes(r)})
-            for r in (() if bindings else _TO_INSTALL)
+            r: await client.create(address, {"spec": rights.attributes(r)})
+            for r in (() if bindings else rights.TO_INSTALL)
         }
         if lacking := [right for right, review in mine.items() if not review["status"]["allowed"]]:
-            problem = f"you may not {_named(lacking)}, which the chart needs"
+            problem = f"you may not {rights.named(lacking)}, which the chart needs"
             found.append(Symptom("Permissions", "you", problem, "have a cluster administrator install it"))
         return found
 
-    async def _lacking(self, user: Json, rights: Sequence[str]) -> list[str]:
+    async def _lacking(self, user: Json, needed: Sequence[str]) -> list[str]:
         try:
-            return [r for r in rights if not await reviews.permits(self._client, user, _attributes(r))]
+            return [r for r in needed if not await reviews.permits(self._client, user, rights.attributes(r))]
         except ClusterError as error:
             if error.status != HTTPStatus.FORBIDDEN:
                 raise

@@ -1,0 +1,84 @@
+"""The rights that the doctor asks about: one or two for each thing that a server does, not its whole role."""
+
+from collections.abc import Iterable, Iterator
+
+from kubeplace.api.names import GROUP, Json
+
+_RBAC = "rbac.authorization.k8s.io"
+# Each is "verb group resource[/subresource] [name=NAME | namespace=NAME]"; the core group is a dot.
+TO_INSTALL = (
+    "create apiextensions.k8s.io customresourcedefinitions",
+    f"create {_RBAC} clusterroles",
+    f"create {_RBAC} clusterrolebindings",
+    "create apps deployments",
+    "create apps daemonsets",
+)
+_SERVERS = (
+    *(f"{verb} {GROUP} allocations" for verb in ("watch", "create", "patch", "delete")),
+    *(
+        f"watch {GROUP} {plural}"
+        for plural in ("resourceproviders", "inventories", "placementpolicies", "placementquotas")
+    ),
+    *(f"watch . {plural}" for plural in ("pods", "nodes", "namespaces")),
+    "watch batch jobs",
+    "patch . pods",
+)
+_PROVIDERS = f"patch {GROUP} resourceproviders", f"patch {GROUP} inventories"
+_EVICTING = "create . pods/eviction", "list policy poddisruptionbudgets"
+_ALWAYS = {
+    "extender": (*_SERVERS, "create . pods/binding"),
+    "operator": (*_SERVERS, *_PROVIDERS, f"watch {GROUP} reservations"),
+    "agent": ("watch . pods", "watch . nodes", f"get {GROUP} allocations", f"patch {GROUP} devicereports"),
+    "rest": (
+        *_PROVIDERS,
+        "create authentication.k8s.io tokenreviews",
+        "create authorization.k8s.io subjectaccessreviews",
+    ),
+}
+# Braces stand for the flag's value.
+_BY_FLAG = {
+    ("operator", "--preemption"): _EVICTING,
+    ("operator", "--evict-over-share"): _EVICTING,
+    ("operator", "--optimiser"): (
+        *_EVICTING,
+        f"create {GROUP} actionplans",
+        f"create {GROUP} reservations",
+    ),
+    ("operator", "--placeholder-namespace"): (
+        f"watch {GROUP} nodetemplates",
+        "patch . nodes",
+        "create . pods namespace={}",
+        "delete . pods namespace={}",
+    ),
+    ("rest", "--namespace"): (f"create {GROUP} allocations namespace={{}}",),
+    ("admission", "--webhook"): ("patch admissionregistration.k8s.io mutatingwebhookconfigurations name={}",),
+}
+
+
+def needed(component: str, account: Json, deployments: Iterable[Json]) -> list[str]:
+    """`account` is a binding's subject. The flags of its Deployments say which options are on."""
+    rights = [*_ALWAYS.get(component, ())]
+    for argument in _arguments(account, deployments):
+        flag, _, value = argument.partition("=")
+        rights += (right.format(value) for right in _BY_FLAG.get((component, flag), ()))
+    return list(dict.fromkeys(rights))
+
+
+def _arguments(account: Json, deployments: Iterable[Json]) -> Iterator[str]:
+    for deployment in deployments:
+        pod, namespace = deployment["spec"]["template"]["spec"], deployment["metadata"]["namespace"]
+        if (namespace, pod.get("serviceAccountName")) == (account.get("namespace"), account["name"]):
+            for container in pod["containers"]:
+                yield from container.get("args", ())
+
+
+def attributes(right: str) -> Json:
+    """As an access review takes them."""
+    verb, group, resource, *scope = right.split(maxsplit=3)
+    plural, _, part = resource.partition("/")
+    asked = {"verb": verb, "group": group.strip("."), "resource": plural, "subresource": part}
+    return {"resourceAttributes": asked | dict(one.split("=", 1) for one in scope)}
+
+
+def named(rights: Iterable[str]) -> str:
+    return ", ".join(f"{right.split()[0]} {right.split()[2]}" for right in rights)
