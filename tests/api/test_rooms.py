@@ -66,9 +66,9 @@ def test_only_a_taker_gets_a_full_card_and_only_one():
 
 
 def test_two_rooms_cannot_succeed_one_claim():
-    mirror = mirror_of(
-        claim("old", 1000), room("a", 1000, after=["default/old"]), room("b", 1000, after=["default/old"])
-    )
+    mirror = mirror_of(claim("old", 1000))
+    for name in "ab":
+        mirror.set_allocation(f"default/{name}", room(name, 1000, after=["default/old"]))
     assert mirror.claims["default/a"].conflict is None
     assert "Another Reservation has the room" in str(mirror.claims["default/b"].conflict)
 
