@@ -4,7 +4,7 @@
         ...  # `kubeplace extender --kubeconfig={cluster.kubeconfig}` runs against it, unmodified
 
 It is a process of its own on loopback. It stores writes, echoes them as events and counts them, and knows
-finalizers and the preconditions on UID and resourceVersion. It validates nothing, takes every patch as a
+finalizers and the preconditions on UID and resourceVersion. It validates nothing, takes every update as a
 merge patch, and has no finished pods. Nothing that it serves says how fast a real API server is.
 """
 

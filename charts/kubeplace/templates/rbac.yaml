@@ -21,7 +21,7 @@ metadata:
 rules:
 # Patching a pod's annotation is how a claim is fenced, and how a waiting pod is nudged.
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
-- {apiGroups: [kubeplace.io], resources: [allocations], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [kubeplace.io], resources: [allocations], verbs: [get, list, watch, create, update, patch, delete]}
 - {apiGroups: [kubeplace.io], resources: [placementquotas], verbs: [list, watch]}
 # A Job's annotation can make a gang of its pods.
 - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}

@@ -18,7 +18,7 @@ metadata:
   {{- include "kubeplace.clusterMetadata" $this | nindent 2 }}
   {{- include "kubeplace.afterDelete" 0 | nindent 2 }}
 rules:
-- {apiGroups: [kubeplace.io], resources: [allocations], verbs: [get, list, patch]}
+- {apiGroups: [kubeplace.io], resources: [allocations], verbs: [get, list, update]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -14,7 +14,7 @@ TO_INSTALL = (
     "create apps daemonsets",
 )
 _SERVERS = (
-    *(f"{verb} {GROUP} allocations" for verb in ("watch", "create", "patch", "delete")),
+    *(f"{verb} {GROUP} allocations" for verb in ("watch", "create", "update", "patch", "delete")),
     *(
         f"watch {GROUP} {plural}"
         for plural in ("resourceproviders", "inventories", "placementpolicies", "placementquotas")

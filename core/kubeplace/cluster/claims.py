@@ -71,26 +71,27 @@ async def bind(client: Client, pod: LivePod, holding: Holding, *, managed: bool)
 
 async def release(client: Client, key: str, uid: str) -> None:
     """Remove that very Allocation, and our finalizer from it."""
-    metadata = (await client.delete(allocation_path(key), uid) or {}).get("metadata", {})
-    if metadata.get("uid") == uid:
-        await drop_finalizer(client, key, metadata)
+    await drop_finalizer(client, key, uid, await client.delete(allocation_path(key), uid))
 
 
-async def drop_finalizer(client: Client, key: str, metadata: Json) -> None:
-    """From the Allocation that this metadata was read from, and from no successor."""
-    uid = metadata["uid"]
+async def drop_finalizer(client: Client, key: str, uid: str, stored: Json | None) -> None:
+    """From the Allocation with that UID, which was last read as `stored`, and from no successor.
+
+    The API server deletes an object whose last finalizer goes. After a PUT it checks the UID as it does so,
+    but after a patch it deletes the name, which a rival's release may just have freed for a new claim.
+    """
     for attempt in range(_RETRIES + 1):
-        if metadata.get("uid") != uid or names.FINALIZER not in metadata.get("finalizers", ()):
+        metadata = (stored or {}).get("metadata", {})
+        if not stored or metadata.get("uid") != uid or names.FINALIZER not in metadata.get("finalizers", ()):
             return
         others = [name for name in metadata["finalizers"] if name != names.FINALIZER]
-        patch = {"metadata": {"resourceVersion": metadata["resourceVersion"], "finalizers": others}}
         try:
-            await client.patch(allocation_path(key), patch)
+            await client.put(allocation_path(key), stored | {"metadata": metadata | {"finalizers": others}})
             return
         except ClusterError as error:
             if error.status != HTTPStatus.CONFLICT or attempt == _RETRIES:
                 raise
-        metadata = (await client.get(allocation_path(key)) or {}).get("metadata", {})
+        stored = await client.get(allocation_path(key))
 
 
 async def fence(client: Client, pod: LivePod, claim_uid: str | None = None) -> LivePod | None:
@@ -116,5 +117,24 @@ async def fence(client: Client, pod: LivePod, claim_uid: str | None = None) -> L
 
 async def nudge(client: Client, pod: LivePod) -> None:
     """kube-scheduler retries a pod when the pod changes, but not when a custom resource does."""
-    change = {"uid": pod.uid, "annotations": {names.NUDGED: secrets.token_hex(4)}}
-    await client.patch(path("pods", pod.name, pod.namespace), {"metadata": change})
+    await amend(client, pod, {"annotations": {names.NUDGED: secrets.token_hex(4)}})
+
+
+async def amend(client: Client, pod: LivePod, metadata: Json) -> None:
+    """Patch that very pod's metadata, unless it is leaving.
+
+    A UID in the patch is not enough. A forced deletion is two writes, and the API server answers a patch
+    between them by deleting the name, which by then may be a new pod's.
+    """
+    current: LivePod | None = pod
+    for attempt in range(_RETRIES + 1):
+        if current is None or current.deadline:
+            return
+        patch = {"metadata": metadata | {"resourceVersion": current.resource_version}}
+        try:
+            await client.patch(path("pods", pod.name, pod.namespace), patch)
+            return
+        except ClusterError as error:
+            if error.status != HTTPStatus.CONFLICT or attempt == _RETRIES:
+                raise
+        current = await fetch_pod(client, pod.namespace, pod.name, pod.uid)

@@ -177,6 +177,10 @@ class Client:
         """None if there is no such object."""
         return await self._unless_gone("PATCH", url_path, body=body, content_type=content_type)
 
+    async def put(self, url_path: str, body: Json) -> Json | None:
+        """None if there is no such object."""
+        return await self._unless_gone("PUT", url_path, body=body)
+
     async def apply(self, url_path: str, body: Json, manager: str) -> Json:
         params = {"fieldManager": manager, "force": "true"}
         return await self.call("PATCH", url_path, body=body, params=params, content_type=_APPLY)

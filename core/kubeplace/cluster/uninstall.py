@@ -11,7 +11,7 @@ from msgspec import Raw
 from kubeplace.api import names
 from kubeplace.api.names import Json
 from kubeplace.cluster.cache import UNFINISHED
-from kubeplace.cluster.claims import drop_finalizer
+from kubeplace.cluster.claims import allocation_path, drop_finalizer
 from kubeplace.cluster.client import Client, ClusterError
 from kubeplace.cluster.watch import Watch
 
@@ -74,11 +74,14 @@ def _is_history(kind: str, manifest: Json) -> bool:
 
 async def drop_finalizers(client: Client) -> int:
     """The Allocations stay, and go with their pods. Returns how many had the finalizer."""
-    held: dict[str, Json] = {}
+    held: dict[str, str] = {}
 
     def note(key: str, manifest: Json) -> None:
         if names.FINALIZER in (metadata := manifest["metadata"]).get("finalizers", ()):
-            held[key] = {field: metadata[field] for field in ("uid", "resourceVersion", "finalizers")}
+            held[key] = metadata["uid"]
+
+    async def drop(key: str) -> None:
+        await drop_finalizer(client, key, held[key], await client.get(allocation_path(key)))
 
     try:
         await _each(client, "allocations", note)
@@ -88,7 +91,5 @@ async def drop_finalizers(client: Client) -> int:
             raise
     keys = list(held)
     for first in range(0, len(keys), _AT_ONCE):
-        await asyncio.gather(
-            *(drop_finalizer(client, key, held[key]) for key in keys[first : first + _AT_ONCE])
-        )
+        await asyncio.gather(*map(drop, keys[first : first + _AT_ONCE]))
     return len(keys)

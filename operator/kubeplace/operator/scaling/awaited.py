@@ -10,7 +10,8 @@ from collections.abc import Iterable
 
 from kubeplace.api.mirror import Mirror
 from kubeplace.api.names import AWAITED
-from kubeplace.cluster.client import Client, ClusterError, path
+from kubeplace.cluster.claims import amend
+from kubeplace.cluster.client import Client, ClusterError
 from kubeplace.cluster.snapshot import list_all
 from kubeplace.planning.world import key_of
 
@@ -37,10 +38,10 @@ class Awaited:
 
     async def _toggle(self, key: str, labelled: set[str]) -> None:
         if pod := self._mirror.pods.get(key):
-            change = {"uid": pod.uid, "labels": {AWAITED: None if key in labelled else "true"}}
+            change = {"labels": {AWAITED: None if key in labelled else "true"}}
             try:
                 async with self._turns:
-                    await self._client.patch(path("pods", pod.name, pod.namespace), {"metadata": change})
+                    await amend(self._client, pod, change)
             except ClusterError as error:
                 log.warning("cannot label pod %s/%s: %s", pod.namespace, pod.name, error)
                 return
