@@ -8,8 +8,9 @@ import numpy as np
 
 from kubeplace.advisor import edits
 from kubeplace.api.names import DEVICES, Json
-from kubeplace.placement.amounts import format_amount
+from kubeplace.placement.amounts import Exact, format_amount
 from kubeplace.placement.candidates import useful_lenders
+from kubeplace.placement.measure import cards_held
 from kubeplace.placement.names import DISABLED, MANAGED, UNDELIVERABLE
 from kubeplace.placement.rejections import WrongUnits
 from kubeplace.planning.stock_rules import CORDONED
@@ -133,11 +134,11 @@ def _needed(world: World, pod: Json, position: int, keys: list[str], most: int) 
             stack.close()
 
 
-def _size(world: World, key: str) -> tuple[int, int]:
+def _size(world: World, key: str) -> tuple[Exact, int]:
     claim = world.mirror.claims.get(key)
     holding = claim.holding if claim else world.mirror.seat_of(key)
     uses = holding.uses if holding else {}
-    return sum(a for (_, name), a in uses.items() if name == "PGPU"), sum(uses.values())
+    return cards_held(world.mirror.ledger.forest, uses), sum(uses.values())
 
 
 def _actions(world: World, pod: Json, refused: list[int]) -> Iterator[Json]:

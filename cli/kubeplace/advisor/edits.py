@@ -10,11 +10,14 @@ import yaml
 
 from kubeplace.api import aliases, names
 from kubeplace.api.card_rules import OTHERS
+from kubeplace.api.container_cards import container_cards
 from kubeplace.api.extra_specs import spec_pairs
 from kubeplace.api.names import Json
 from kubeplace.api.native import MIB
-from kubeplace.placement.amounts import ONE, format_amount, parse_quantity
+from kubeplace.api.pods import Container, Resources
+from kubeplace.placement.amounts import ONE, Amount, format_amount, parse_quantity
 from kubeplace.placement.errors import InputError
+from kubeplace.placement.names import GPU_MEMORY, PGPU, SLICE, custom
 from kubeplace.planning.stock_rules import barriers, taint_name
 from kubeplace.planning.world import World
 
@@ -136,7 +139,7 @@ def relaxations(pod: Json, world: World) -> Iterator[Edit]:
             changed = _with_spec(changed, f"trait:{trait}", "required")
         yield f"require {' and '.join(traits)} in the extra specs", changed
     for kind, index, wanted in _containers(pod):
-        yield from _other_names(pod, kind, index, wanted)
+        yield from _other_names(pod, world, kind, index, wanted)
     yield from _removals(pod)
     yield from policies(pod, world)
     for tenant in sorted({min(aggregate.tenants) for aggregate in aggregates if aggregate.tenants}):
@@ -148,15 +151,43 @@ def policies(pod: Json, world: World) -> Iterator[Edit]:
         yield f"pick the policy {policy}", _annotated(pod, names.POLICY, policy)
 
 
-def _other_names(pod: Json, kind: str, index: int, wanted: Json) -> Iterator[Edit]:
+def _other_names(pod: Json, world: World, kind: str, index: int, wanted: Json) -> Iterator[Edit]:
+    """Yield the pod with whole cards under each other name, of models that have the memory it asks for."""
     asked = [name for name in wanted if name in _OURS or name in aliases.TABLE or names.is_vendor_gpu(name)]
+    if not asked:
+        return
     count = str(next((wanted[name] for name in asked if name == names.GPU or names.is_vendor_gpu(name)), 1))
-    for name in (names.GPU, *names.VENDOR_GPUS) if asked else ():
-        amounts = dict.fromkeys(asked) | {name: count}
-        yield (
-            f"ask for {name} {count} instead of {' and '.join(asked)}",
-            _with_resources(pod, kind, index, amounts),
+    try:
+        cards = container_cards(Container(resources=Resources(wanted)))
+    except InputError:
+        cards = []
+    memory = max((card.memory for card in cards), default=0)
+    for name in (names.GPU, *names.VENDOR_GPUS):
+        text = f"ask for {name} {count} instead of {' and '.join(asked)}"
+        changed = _with_resources(pod, kind, index, dict.fromkeys(asked) | {name: count})
+        large, small = _models_by_memory(world, name, memory) if memory else (set(), set())
+        if not small:
+            yield text, changed
+        elif names.GPU_MODELS not in _annotations(pod) and (models := sorted(large - small - {""})):
+            listed = ",".join(models)
+            yield f"{text}, with {names.GPU_MODELS}: {listed}", _annotated(changed, names.GPU_MODELS, listed)
+
+
+def _models_by_memory(world: World, resource: str, memory: Amount) -> tuple[set[str], set[str]]:
+    """Return the models under this resource name that are known to have so much memory, and the others."""
+    forest, large, small = world.mirror.ledger.forest, set[str](), set[str]()
+    for provider in forest.providers.values():
+        inventories = forest.inventories(provider.name)
+        answers = (
+            SLICE not in provider.traits if resource == names.GPU else custom(resource) in provider.traits
         )
+        if answers and PGPU in inventories:
+            model = (provider.device and provider.device.model) or ""
+            if GPU_MEMORY in inventories and inventories[GPU_MEMORY].capacity >= memory:
+                large.add(model)
+            else:
+                small.add(model)
+    return large, small
 
 
 def _removals(pod: Json) -> Iterator[Edit]:

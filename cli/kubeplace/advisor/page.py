@@ -8,8 +8,10 @@ from string import Template
 
 from kubeplace.advisor.usage import holders, stranded
 from kubeplace.advisor.wording import HEADINGS, printable, summary
+from kubeplace.api.models import ModelNames
 from kubeplace.api.names import Json
-from kubeplace.placement.names import CARD_CLASSES, DISABLED
+from kubeplace.placement.measure import card_of, physical_cards
+from kubeplace.placement.names import DISABLED
 from kubeplace.planning.world import World, name_of
 
 ROWS = 100
@@ -35,37 +37,36 @@ def _table(title: str, rows: Sequence[Json], total: int) -> str:
     return f"<section><h2>{title}</h2><table><tr>{head}</tr>{body}</table>{more}</section>"
 
 
+def _card(name: str, share: float, tenants: Iterable[str], *, disabled: bool) -> str:
+    if disabled:
+        look = "off"
+    elif share > 1:
+        look = "over"
+    else:
+        look = "part" if share < 1 else "full"
+    tip = f"{name}: {share:.0%} {', '.join(sorted(tenants))}"
+    return f'<i class="{look}" style="--u:{min(share, 1):.0%}" title="{_text(tip)}"></i>'
+
+
 def _map(world: World) -> str:
+    """Return one cell for each physical card, by model and node."""
     ledger, lost = world.mirror.ledger, stranded(world)
+    forest, names = ledger.forest, ModelNames(ledger.forest)
     tenants, models = defaultdict[str, set[str]](set), defaultdict[str, list[str]](list)
     for pod, holding in holders(world):
-        for card in holding.cards:
-            tenants[card].add(name_of(pod))
+        for unit in holding.cards:
+            tenants[card_of(forest, unit)].add(name_of(pod))
     for node in sorted(lost):
+        tree = ledger.tree_of_node(node)
+        assert tree
+        state = tree.state
+        cards = {tree.names[card.number]: card for card in physical_cards(state.layout)}
         cells, model = [], ""
-        below = sorted(
-            ledger.forest.descendants([ledger.forest.root_of_node(node) or ""]), key=lambda n: (len(n), n)
-        )
-        for provider in map(ledger.forest.providers.__getitem__, below):
-            inventories = ledger.forest.inventories(provider.name)
-            shares = [
-                ledger.used((provider.name, c)) / max(i.capacity, 1)
-                for c, i in inventories.items()
-                if c in CARD_CLASSES
-            ]
-            if shares:
-                share, model = max(shares), model or (provider.device and provider.device.model) or ""
-                look = (
-                    "off"
-                    if DISABLED in provider.traits
-                    else "over"
-                    if share > 1
-                    else "part"
-                    if share < 1
-                    else "full"
-                )
-                tip = f"{provider.name}: {share:.0%} {', '.join(sorted(tenants[provider.name]))}"
-                cells.append(f'<i class="{look}" style="--u:{min(share, 1):.0%}" title="{_text(tip)}"></i>')
+        for name in sorted(cards, key=lambda name: (len(name), name)):
+            card, model = cards[name], model or names.of(name)
+            disabled = all(DISABLED in state.layout.profiles[number].traits for number, _ in card.units)
+            share = card.held(state) / max(card.size, sum(scale.size for _, scale in card.units))
+            cells.append(_card(name, float(share), tenants[name], disabled=disabled))
         if cells:
             tip, mark = f"{node}: {lost[node]:.2f} GPUs stranded", " stranded" * (lost[node] >= 0.5)
             models[model].append(

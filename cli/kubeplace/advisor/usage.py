@@ -1,18 +1,22 @@
 """Who holds how much, what it costs, and what is left that nobody can use."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from copy import deepcopy
 
 from kubeplace.api import names
 from kubeplace.api.holdings import Holding
+from kubeplace.api.models import ModelNames
 from kubeplace.api.names import Json
 from kubeplace.api.reports import ReportSpec, card_name
 from kubeplace.api.schema import read_spec
-from kubeplace.placement.amounts import ONE
+from kubeplace.placement.amounts import ONE, Exact
 from kubeplace.placement.errors import InputError
+from kubeplace.placement.ledger import Ledger
+from kubeplace.placement.measure import CARD_KINDS, measured, physical_cards
 from kubeplace.placement.names import DISABLED, FPGA, MEMORY, PGPU, VCPU
+from kubeplace.placement.providers import Cell
 from kubeplace.planning.stock_rules import labels_of
 from kubeplace.planning.world import World, is_movable, key_of, name_of, unbound
 from kubeplace.policy.cost import fleet_cost, holding_cost
@@ -20,12 +24,14 @@ from kubeplace.policy.cost import fleet_cost, holding_cost
 _COLUMNS = {"gpus": PGPU, "fpgas": FPGA, "cpus": VCPU, "memoryMib": MEMORY}
 _TIME_SLICED = ("nvidia.com/gpu.replicas", "cloud.google.com/gke-max-shared-clients-per-gpu")
 
+_Totals = defaultdict[str, defaultdict[str, Exact]]
+
 
 def holders(world: World) -> Iterator[tuple[Json, Holding]]:
     """Each pod with what it holds. A consumer outside Kubernetes stands as a pod without a spec."""
     for key, claim in world.mirror.claims.items():
         outside = {"metadata": {"namespace": key.partition("/")[0], "name": claim.consumer}, "spec": {}}
-        yield world.pods.get(key, outside), world.mirror.counted(claim)
+        yield world.pods.get(key, outside), world.mirror.charged(claim)
     for key, pod in world.pods.items():
         if key not in world.mirror.claims and (seat := world.mirror.seat_of(key)):
             yield pod, seat
@@ -43,39 +49,33 @@ def user_of(pod: Json, key: str) -> str:
 def usage(world: World, counts: Callable[[Json], bool], user_key: str = "") -> Json:
     """What is used or waits is of the pods that `counts` admits; all else is the whole cluster's."""
     ledger, hosts = world.mirror.ledger, world.mirror.hosts
-    providers = ledger.forest.providers
-    by_class: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    by_model: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    models = ModelNames(ledger.forest)
+    by_class: _Totals = defaultdict(lambda: defaultdict(int))
+    by_model: _Totals = defaultdict(lambda: defaultdict(int))
 
-    def add(cell: tuple[str, str], what: str, amount: int) -> None:
+    def add(cell: Cell, what: str, amount: Exact) -> None:
         by_class[cell[1]][what] += amount
-        if cell[1] in (PGPU, FPGA):
-            device = providers[cell[0]].device if cell[0] in providers else None
-            by_model[(device and device.model) or f"(unknown {cell[1]})"][what] += amount
+        if cell[1] in CARD_KINDS:
+            by_model[models.of(cell[0]) or f"(unknown {cell[1]})"][what] += amount
 
-    for name, provider in providers.items():
-        for resource_class, inventory in ledger.forest.inventories(name).items():
-            add((name, resource_class), "capacity", inventory.capacity)
-            if DISABLED not in provider.traits:
-                add(
-                    (name, resource_class),
-                    "free",
-                    max(inventory.capacity - ledger.used((name, resource_class)), 0),
-                )
+    for cell, capacity, free in _supply(ledger):
+        add(cell, "capacity", capacity)
+        add(cell, "free", free)
     groups: dict[str, defaultdict[str, defaultdict[str, float]]] = {
         kind: defaultdict(lambda: defaultdict(float)) for kind in ("namespace", "user")
     }
     cost = 0.0
     for pod, holding in holders(world):
         if counts(pod):
-            price, amounts = holding_cost(hosts, holding.node, holding.uses, holding.supply), Counter[str]()
+            price = holding_cost(hosts, holding.node, holding.uses, holding.supply)
+            amounts = defaultdict[str, Exact](int)
             cost += price
-            for cell, amount in holding.uses.items():
+            for cell, amount in measured(ledger.forest, holding.uses).items():
                 add(cell, "used", amount)
                 amounts[cell[1]] += amount
             row = {
                 "pods": 1,
-                **{k: amounts[name] / ONE for k, name in _COLUMNS.items()},
+                **{k: float(amounts[name] / ONE) for k, name in _COLUMNS.items()},
                 "costPerHour": price,
             }
             for kind, name in (
@@ -85,10 +85,11 @@ def usage(world: World, counts: Callable[[Json], bool], user_key: str = "") -> J
                 for column, value in row.items():
                     groups[kind][name][column] += value
 
-    def table(key: str, totals: dict[str, Counter[str]]) -> list[Json]:
+    def table(key: str, totals: _Totals) -> list[Json]:
         columns = "capacity", "used", "free"
         return [
-            {key: name, **{c: _number(row[c] / ONE) for c in columns}} for name, row in sorted(totals.items())
+            {key: name, **{c: _number(float(row[c] / ONE)) for c in columns}}
+            for name, row in sorted(totals.items())
         ]
 
     def ranked(kind: str) -> list[Json]:
@@ -110,6 +111,19 @@ def usage(world: World, counts: Callable[[Json], bool], user_key: str = "") -> J
         "waiting": {"pods": len(waiting)}
         | ({} if world.installed or not waiting else would_fit(world, waiting)),
     }
+
+
+def _supply(ledger: Ledger) -> Iterator[tuple[Cell, Exact, Exact]]:
+    """Yield each physical card and each other inventory, with its capacity and how much of it is free."""
+    for tree in ledger.trees():
+        state = tree.state
+        for card in physical_cards(state.layout):
+            yield (tree.names[card.number], card.kind), card.size, card.free(state)
+        for name, profile in zip(tree.names, state.layout.profiles, strict=True):
+            for resource_class, cell in profile.cells.items():
+                if resource_class not in CARD_KINDS:
+                    free = 0 if DISABLED in profile.traits else max(state.free[cell], 0)
+                    yield (name, resource_class), state.layout.capacities[cell], free
 
 
 def idle_cards(world: World, counts: Callable[[Json], bool]) -> Iterator[Json]:

@@ -1,5 +1,6 @@
 """What a pod holds on its node, and the Allocation that says so."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from sys import intern
@@ -14,9 +15,9 @@ from kubeplace.api.resources import SPOT, AllocationSpec, HeldFor
 from kubeplace.api.standing import Standing, standing_of
 from kubeplace.placement.amounts import ONE, format_amount, to_json
 from kubeplace.placement.ledger import Ledger
-from kubeplace.placement.names import CARD_CLASSES, GPU_MEMORY, PGPU
+from kubeplace.placement.names import CARD_CLASSES, GPU_MEMORY, MEMORY, PGPU
 from kubeplace.placement.plan import Candidate
-from kubeplace.placement.providers import Uses
+from kubeplace.placement.providers import Uses, host_memory
 from kubeplace.placement.rejections import Rejection
 from kubeplace.placement.requests import ALL, Ask
 from kubeplace.policy.sharing import Manners
@@ -198,12 +199,17 @@ def allocation_manifest(pod: LivePod, holding: Holding, flags: Iterable[str] = (
 def followed(ledger: Ledger, needs: Needs, holding: Holding) -> Holding:
     """The holding after an in-place resize, and after its cards' memory has become known or changed."""
     uses, root = dict(holding.uses), ledger.forest.root_of_node(holding.node or "")
+    native = Counter(needs.native)
+    for (card, resource_class), amount in holding.uses.items():
+        memory = ledger.forest.inventories(card).get(GPU_MEMORY) if resource_class == GPU_MEMORY else None
+        if memory and card in ledger.forest.providers:
+            native[MEMORY] += host_memory(ledger.forest.providers[card].traits, memory, amount)
     for resource_class, _ in NATIVE.values():
         held = next((cell for cell in uses if cell[1] == resource_class), None)
         cell = held or (root and (root, resource_class))
         # With unreadable extra specs, what is held may have been set by them.
         if cell and resource_class not in needs.pinned and (needs.shape or not held):
-            uses[cell] = needs.native.get(resource_class, 0)
+            uses[cell] = native[resource_class]
     request = needs.shape.request if needs.shape else needs.cards.request
     asks = [ask for group in request.groups for ask in group.asks if ask.resource_class == GPU_MEMORY]
     whole = all(ask.percent == ALL for ask in asks)

@@ -12,11 +12,12 @@ from kubeplace.api.catalogue import Catalogue
 from kubeplace.api.holdings import Claim, Holding, LivePod, claim_key, followed
 from kubeplace.api.names import ADOPTED, UNCONFIRMED, Json
 from kubeplace.api.resources import SPOT, AllocationSpec, HeldFor, InventorySpec, ProviderSpec
-from kubeplace.api.rooms import Rooms, less
+from kubeplace.api.rooms import Rooms
 from kubeplace.api.roster import Roster
 from kubeplace.api.schema import read_spec
 from kubeplace.api.seats import seat
 from kubeplace.placement.errors import InputError
+from kubeplace.placement.footholds import less
 from kubeplace.placement.forest import Fault
 from kubeplace.placement.ledger import Ledger
 from kubeplace.placement.names import PGPU
@@ -181,6 +182,15 @@ class Mirror:
     def counted(self, claim: Claim) -> Holding:
         """All of it, but of a room only what no other claim lies in."""
         return replace(claim.holding, uses=self.rooms.remainder(claim)) if claim.held_for else claim.holding
+
+    def charged(self, claim: Claim) -> Holding:
+        """Return what quotas, usage and cost count for a claim."""
+        return self.counted(claim)
+
+    def holding_of(self, key: str) -> Holding | None:
+        """Return what a consumer is counted as holding: by its claim, or else by its seat."""
+        claim = self.claims.get(key)
+        return self.counted(claim) if claim else self.seat_of(key)
 
     @contextmanager
     def without(self, key: str) -> Iterator[None]:

@@ -3,9 +3,13 @@
 from functools import lru_cache
 from itertools import dropwhile
 
+from kubeplace.placement.forest import Forest
+from kubeplace.placement.measure import card_of
 from kubeplace.placement.names import custom
 
 _BRANDS = frozenset({"NVIDIA", "TESLA", "GEFORCE", "AMD", "INSTINCT"})
+# The chips whose GPU uses the host's memory: NVIDIA's DGX Spark and Jetsons, and AMD's APU.
+_UNIFIED = frozenset({"GB10", "ORIN", "THOR", "XAVIER", "MI300A"})
 
 
 def _words(model: str) -> list[str]:
@@ -27,6 +31,32 @@ def model_traits(product: str) -> frozenset[str]:
     if chip is not None and "MIG" not in words:
         traits.add(model_trait("_".join(words[: chip + 1])))
     return frozenset(traits)
+
+
+class ModelNames:
+    """The name under which reports count each card. `Tesla-T4` and `Tesla T4` are one model."""
+
+    def __init__(self, forest: Forest) -> None:
+        self._forest = forest
+        spellings = {one.device.model for one in forest.providers.values() if one.device and one.device.model}
+        of_trait = {model_trait(spelling): spelling for spelling in sorted(spellings)}
+        self.by_spelling = {spelling: of_trait[model_trait(spelling)] for spelling in spellings}
+
+    def of(self, provider: str) -> str:
+        """Return the model of the physical card that a provider is or is a slice of; empty if unknown."""
+        card = self._forest.providers.get(card_of(self._forest, provider))
+        spelling = (card and card.device and card.device.model) or ""
+        return self.by_spelling.get(spelling, spelling)
+
+
+def has_unified_memory(product: str) -> bool:
+    return not _UNIFIED.isdisjoint(_words(product))
+
+
+def compute_slices(product: str) -> int:
+    """Return into how many MIG slices the compute of such a card divides."""
+    words = _words(product)
+    return 4 if "A30" in words or {"PRO", "6000"} <= set(words) else 7
 
 
 def capability_trait(version: str) -> str:

@@ -273,6 +273,9 @@ def _with_specs(cards: Request, native: Mapping[str, Amount], specs: ExtraSpecs,
         asks, traits = [ask for ask in stated.values() if ask], specs.traits[suffix]
         if (gpu := stated.get(PGPU)) and GPU_MEMORY not in stated:
             asks.append(Ask(GPU_MEMORY, percent=gpu.percent or memory_percent(gpu.amount), beside=PGPU))
+        elif gpu and not suffix:
+            # Otherwise the unsuffixed group could take compute from one card and memory from another.
+            asks = [replace(ask, beside=PGPU) if ask.resource_class == GPU_MEMORY else ask for ask in asks]
         if any(ask.resource_class in (PGPU, GPU_MEMORY) for ask in asks):
             traits &= models
         if asks or (suffix and traits):

@@ -1,5 +1,6 @@
 """The models of the ledger's custom resources. `crds/` is generated from them."""
 
+from fractions import Fraction
 from typing import Annotated, Literal, Self
 
 from pydantic import (
@@ -43,6 +44,8 @@ class Device(Model):
     model: Name | None = None
     memory_mib: Annotated[int, Field(ge=0)] | None = None
     """Its memory, if no Inventory counts that: it is cut into slices, or shared in time."""
+    part_of_card: Annotated[str, Field(pattern=r"^[1-9][0-9]{0,9}(/[1-9][0-9]{0,9})?$")] | None = None
+    """How much of its card a slice is, such as 1/7. Default: the card's slices are equal."""
 
 
 RESERVED, SPOT = "reserved", "spot"
@@ -100,6 +103,7 @@ class ProviderSpec(Model):
             frozenset(self.aggregates),
             device,
             self.price.to_core() if self.price else (),
+            Fraction(card.part_of_card) if card and card.part_of_card else None,
         )
 
 

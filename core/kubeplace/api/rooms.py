@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from kubeplace.api.holdings import Claim, Holding, LivePod
 from kubeplace.api.resources import RESERVED, HeldFor
 from kubeplace.api.selectors import selects
+from kubeplace.placement.footholds import less as less
 from kubeplace.placement.providers import Uses
 from kubeplace.placement.rejections import Rejection
 
@@ -21,13 +22,6 @@ class Promised(Rejection):
 
     def __str__(self) -> str:
         return f"Another Reservation has the room of Allocation {self.claim}"
-
-
-def less(uses: Uses, others: Iterable[Uses]) -> Uses:
-    left = dict(uses)
-    for other in others:
-        left = {cell: rest for cell, amount in left.items() if (rest := amount - other.get(cell, 0)) > 0}
-    return left
 
 
 class Rooms:

@@ -65,7 +65,7 @@ def _as_bound(ledger: Ledger, pod: LivePod, tree: Tree) -> Candidate | None:
     named = pod.cards.split(",")
 
     def used(cell: Cell) -> int:
-        return UNLIMITED if cell[1] in CARD_CLASSES and cell[0] not in named else ledger.used(cell)
+        return UNLIMITED if cell[1] in CARD_CLASSES and cell[0] not in named else ledger.taken(cell)
 
     return _first(ledger, _in_any_health(shape.request), Tree.arrange(tree.state.layout, tree.names, used))
 
@@ -76,7 +76,7 @@ def _one_by_one(ledger: Ledger, request: Request, tree: Tree) -> Candidate:
     mappings: dict[str, tuple[str, ...]] = {}
 
     def used(cell: Cell) -> int:
-        return ledger.used(cell) + uses[cell]
+        return ledger.taken(cell) + uses[cell]
 
     for group in _in_any_health(request).groups:
         alone, emptiest = Request((group,)), Tree.arrange(layout, tree.names, used, fullest_first=False)

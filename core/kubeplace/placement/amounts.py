@@ -8,6 +8,8 @@ from typing import TypeAlias
 from kubeplace.placement.errors import InputError, quote
 
 Amount: TypeAlias = int
+# A figure that no rounding may change, such as a seventh of a card.
+Exact: TypeAlias = int | Fraction
 
 ONE: Amount = 1000
 # Thousandths of this, and sums of a few, still fit the 64-bit arrays that weighers work on.

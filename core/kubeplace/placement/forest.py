@@ -7,10 +7,11 @@ missing, or it is in a cycle) is in no tree and has a `fault`; all other trees a
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from weakref import WeakValueDictionary
 
-from kubeplace.placement.amounts import ONE
-from kubeplace.placement.names import KUBELET_CLASSES, SHARES
+from kubeplace.placement.amounts import ONE, Exact
+from kubeplace.placement.names import KUBELET_CLASSES, SHARES, SLICE
 from kubeplace.placement.providers import Inventory, Provider
 from kubeplace.placement.trees import Layout, Lender, Outline
 
@@ -71,6 +72,16 @@ class Forest:
             else inventory
             for key, inventory in stated.items()
         }
+
+    def part_of_card(self, name: str) -> Exact:
+        """Return how much of its card a slice is, and 1 for any other provider.
+
+        Slices that do not say are taken to divide their card equally.
+        """
+        provider = self.providers.get(name)
+        if not (provider and provider.parent and SLICE in provider.traits):
+            return 1
+        return provider.part_of_card or Fraction(1, len(self._children[provider.parent]))
 
     def children(self, name: str) -> list[Provider]:
         """Devices by kind and index, so that of equal cards the first is taken first."""
@@ -153,6 +164,7 @@ class Forest:
             provider.name if SHARES in provider.traits else "",
             tuple(child for child, _ in children),
             provider.price if provider.parent else (),
+            self.part_of_card(provider.name),
         )
         return outline, [provider.name, *(name for _, names in children for name in names)]
 

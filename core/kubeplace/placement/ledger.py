@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from kubeplace.placement.amounts import Amount
 from kubeplace.placement.counting import COUNTED, outnumbered
+from kubeplace.placement.footholds import footholds, with_footholds
 from kubeplace.placement.forest import Forest
 from kubeplace.placement.index import StateIndex
 from kubeplace.placement.names import DISABLED, MANAGED
 from kubeplace.placement.providers import Cell, Inventory, Provider, Uses
-from kubeplace.placement.rejections import Insufficient, NoInventory, Rejection, WrongTraits
+from kubeplace.placement.rejections import Insufficient, NoCompute, NoInventory, Rejection, WrongTraits
 from kubeplace.placement.requests import Ask, Match
 from kubeplace.placement.trees import Layout, Lender, Tree
 
@@ -36,6 +37,8 @@ class Ledger:
         self._consumers: dict[str, Uses] = {}
         self._tentative_consumers: set[str] = set()
         self._used: dict[Cell, Amount] = {}
+        self._footholds: dict[Cell, Amount] = {}
+        # With their footholds.
         self._tentative: dict[Cell, Amount] = {}
         self._frames: dict[str, _Frame] = {}
         self._trees: dict[str, Tree] = {}
@@ -67,19 +70,22 @@ class Ledger:
         former = self._consumers.pop(consumer, {})
         if consumer in self._tentative_consumers:
             self._tentative_consumers.remove(consumer)
-            _add(self._tentative, former, -1)
+            _add(self._tentative, with_footholds(former), -1)
         if uses:
             self._consumers[consumer] = uses
         if uses and tentative:
             self._tentative_consumers.add(consumer)
-            _add(self._tentative, uses, 1)
-        if former == uses:
+            _add(self._tentative, with_footholds(uses), 1)
+        former_footholds, new_footholds = footholds(former), footholds(uses)
+        if former == uses and former_footholds == new_footholds:
             return
         _add(self._used, former, -1)
         _add(self._used, uses, 1)
+        _add(self._footholds, former_footholds, -1)
+        _add(self._footholds, new_footholds, 1)
         if any(amount > uses.get(cell, 0) for cell, amount in former.items()):
             self.relief += 1
-        providers = {provider for provider, _ in (*former, *uses)}
+        providers = {provider for provider, _ in (*former, *uses, *former_footholds, *new_footholds)}
         self._stale.update(self._root_of[name] for name in providers if name in self._root_of)
         self._notify(providers)
 
@@ -101,12 +107,21 @@ class Ledger:
     def used(self, cell: Cell) -> Amount:
         return self._used.get(cell, 0)
 
+    def taken(self, cell: Cell) -> Amount:
+        """Return what a newcomer cannot have of an inventory: its usage, and the footholds on it."""
+        return self._used.get(cell, 0) + self._footholds.get(cell, 0)
+
+    def uses_of(self, consumer: str) -> Uses:
+        return self._consumers.get(consumer, {})
+
     def conflict(self, uses: Uses) -> Rejection | None:
         """What is overdrawn or out of order among these uses, which the ledger already counts."""
         self.settle()
 
+        own = with_footholds(uses)
+
         def others(cell: Cell) -> Amount:
-            return self.used(cell) - self._tentative.get(cell, 0) - uses.get(cell, 0)
+            return self.taken(cell) - self._tentative.get(cell, 0) - own.get(cell, 0)
 
         counted: Counter[tuple[str, str]] = Counter()
         for cell, amount in uses.items():
@@ -116,10 +131,14 @@ class Ledger:
                 return NoInventory(Ask(resource_class, amount))
             if DISABLED in self.forest.providers[provider].traits:
                 return WrongTraits(resource_class, Match.of(forbidden=[DISABLED]))
-            if amount > (left := inventory.capacity - others(cell)):
+            if own[cell] > (left := inventory.capacity - others(cell)):
                 return Insufficient(resource_class, amount, max(left, 0), curable=True)
             if resource_class in COUNTED:
                 counted[self._root_of[provider], resource_class] += amount
+        for cell in own.keys() - uses.keys():
+            compute = self.forest.inventories(cell[0]).get(cell[1])
+            if compute and compute.capacity and own[cell] > compute.capacity - others(cell):
+                return NoCompute(curable=True)
         for (root, resource_class), amount in counted.items():
             frame = self._frames[root]
             state = Tree.arrange(frame.layout, frame.names, others).state
@@ -160,7 +179,7 @@ class Ledger:
             self._restructure()
         while self._stale:
             if frame := self._frames.get(root := self._stale.pop()):
-                tree = self._trees[root] = Tree.arrange(frame.layout, frame.names, self.used)
+                tree = self._trees[root] = Tree.arrange(frame.layout, frame.names, self.taken)
                 if frame.node:
                     self._index.put(frame.node, tree.state)
 

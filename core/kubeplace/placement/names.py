@@ -28,6 +28,8 @@ UNDELIVERABLE = "CUSTOM_DEVICES_UNDELIVERABLE"
 RESERVED_SUPPLY, SPOT_SUPPLY = SUPPLIES = "CUSTOM_SUPPLY_RESERVED", "CUSTOM_SUPPLY_SPOT"
 # A part of a card, such as a MIG instance.
 SLICE = "CUSTOM_GPU_SLICE"
+# On a card that has no memory of its own, and uses its host's.
+UNIFIED_MEMORY = "CUSTOM_UNIFIED_MEMORY"
 # Two of a host's cards are connected in that way if they share a trait that is this prefix and a number.
 NVLINK, PCIE_SWITCH, NUMA = LINKS = "CUSTOM_LINK_NVLINK_", "CUSTOM_LINK_PCIE_SWITCH_", "CUSTOM_LINK_NUMA_"
 

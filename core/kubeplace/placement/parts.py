@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from kubeplace.placement.names import GPU_MEMORY, PGPU
 from kubeplace.placement.requests import Ask, Group, Request
 
 
@@ -26,10 +27,17 @@ class Part:
     links: tuple[tuple[tuple[int, ...], str], ...] = ()
 
     @cached_property
+    def needs_foothold(self) -> bool:
+        """Whether it takes a card's memory, and its group none of a card's compute."""
+        has_compute = any(ask.resource_class == PGPU for ask in self.group.asks)
+        return not has_compute and any(ask.resource_class == GPU_MEMORY for ask in self.asks)
+
+    @cached_property
     def terms(self) -> Hashable:
         """All that decides which providers could serve it, in a form that keeps its hash."""
         group = self.group
-        return frozenset({(self.asks, bool(group.suffix), group.traits, group.aggregates, group.in_tree)})
+        where = bool(group.suffix), group.traits, group.aggregates, group.in_tree
+        return frozenset({(self.asks, self.needs_foothold, *where)})
 
 
 def parts_of(request: Request) -> list[Part]:

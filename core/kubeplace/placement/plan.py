@@ -7,8 +7,10 @@ from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 from kubeplace.placement.amounts import Amount
+from kubeplace.placement.footholds import FOOTHOLD
+from kubeplace.placement.names import GPU_MEMORY, MEMORY, PGPU
 from kubeplace.placement.parts import Part
-from kubeplace.placement.providers import UNLIMITED, Cell, Uses
+from kubeplace.placement.providers import UNLIMITED, Cell, Uses, host_memory
 from kubeplace.placement.rejections import (
     NoInventory,
     OutsideTree,
@@ -50,6 +52,8 @@ class _Known:
     def __init__(self, profiles: Sequence[Profile]) -> None:
         inventories = [item for profile in profiles for item in profile.inventories.items()]
         self.classes = [resource_class for resource_class, _ in inventories]
+        # The provider of each cell. A card with unified memory takes of its host's cell too.
+        self.owners = [number for number, profile in enumerate(profiles) for _ in profile.inventories]
         self.max_units = [
             (cell, inventory.max_unit)
             for cell, (_, inventory) in enumerate(inventories)
@@ -84,7 +88,9 @@ class Plan:
         self._root_aggregates += [lender.root_aggregates for lender in lenders]
         self._known = _Known(self.profiles) if lenders or in_trees else _known_of(layout)
         self.classes, self.max_units = self._known.classes, self._known.max_units
+        self.owners = self._known.owners
         self.unsuffixed = sum(not part.group.suffix for part in parts)
+        self._has_footholds = any(part.needs_foothold for part in parts)
         self.options: list[list[Option]] = []
         # Set if the request cannot fit this layout, whatever is free.
         self.rejection = self._find_options()
@@ -140,7 +146,7 @@ class Plan:
         return (wanted.finds(own) or wanted.finds(root)) and wanted.allows(own | root)
 
     def _option(self, provider: int, part: Part) -> Option | Rejection:
-        profile, takes = self.profiles[provider], []
+        root, profile, takes = self.profiles[0], self.profiles[provider], []
         for ask in part.asks:
             inventory = profile.inventories.get(ask.resource_class)
             amount = ask.of(inventory) if inventory else 0
@@ -149,7 +155,26 @@ class Plan:
             if not inventory.accepts(amount):
                 return WrongUnits(ask.resource_class, amount, inventory)
             takes.append((profile.cells[ask.resource_class], amount))
+            of_host = (
+                host_memory(profile.traits, inventory, amount) if ask.resource_class == GPU_MEMORY else 0
+            )
+            if of_host and MEMORY in root.cells:
+                takes.append((root.cells[MEMORY], of_host))
+        compute = profile.inventories.get(PGPU)
+        if part.needs_foothold and compute and compute.capacity:
+            takes.append((profile.cells[PGPU], FOOTHOLD))
         return Option(provider, tuple(takes))
+
+    def claimed(self, choice: Choice) -> Choice:
+        """Return the choice as a claim states it, which is without its footholds."""
+        if not self._has_footholds:
+            return choice
+        return tuple(
+            Option(provider, tuple(take for take in takes if self.classes[take[0]] != PGPU))
+            if part.needs_foothold
+            else Option(provider, takes)
+            for part, (provider, takes) in zip(self.parts, choice, strict=True)
+        )
 
     def lent(self, used: Callable[[Cell], Amount]) -> tuple[Amount, ...]:
         """What is free in the lenders' cells."""
@@ -163,10 +188,10 @@ class Plan:
         names = (*tree.names, *(lender.name for lender in self.lenders))
         uses: defaultdict[Cell, Amount] = defaultdict(int)
         mappings: defaultdict[str, set[str]] = defaultdict(set)
-        for part, (provider, takes) in zip(self.parts, choice, strict=True):
+        for part, (provider, takes) in zip(self.parts, self.claimed(choice), strict=True):
             mappings[part.group.suffix].add(names[provider])
             for cell, amount in takes:
-                uses[names[provider], self.classes[cell]] += amount
+                uses[names[self.owners[cell]], self.classes[cell]] += amount
         return Candidate(dict(uses), {suffix: tuple(sorted(found)) for suffix, found in mappings.items()})
 
 

@@ -1,10 +1,12 @@
 """Providers and their inventories."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import TypeAlias
 
 from kubeplace.placement.amounts import MAX_UNITS, ONE, Amount
+from kubeplace.placement.names import UNIFIED_MEMORY
 
 # One inventory's address: (provider, resource class).
 Cell: TypeAlias = tuple[str, str]
@@ -51,3 +53,14 @@ class Provider:
     aggregates: frozenset[str] = frozenset()
     device: Device | None = None
     price: Price = ()
+    # Of a slice, if it is known.
+    part_of_card: Fraction | None = None
+
+
+def host_memory(traits: Set[str], card_memory: Inventory, amount: Amount) -> Amount:
+    """Return how much of its host's memory this much of a card's memory is.
+
+    That is none unless the card has unified memory. Nor is any set aside for a consumer that has all of the
+    card's memory, as a whole card has: no host has all its memory free, so it gets what the host leaves.
+    """
+    return amount if UNIFIED_MEMORY in traits and amount < card_memory.capacity else 0

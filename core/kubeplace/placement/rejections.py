@@ -132,6 +132,14 @@ class Insufficient(Rejection):
 
 
 @dataclass(frozen=True, slots=True)
+class NoCompute(Rejection):
+    """The request is for memory alone, and each card that has it free has no compute left to run on."""
+
+    def __str__(self) -> str:
+        return "The cards with that much memory free are held whole, or have all their compute promised"
+
+
+@dataclass(frozen=True, slots=True)
 class TooFew(Rejection):
     """Groups that need distinct providers outnumber the providers that could serve them."""
 

@@ -10,11 +10,13 @@ from dataclasses import replace
 from itertools import islice
 
 from kubeplace.placement.amounts import Amount
+from kubeplace.placement.names import PGPU
 from kubeplace.placement.plan import Choice, Option, Plan
 from kubeplace.placement.rejections import (
     Insufficient,
     InsufficientSum,
     NoCombination,
+    NoCompute,
     Rejection,
     TooComplex,
     TooFew,
@@ -168,18 +170,22 @@ class Search:
     def _why_no_room(self, asks: Sequence[Ask], options: Sequence[Option]) -> Rejection:
         """The first class that no provider has, among those that have the classes before it."""
         room, classes = self._room, self._plan.classes
-        for ask in asks:
+        asked = [ask.resource_class for ask in asks]
+        implied = {classes[cell] for option in options for cell, _ in option.takes} - set(asked)
+        for resource_class in (*asked, *sorted(implied)):
             nearest, enough = (0, -1), []
             for option in options:
                 for cell, amount in option.takes:
-                    if classes[cell] == ask.resource_class and room[cell] < amount:
+                    if classes[cell] == resource_class and room[cell] < amount:
                         if max(room[cell], 0) > nearest[1]:
                             nearest = amount, max(room[cell], 0)
                         break
                 else:
                     enough.append(option)
+            if not enough and resource_class == PGPU and PGPU in implied:
+                return NoCompute(curable=True)
             if not enough:
-                return Insufficient(ask.resource_class, *nearest, curable=True)
+                return Insufficient(resource_class, *nearest, curable=True)
             options = enough
         raise AssertionError("an option has room after all")
 
@@ -187,14 +193,15 @@ class Search:
         plan = self._plan
         wanted: defaultdict[str, Amount] = defaultdict(int)
         cells: defaultdict[str, set[int]] = defaultdict(set)
-        for part, options in zip(plan.parts, self._open, strict=True):
-            for ask in part.asks:
-                takes = [
-                    t for option in options for t in option.takes if plan.classes[t[0]] == ask.resource_class
-                ]
-                cells[ask.resource_class].update(cell for cell, _ in takes)
-                if len(takes) == len(options):
-                    wanted[ask.resource_class] += min(amount for _, amount in takes)
+        for options in self._open:
+            of_class = defaultdict[str, list[Amount]](list)
+            for option in options:
+                for cell, amount in option.takes:
+                    of_class[plan.classes[cell]].append(amount)
+                    cells[plan.classes[cell]].add(cell)
+            for resource_class, amounts in of_class.items():
+                if len(amounts) == len(options):
+                    wanted[resource_class] += min(amounts)
         for resource_class, amount in wanted.items():
             if amount > (free := sum(self._room[cell] for cell in cells[resource_class])):
                 return InsufficientSum(resource_class, amount, free, curable=True)

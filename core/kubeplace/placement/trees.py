@@ -12,8 +12,8 @@ from itertools import chain, groupby, pairwise
 from operator import itemgetter
 from typing import NamedTuple
 
-from kubeplace.placement.amounts import Amount
-from kubeplace.placement.names import DISABLED, DISK, MEMORY, VCPU
+from kubeplace.placement.amounts import Amount, Exact
+from kubeplace.placement.names import DISABLED, DISK, MEMORY, UNIFIED_MEMORY, VCPU
 from kubeplace.placement.providers import UNLIMITED, Cell, Inventory, Price
 
 SIZED = frozenset({VCPU, MEMORY, DISK})
@@ -35,6 +35,7 @@ class Outline(NamedTuple):
     children: tuple["Outline", ...]
     # Only below the root, where it tells twins apart.
     price: Price = ()
+    part_of_card: Exact = 1
 
     def without_sizes(self) -> "Outline":
         inventories = tuple(
@@ -54,6 +55,7 @@ class Profile:
     cells: dict[str, int]
     lineage: frozenset[int]
     price: Price = ()
+    part_of_card: Exact = 1
 
 
 class Twins(NamedTuple):
@@ -91,6 +93,7 @@ class Layout:
                 cells,
                 lineage,
                 outline.price,
+                outline.part_of_card,
             )
         )
         self.capacities += [inventory.capacity for inventory in inventories.values()]
@@ -111,6 +114,10 @@ class Layout:
         for name, profile in zip(names, self.profiles, strict=True):
             for resource_class in profile.cells:
                 yield name, resource_class
+
+    @cached_property
+    def has_unified_memory(self) -> bool:
+        return any(UNIFIED_MEMORY in profile.traits for profile in self.profiles)
 
     @cached_property
     def vacant(self) -> "State":

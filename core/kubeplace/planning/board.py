@@ -17,10 +17,11 @@ from kubeplace.api.audits import AuditSpec, Finding
 from kubeplace.api.catalogue import Case
 from kubeplace.api.holdings import Holding, claim_key
 from kubeplace.api.names import SCHEDULER_NAME, Json
-from kubeplace.api.rooms import less
 from kubeplace.api.selectors import selects
 from kubeplace.placement.errors import InputError
-from kubeplace.placement.names import DISABLED, FPGA, MEMORY, PGPU, VCPU
+from kubeplace.placement.footholds import less
+from kubeplace.placement.measure import cards_held
+from kubeplace.placement.names import DISABLED, MEMORY, VCPU
 from kubeplace.planning.obstacles import Obstacles, pause_obstacle
 from kubeplace.planning.rules import Rules
 from kubeplace.planning.stock_rules import is_ready, labels_of, unchecked
@@ -118,10 +119,9 @@ class Board:
 
     def size(self, key: str) -> tuple[int, int, int]:
         """Its cards, CPU and memory."""
-        amounts = Counter[str]()
-        for (_, resource_class), amount in self.holdings[key].uses.items():
-            amounts[resource_class] += amount
-        return amounts[PGPU] + amounts[FPGA], amounts[VCPU], amounts[MEMORY]
+        holding = self.holdings[key]
+        cards = cards_held(self.world.mirror.ledger.forest, holding.uses)
+        return round(cards), holding.amount_of(VCPU), holding.amount_of(MEMORY)
 
     def in_scope(self, key: str) -> bool:
         pod, namespaces = self.world.pods.get(key), self.audit.scope.namespaces

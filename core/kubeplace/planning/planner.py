@@ -9,6 +9,7 @@ from kubeplace.api.characters.stated import read
 from kubeplace.api.names import Json
 from kubeplace.placement.amounts import ONE
 from kubeplace.placement.errors import InputError, quote
+from kubeplace.placement.measure import physical_cards
 from kubeplace.placement.names import PGPU
 from kubeplace.planning.board import Board, Facts, Step
 from kubeplace.planning.goals import balance, compliance, consolidate, defragment, drain, quality
@@ -88,10 +89,10 @@ def _indicate(board: Board) -> None:
 
     def free_cards(node: str) -> int:
         tree = mirror.ledger.tree_of_node(node)
-        cards = (
-            (name for name in tree.names if PGPU in mirror.ledger.forest.inventories(name)) if tree else ()
-        )
-        return sum(not mirror.ledger.used((card, PGPU)) for card in cards)
+        if tree is None:
+            return 0
+        gpus = (card for card in physical_cards(tree.state.layout) if card.kind == PGPU)
+        return sum(not card.held(tree.state) for card in gpus)
 
     board.indicate("nodesInUse", total(lambda node: bool(board.keys_on(node))))
     board.indicate("gpusOnEmptyNodes", total(lambda node: 0 if board.keys_on(node) else free_cards(node)))

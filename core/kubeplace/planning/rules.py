@@ -9,7 +9,7 @@ from kubeplace.api.holdings import Holding
 from kubeplace.api.names import Json
 from kubeplace.placement.amounts import ONE
 from kubeplace.placement.errors import InputError
-from kubeplace.placement.names import FPGA, PGPU
+from kubeplace.placement.measure import cards_held
 from kubeplace.planning.world import World
 
 _VARIABLES = "pod", "node", "cards", "neighbours"
@@ -66,10 +66,12 @@ class Rules:
         return self._objects[id(manifest)]
 
     def _card(self, name: str, holding: Holding) -> Json:
-        provider = self._world.mirror.ledger.forest.providers.get(name)
+        forest = self._world.mirror.ledger.forest
+        provider = forest.providers.get(name)
+        own = {cell: amount for cell, amount in holding.uses.items() if cell[0] == name}
         return {
             "name": name,
             "model": (provider and provider.device and provider.device.model) or "",
             "traits": sorted(provider.traits) if provider else [],
-            "share": sum(holding.uses.get((name, kind), 0) for kind in (PGPU, FPGA)) / ONE,
+            "share": float(cards_held(forest, own) / ONE),
         }

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import accumulate, combinations, islice
 
-from kubeplace.api.rooms import less
+from kubeplace.placement.footholds import less, with_footholds
 from kubeplace.placement.ledger import Ledger
 from kubeplace.placement.names import CARD_CLASSES, DISABLED
 from kubeplace.placement.providers import Cell, Uses
@@ -28,7 +28,7 @@ class Wanted:
     @classmethod
     def of(cls, uses: Uses, tree: Tree, *, linked: bool) -> "Wanted":
         taken: dict[str, dict[str, int]] = {}
-        for (provider, resource_class), amount in uses.items():
+        for (provider, resource_class), amount in with_footholds(uses).items():
             taken.setdefault(provider, {})[resource_class] = amount
         root = taken.pop(tree.root, {})
         cards = [amounts for amounts in taken.values() if not CARD_CLASSES.isdisjoint(amounts)]
@@ -39,10 +39,11 @@ class Victims:
     """`pods` has what each that may leave holds."""
 
     def __init__(self, ledger: Ledger, tree: Tree, wanted: Wanted, pods: Mapping[str, Uses]) -> None:
-        self._ledger, self._wanted, self._pods = ledger, wanted, pods
+        self._ledger, self._wanted = ledger, wanted
+        self._pods = {key: with_footholds(uses) for key, uses in pods.items()}
         self._of_root = self._lack(tree.root, wanted.of_root)
         self._users: dict[Cell, list[tuple[int, str]]] = {}
-        for key, uses in pods.items():
+        for key, uses in self._pods.items():
             for cell, amount in uses.items():
                 self._users.setdefault(cell, []).append((amount, key))
         self._cards: dict[str, Uses] = {}
@@ -61,7 +62,7 @@ class Victims:
         inventories, lack = self._ledger.forest.inventories(provider), {}
         for name in amounts.keys() & inventories.keys():
             capacity = inventories[name].capacity
-            if (short := min(amounts[name], capacity) + self._ledger.used((provider, name)) - capacity) > 0:
+            if (short := min(amounts[name], capacity) + self._ledger.taken((provider, name)) - capacity) > 0:
                 lack[provider, name] = short
         return lack
 

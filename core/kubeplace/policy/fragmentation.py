@@ -7,6 +7,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from kubeplace.placement.measure import physical_cards
+from kubeplace.placement.names import PGPU
 from kubeplace.placement.trees import Layout, State
 from kubeplace.policy.cards import cards_of
 from kubeplace.policy.copies import Copies
@@ -48,9 +50,17 @@ class Fragmentation(Weigher):
         return growth
 
     def stranded(self, state: State) -> float:
-        """For reports, in thousandths: by `Copies` alone, whose figure is one of real pods."""
-        model = self._model(state.layout.family)
-        return max(float(model.stranded(np.array([state.free], np.int64), 1)[0]), 0) if model else 0
+        """Return the stranded GPU for a report, in thousandths of physical cards.
+
+        It is by `Copies` alone, whose figure is one of real pods.
+        """
+        model, free = self._model(state.layout.family), np.array([state.free], np.int64)
+        left = float(cards_of(state.layout.family).free(free).sum())
+        if not (model and left):
+            return 0
+        # The model takes each slice for a card.
+        physical = sum(card.free(state) for card in physical_cards(state.layout) if card.kind == PGPU)
+        return max(float(model.stranded(free, 1)[0]), 0) * min(float(physical) / left, 1)
 
     def _model(self, layout: Layout) -> "_Stranding | None":
         if layout not in self._models and self._mix.shares and cards_of(layout).profiles:

@@ -200,7 +200,7 @@ class Placer:
         """The tree with no room on the cards that are ruled out."""
 
         def used(cell: Cell) -> int:
-            return UNLIMITED if cell[1] in CARD_CLASSES and not admits(cell[0]) else self._ledger.used(cell)
+            return UNLIMITED if cell[1] in CARD_CLASSES and not admits(cell[0]) else self._ledger.taken(cell)
 
         return Tree.arrange(tree.state.layout, tree.names, used)
 

@@ -1,22 +1,23 @@
 """Quotas: what each tenant holds, against its guarantees and limits, and its dominant share of the fleet."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
+from math import ceil
 from typing import NamedTuple, TypeAlias
 
-from kubeplace.placement.amounts import ONE, Amount, format_amount
-from kubeplace.placement.forest import Forest
+from kubeplace.placement.amounts import ONE, Amount, Exact, format_amount
 from kubeplace.placement.ledger import Ledger
-from kubeplace.placement.names import FPGA, GPU_MEMORY, MEMORY, PGPU, VCPU
+from kubeplace.placement.measure import card_of, fleet_capacity, measured
+from kubeplace.placement.names import FPGA, MEMORY, PGPU, VCPU
 from kubeplace.placement.providers import Uses
 from kubeplace.placement.rejections import Rejection
 
 # A class, and the trait of a card's model or nothing.
 Item: TypeAlias = tuple[str, str]
-Charge: TypeAlias = tuple[tuple[Item, Amount], ...]
+Charge: TypeAlias = tuple[tuple[Item, Exact], ...]
 
 _MODEL = "CUSTOM_GPU_"
 _DOMINANT = PGPU, FPGA, VCPU, MEMORY
@@ -48,14 +49,8 @@ class OverQuota(Rejection):
         return f"Over quota by {self.excess / ONE:.10g} {what}: {limit}"
 
 
-def shares_of(forest: Forest, uses: Uses) -> Uses:
-    """A pod that has a card's memory alone is charged for that share of the card."""
-    amounts = dict(uses)
-    for (name, resource_class), amount in uses.items():
-        memory = forest.inventories(name).get(GPU_MEMORY) if resource_class == GPU_MEMORY else None
-        if memory and memory.capacity and (name, PGPU) not in uses:
-            amounts[name, PGPU] = amount * ONE // memory.capacity
-    return amounts
+# The released name of the measure.
+shares_of = measured
 
 
 class _Entry(NamedTuple):
@@ -66,14 +61,14 @@ class _Entry(NamedTuple):
 
 class _Account:
     def __init__(self) -> None:
-        self.all, self.tentative, self.spot = Counter[Item](), Counter[Item](), Counter[Item]()
+        self.all, self.tentative, self.spot = (defaultdict[Item, Exact](int) for _ in range(3))
 
     def add(self, entry: _Entry, sign: int) -> None:
         for total, counts in ((self.all, True), (self.tentative, entry.tentative), (self.spot, entry.spot)):
             for item, amount in entry.charge if counts else ():
                 total[item] += sign * amount
 
-    def firm(self, item: Item) -> Amount:
+    def firm(self, item: Item) -> Exact:
         """Spot pods use no guarantee up."""
         return self.all[item] - self.spot[item]
 
@@ -97,7 +92,7 @@ class Quotas:
         self._entries: dict[str, _Entry] = {}
         self._of_namespace: dict[str, list[Quota]] = {}
         self._accounts = defaultdict[str, _Account](_Account)
-        self._capacity = -1, Counter[str]()
+        self._capacity = -1, dict[str, Exact]()
 
     def __bool__(self) -> bool:
         return bool(self.quotas)
@@ -138,10 +133,12 @@ class Quotas:
             self._put(consumer, entry)
 
     def charge(self, uses: Uses) -> Charge:
-        forest, charge = self._ledger.forest, Counter[Item]()
-        for (name, resource_class), amount in shares_of(forest, uses).items():
-            traits = provider.traits if (provider := forest.providers.get(name)) else ()
-            for model in ("", *(trait for trait in traits if trait.startswith(_MODEL))):
+        """Return what these uses count as. A slice counts towards its card's model too."""
+        forest, charge = self._ledger.forest, defaultdict[Item, Exact](int)
+        for (name, resource_class), amount in measured(forest, uses).items():
+            providers = filter(None, map(forest.providers.get, {name, card_of(forest, name)}))
+            models = {trait for one in providers for trait in one.traits if trait.startswith(_MODEL)}
+            for model in ("", *models):
                 charge[resource_class, model] += amount
         return tuple(sorted(charge.items()))
 
@@ -152,7 +149,7 @@ class Quotas:
         return self._quotas_of(namespace)[0]
 
     def used(self, quota: Quota, item: Item) -> Amount:
-        return self._accounts[quota.name].all[item]
+        return round(self._accounts[quota.name].all[item])
 
     def limits(self, namespace: str) -> bool:
         return any(quota.limits for quota in self._of_namespace.get(namespace, ()))
@@ -174,7 +171,7 @@ class Quotas:
         )
 
     def _excess(
-        self, namespace: str, charge: Charge, total: Callable[[_Account, Item, Amount], Amount]
+        self, namespace: str, charge: Charge, total: Callable[[_Account, Item, Exact], Exact]
     ) -> Rejection | None:
         for quota in self._of_namespace.get(namespace, ()):
             for item, amount in charge:
@@ -183,23 +180,21 @@ class Quotas:
                     limit is not None
                     and (excess := total(self._accounts[quota.name], item, amount) - limit) > 0
                 ):
-                    return OverQuota(quota.name, item, excess, limit, curable=True)
+                    return OverQuota(quota.name, item, ceil(excess), limit, curable=True)
         return None
 
     def share(self, tenant: Quota) -> float:
         """Its largest share of any class that pods contend for, or that its quota names."""
         return self.share_of(tenant, self._accounts[tenant.name].all)
 
-    def share_of(self, tenant: Quota, amounts: Mapping[Item, Amount]) -> float:
+    def share_of(self, tenant: Quota, amounts: Mapping[Item, Exact]) -> float:
         if self._capacity[0] != self._ledger.epoch:
-            forest, self._capacity = self._ledger.forest, (self._ledger.epoch, Counter())
-            for name in forest.providers:
-                self._capacity[1].update({c: one.capacity for c, one in forest.inventories(name).items()})
+            capacity = fleet_capacity(self._ledger)
+            self._capacity = self._ledger.epoch, capacity
         classes = {*_DOMINANT, *(name for name, _ in (*tenant.guarantees, *tenant.limits))}
         capacity = self._capacity[1]
-        return max(
-            (amounts.get((name, ""), 0) / capacity[name] for name in classes if capacity[name]), default=0
-        )
+        shares = (amounts.get((name, ""), 0) / capacity[name] for name in classes if capacity.get(name))
+        return float(max(shares, default=0))
 
     def rank(self, namespace: str) -> tuple[bool, float]:
         """The lower goes first: a tenant below a guarantee, and then the smaller share for its weight."""

@@ -13,7 +13,7 @@ from kubeplace.placement.ledger import Ledger
 from kubeplace.placement.menu import Menu, taken
 from kubeplace.placement.parts import parts_of
 from kubeplace.placement.plan import Choice, Plan
-from kubeplace.placement.providers import Cell
+from kubeplace.placement.providers import UNLIMITED, Cell
 from kubeplace.placement.rejections import NoProvider, Rejection
 from kubeplace.placement.search import MAX_STEPS, Search, never_fits
 from kubeplace.placement.trees import SIZED, Layout, Lender, State
@@ -206,7 +206,8 @@ class Table:
         key = (
             plan,
             *[
-                min(layout.capacities[root[name]], most)
+                # Unified memory takes more of a host than the request names.
+                min(layout.capacities[root[name]], UNLIMITED if layout.family.has_unified_memory else most)
                 for name, most in self._wanted.items()
                 if name in root
             ],

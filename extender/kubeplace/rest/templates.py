@@ -57,11 +57,12 @@ def requests(plan: Plan, choices: Iterable[Choice]) -> Requests:
 
     texts, plain = [], plan.unsuffixed
     suffixes = [part.group.suffix for part in plan.parts[plain:]]
-    for choice in choices:
+    for choice in map(plan.claimed, choices):
         taken: dict[int, _Takes] = {}
-        for provider, takes in choice:
-            if takes:
-                taken[provider] = taken[provider] + takes if provider in taken else takes
+        for _, takes in choice:
+            for take in takes:
+                owner = plan.owners[take[0]]
+                taken[owner] = (*taken.get(owner, ()), take)
         providers = [option.provider for option in choice]
         mappings = [mapping("", *providers[:plain])] if plain else []
         mappings += map(mapping, suffixes, providers[plain:])

@@ -1,46 +1,83 @@
-"""Capacity and usage by class, added up when they are scraped."""
+"""Capacity and usage by class, added up when they are scraped. PGPU and FPGA are in physical cards."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import lru_cache
 
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from kubeplace.api.mirror import Mirror
-from kubeplace.placement.amounts import ONE, Amount
-from kubeplace.placement.trees import Layout
+from kubeplace.placement.amounts import ONE, Amount, Exact
+from kubeplace.placement.measure import CARD_KINDS, fleet_capacity, measured
+from kubeplace.placement.providers import Uses
 
 # Users name classes, so only those with the most inventories get a series.
 _MAX_CLASSES = 50
+
+_Held = tuple[tuple[str, Exact], ...]
 
 
 class LedgerMetrics(Collector):
     def __init__(self, mirror: Mirror) -> None:
         self._mirror = mirror
+        # Cards are measured a consumer at a time, so a scrape looks only at those that have changed.
+        self._held: dict[str, _Held] = {}
+        self._cards = defaultdict[str, Exact](int)
+        self._changed = {*mirror.claims, *mirror.pods}
+        mirror.watchers.append(self._consumer_changed)
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        count: Counter[str] = Counter()
-        capacity: Counter[str] = Counter()
-        used: Counter[str] = Counter()
-        over = 0
-        alike: defaultdict[Layout, list[tuple[Amount, ...]]] = defaultdict(list)
-        for tree in self._mirror.ledger.trees():
-            alike[tree.state.layout].append(tree.state.free)
-        for layout, frees in alike.items():
-            classes = (name for profile in layout.profiles for name in profile.cells)
-            for name, total, free in zip(classes, layout.capacities, zip(*frees, strict=True), strict=True):
-                count[name] += len(free)
-                capacity[name] += total * len(free)
-                used[name] += total * len(free) - sum(free)
-                over += sum(amount < 0 for amount in free)
-        for metric, text, amounts in (
-            ("capacity", "All there is.", capacity),
+        ledger, count, over = self._mirror.ledger, Counter[str](), 0
+        amounts = defaultdict[str, Amount](int)
+        for provider in ledger.forest.providers:
+            for name, inventory in ledger.forest.inventories(provider).items():
+                amount = ledger.used((provider, name))
+                count[name] += 1
+                amounts[name] += amount
+                if amount and amount > inventory.capacity:
+                    over += 1
+        self._measure_cards()
+        used = {**amounts, **{kind: self._cards[kind] for kind in CARD_KINDS}}
+        for metric, text, totals in (
+            ("capacity", "All there is.", fleet_capacity(ledger)),
             ("used", "All that is held.", used),
         ):
             family = GaugeMetricFamily(f"kubeplace_{metric}", text, labels=["resource_class"])
             for name, _ in count.most_common(_MAX_CLASSES):
-                family.add_metric([name], amounts[name] / ONE)
+                family.add_metric([name], float(totals.get(name, 0) / ONE))
             yield family
         yield GaugeMetricFamily(
             "kubeplace_inventories_over_capacity", "Inventories used beyond capacity.", over
         )
+
+    def _consumer_changed(self, key: str) -> None:
+        """Remember only keys that exist or are counted, so that nothing piles up while nobody scrapes."""
+        if key in self._held or key in self._mirror.claims or key in self._mirror.pods:
+            self._changed.add(key)
+        else:
+            self._changed.discard(key)
+
+    def _measure_cards(self) -> None:
+        mirror = self._mirror
+        # A room counts as what no other claim lies in, which changes with those claims.
+        keys, self._changed = self._changed | {room.key for room in mirror.rooms.by_uid.values()}, set()
+        for key in keys:
+            for kind, amount in self._held.pop(key, ()):
+                self._cards[kind] -= amount
+            holding = mirror.holding_of(key)
+            held = self._cards_in(holding.uses) if holding else ()
+            for kind, amount in held:
+                self._cards[kind] += amount
+            if held:
+                self._held[key] = held
+
+    def _cards_in(self, uses: Uses) -> _Held:
+        amounts = measured(self._mirror.ledger.forest, uses).items()
+        return _shared(tuple((name, amount) for (_, name), amount in amounts if name in CARD_KINDS))
+
+
+@lru_cache(maxsize=4096)
+def _shared(held: _Held) -> _Held:
+    """Return one object for equal holdings, of which a large fleet has few."""
+    return held

@@ -111,6 +111,11 @@ spec:
                     description: 'Its memory, if no Inventory counts that: it is cut into slices, or shared in time.'
                     minimum: 0
                     type: integer
+                  partOfCard:
+                    description: 'How much of its card a slice is, such as 1/7. Default: the card''s slices are
+                      equal.'
+                    pattern: ^[1-9][0-9]{0,9}(/[1-9][0-9]{0,9})?$
+                    type: string
                 required:
                 - kind
                 type: object

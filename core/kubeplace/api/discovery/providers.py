@@ -1,6 +1,8 @@
 """From cards to the manifests of their providers and inventories."""
 
+import re
 from dataclasses import dataclass, field
+from fractions import Fraction
 
 from kubeplace.api import names
 from kubeplace.api.discovery.links import link_traits
@@ -8,19 +10,23 @@ from kubeplace.api.discovery.offers import Offer, place
 from kubeplace.api.models import (
     accepts_trait,
     capability_trait,
+    compute_slices,
     function_trait,
+    has_unified_memory,
     model_trait,
     model_traits,
     shell_trait,
 )
 from kubeplace.api.names import Json, derived, inventory_name
-from kubeplace.api.reports import Card, Unit, card_name, slice_name
+from kubeplace.api.reports import Card, Slice, Unit, card_name, slice_name
 from kubeplace.api.schema import MAX_ENTRIES
 from kubeplace.placement.amounts import ONE, Amount, to_json
 from kubeplace.placement.errors import InputError
-from kubeplace.placement.names import DISABLED, FPGA, GPU_MEMORY, PGPU, SLICE, custom
+from kubeplace.placement.names import DISABLED, FPGA, GPU_MEMORY, PGPU, SLICE, UNIFIED_MEMORY, custom
 
 FINE = {"minUnit": "1m", "stepSize": "1m"}
+# The first number of `3g.40gb` or `1c.3g.40gb` counts compute slices.
+_MIG_PROFILE = re.compile(r"([1-7])[cg]\.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +75,7 @@ def branches(node: str, offer: Offer) -> Branches:
         counted = any(part["spec"]["resourceClass"] == GPU_MEMORY for part in inventories)
         device = {"kind": card.kind, "id": unit.id, "index": unit.index, "model": unit.model}
         device["memoryMib"] = None if counted else unit.memory_mib
+        device["partOfCard"] = _part_of_card(card, unit) if isinstance(unit, Slice) else None
         if problem := unit.problem or card.problem:
             found.troubles[name] = Trouble("Unhealthy", problem, alarm=bool(unit.problem))
         elif at in offer.withheld:
@@ -100,9 +107,24 @@ def branches(node: str, offer: Offer) -> Branches:
 
 def _own_traits(card: Card) -> set[str]:
     if card.kind == "GPU":
-        return set(model_traits(card.model)) if card.model else set()
+        models = set(model_traits(card.model)) if card.model else set()
+        return models | ({UNIFIED_MEMORY} if has_unified_memory(card.model or "") else set())
     traits = {*map(function_trait, card.functions), *map(accepts_trait, card.accepts)}
     return traits | ({shell_trait(card.shell)} if card.shell else set())
+
+
+def _part_of_card(card: Card, part: Slice) -> str | None:
+    """Return the larger of a MIG instance's parts of its card's compute and memory, as far as they are known.
+
+    Other vendors cut a card into equal parts, which needs no saying.
+    """
+    parts = []
+    profile = _MIG_PROFILE.match(part.profile or "")
+    if profile:
+        parts.append(Fraction(int(profile[1]), compute_slices(card.model or "")))
+    if card.vendor == "nvidia" and part.memory_mib and card.memory_mib:
+        parts.append(Fraction(part.memory_mib, card.memory_mib))
+    return str(min(max(parts), 1)) if parts else None
 
 
 def _inventories(name: str, card: Card, unit: Unit) -> list[Json]:

@@ -11,7 +11,9 @@ from typing import NamedTuple
 
 from kubeplace.api.holdings import Claim, LivePod, claim_key
 from kubeplace.api.mirror import Mirror
-from kubeplace.placement.names import FPGA, PGPU, VCPU
+from kubeplace.placement.amounts import Exact
+from kubeplace.placement.measure import cards_held
+from kubeplace.placement.names import VCPU
 from kubeplace.policy.quotas import Item, Quotas
 
 # Kubernetes' own critical pods.
@@ -62,9 +64,10 @@ def grounds(
 ) -> dict[str, str]:
     """For evicting all these, by key; empty if one must stay. A gang's members are one unit."""
 
-    def size(unit: list[str]) -> list[int]:
-        uses = [use for key in unit for use in mirror.claims[key].holding.uses.items()]
-        return [sum(amount for (_, name), amount in uses if name == kind) for kind in (PGPU, FPGA, VCPU)]
+    def size(unit: list[str]) -> tuple[Exact, int]:
+        holdings = [mirror.claims[key].holding for key in unit]
+        cards = sum(cards_held(mirror.ledger.forest, holding.uses) for holding in holdings)
+        return cards, sum(holding.amount_of(VCPU) for holding in holdings)
 
     found: dict[str, str] = {}
     with ExitStack() as gone:

@@ -1,7 +1,7 @@
 """The fewest pods whose leaving lets one pod fit: to evict them, or to wait for their end."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -10,13 +10,14 @@ from typing import NamedTuple
 from kubeplace.api.catalogue import Case
 from kubeplace.api.holdings import Holding, LivePod, claim_key
 from kubeplace.api.mirror import Mirror
+from kubeplace.placement.amounts import Exact
 from kubeplace.placement.candidates import useful_lenders
-from kubeplace.placement.names import CARD_CLASSES
+from kubeplace.placement.measure import cards_held
 from kubeplace.placement.plan import Candidate
 from kubeplace.placement.trees import Layout
 from kubeplace.planning.sharing.precedence import grounds, right_to_evict
 from kubeplace.planning.victims import Victims, Wanted
-from kubeplace.policy.quotas import Item
+from kubeplace.policy.quotas import Charge, Item
 
 # Nodes whose sets of victims are listed, and nodes on which pods are taken away and given back one by one.
 _MAX_NODES, _MAX_PRUNED_NODES = 200, 16
@@ -142,11 +143,12 @@ class Preemption:
         if tree.state.layout not in self._vacant:
             found, wanted = self._case.placer.on_vacant(shape, tree), None
             # A full pool refuses it even here, and the request itself must then say what it takes.
-            charge = [((ask.resource_class, ""), ask.amount) for g in shape.request.groups for ask in g.asks]
+            asks = (ask for group in shape.request.groups for ask in group.asks)
+            charge: Charge = tuple(((ask.resource_class, ""), ask.amount) for ask in asks)
             if isinstance(found, Candidate):
                 wanted = Wanted.of(found.uses, tree, linked=bool(shape.request.linked))
-                charge = list(quotas.charge(found.uses))
-            total = Counter[Item]()
+                charge = quotas.charge(found.uses)
+            total = defaultdict[Item, Exact](int)
             for item, amount in charge:
                 total[item] += amount * self._copies
             self._vacant[tree.state.layout] = (
@@ -183,12 +185,12 @@ class Preemption:
             return len(pods), max(
                 p.created + p.standing.seconds if p.standing.seconds else math.inf for p in pods
             )
-        uses = (use for key in keys for use in self._mirror.claims[key].holding.uses.items())
+        ledger = self._mirror.ledger
         return (
             len(pods),
             sum(pod.needs.hints.bid is None for pod in pods),
             max(pod.standing.priority for pod in pods),
-            sum(amount for (_, name), amount in uses if name in CARD_CLASSES),
+            float(sum(cards_held(ledger.forest, ledger.uses_of(key)) for key in keys)),
             -min(pod.created for pod in pods),
         )
 

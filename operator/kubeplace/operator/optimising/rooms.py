@@ -10,8 +10,8 @@ from kubeplace.api.names import Json
 from kubeplace.api.needs import needs_of
 from kubeplace.api.pods import read_pod
 from kubeplace.api.reservations import Place, ReservationSpec
-from kubeplace.api.rooms import less
 from kubeplace.placement.errors import InputError
+from kubeplace.placement.footholds import less
 from kubeplace.placement.plan import Candidate
 from kubeplace.placement.rejections import NoInventory, WrongTraits
 from kubeplace.planning.stock_rules import StockRules, unchecked

@@ -16,7 +16,7 @@ from kubeplace.cluster.client import Client, ClusterError, path
 from kubeplace.cluster.snapshot import list_all
 from kubeplace.operator.nodes import NodeSync
 from kubeplace.placement.errors import InputError
-from kubeplace.placement.names import PGPU
+from kubeplace.placement.measure import cards_held
 from kubeplace.planning.sharing.grants import Applicant, Granting, Means
 from kubeplace.planning.sharing.preemption import Budgets, without
 from kubeplace.planning.stock_rules import StockRules
@@ -82,8 +82,9 @@ class Keeping:
         # A Reservation's room, or a consumer outside Kubernetes, is nothing that an autoscaler could move.
         if not all(key in specs and key in mirror.pods for key in keys):
             return True
+        forest = mirror.ledger.forest
         elsewhere, applicants = np.array(nodes, object) != node, []
-        for key in sorted(keys, key=lambda key: -mirror.claims[key].holding.amount_of(PGPU)):
+        for key in sorted(keys, key=lambda key: -cards_held(forest, mirror.claims[key].holding.uses)):
             pod = mirror.pods[key]
             try:
                 case = mirror.catalogue.without_metrics(

@@ -13,12 +13,12 @@ from prometheus_client.core import CounterMetricFamily
 from prometheus_client.registry import Collector
 
 from kubeplace.api.mirror import Mirror
+from kubeplace.api.models import ModelNames
 from kubeplace.api.names import Json
 from kubeplace.cluster.client import Client, ClusterError, path
 from kubeplace.placement.amounts import ONE, format_amount
-from kubeplace.placement.names import FPGA, PGPU
+from kubeplace.placement.measure import CARD_KINDS, measured
 from kubeplace.policy.cost import holding_cost
-from kubeplace.policy.quotas import shares_of
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +46,7 @@ class Accounts(Collector):
     def __init__(self, client: Client, mirror: Mirror) -> None:
         self._client, self._mirror = client, mirror
         self._changed: set[str] = set()
+        self._models = ModelNames(mirror.ledger.forest)
         self._rates: dict[str, tuple[_Rate, ...]] = {}
         self._sums = Counter[tuple[str, str, str | None]]()
         self._totals = defaultdict[tuple[str, str, str | None], float](float)
@@ -63,7 +64,9 @@ class Accounts(Collector):
             # A node whose price changes has its claims counted again, which tells us of them.
             of_aggregates = [(one.price, one.card_price) for one in mirror.hosts.aggregates.values()]
             if (epoch, prices) != (epoch := mirror.ledger.epoch, of_aggregates):
-                self._changed.update(mirror.claims if prices != of_aggregates else ())
+                former, self._models = self._models.by_spelling, ModelNames(mirror.ledger.forest)
+                if prices != of_aggregates or not former.items() <= self._models.by_spelling.items():
+                    self._changed.update(mirror.claims)
                 providers, prices = mirror.ledger.forest.providers.values(), of_aggregates
                 self._priced = any(map(any, of_aggregates)) or any(one.price for one in providers)
             self._add_up()
@@ -84,12 +87,11 @@ class Accounts(Collector):
         mirror, rates = self._mirror, list[_Rate]()
         claim = mirror.claims.get(key)
         if claim and not (claim.held_for and (claim.held_for.nominees or claim.held_for.exact)):
-            holding, forest = mirror.counted(claim), mirror.ledger.forest
+            holding, forest = mirror.charged(claim), mirror.ledger.forest
             whose = key.partition("/")[0], holding.supply or "on-demand"
-            for (name, resource_class), amount in shares_of(forest, holding.uses).items():
-                if resource_class in (PGPU, FPGA):
-                    device = provider.device if (provider := forest.providers.get(name)) else None
-                    rates.append(_Rate(*whose, (device and device.model) or "", amount * 10**9 // ONE))
+            for (name, resource_class), amount in measured(forest, holding.uses).items():
+                if resource_class in CARD_KINDS:
+                    rates.append(_Rate(*whose, self._models.of(name), amount * 10**9 // ONE))
             if self._priced and (
                 cost := holding_cost(mirror.hosts, holding.node, holding.uses, holding.supply)
             ):
