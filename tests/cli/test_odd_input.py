@@ -89,3 +89,10 @@ def test_an_added_node_has_the_cards_of_the_originals_resource_slices():
     objects = [node("a"), resource_slice("a", dra_device("gpu-0"), name="a-gpus")]
     found = what_if(objects, [pod(limits={GPU: 1})], "team", (), ["a"], "")
     assert found["workloads"][0]["roomFor"] == 2
+
+
+def test_tree_is_drawn_in_ascii_in_the_c_locale():
+    host = json.dumps(node("n", 2, model="T4"))
+    done = kubeplace("tree", "-f", "-", env={"LC_ALL": "C", "PYTHONUTF8": "0"}, stdin=host)
+    assert done.returncode == 0
+    assert "`- n.gpu-1  T4  PGPU .......... 0/1" in done.stdout

@@ -66,7 +66,6 @@ def test_o2_one_victim():
         ({}, {}, False),
         ({"priority": 2}, {"priority": 1}, False),
         ({}, {"priority": 1, "preemptionPolicy": "Never"}, False),
-        ({"owner": "DaemonSet"}, {"priority": 1}, False),
         ({"annotations": SPOT, "priority": 9}, {}, True),
         ({}, {"annotations": SPOT, "priority": 9}, False),
         ({"annotations": SPOT}, {"annotations": SPOT, "priority": 9}, False),

@@ -25,6 +25,9 @@ rules:
 - {apiGroups: [kubeplace.io], resources: [placementquotas], verbs: [list, watch]}
 # A Job's annotation can make a gang of its pods.
 - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
+# To check a pod's word that it is a DaemonSet's, or that Kueue has admitted it.
+- {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
+- {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list, watch]}
 # To check who reads /metrics.
 - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
 - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}

@@ -5,9 +5,11 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime
 
 import msgspec
+import numpy as np
 
 from kubeplace.advisor import edits
 from kubeplace.advisor.advice import advise, checked
+from kubeplace.advisor.slips import Blocker, blocker, notes
 from kubeplace.api import names
 from kubeplace.api.names import Json
 from kubeplace.api.pods import read_pod
@@ -85,32 +87,51 @@ def standing(world: World, pod: Json) -> list[str]:
 
 def pending(world: World, pod: Json, starts: Mapping[str, datetime] | None = None) -> Json:
     """`starts` is a forecast."""
-    trial, said = world.trial(pod), scheduler_says(pod)
+    blocked, said = blocker(world, pod), scheduler_says(pod)
+    trial = _trial(world, pod, blocked)
     fitting = [world.names[position] for position in trial.passed]
     steps = list(funnel(world, trial))
     beyond = [
         {"rule": "Live", "reason": text, "removed": int(count)} for count, text in _BEYOND.findall(said)
     ]
+    if blocked:
+        beyond, advice = [], _past_the_blocker(world, blocked)
+    else:
+        advice = _past_live_filters(world, pod, trial, beyond) if fitting else advise(world, pod, trial)
     return {
         "pod": name_of(pod),
         "state": "Gated" if pod["spec"].get("schedulingGates") else "Pending",
         "scheduler": pod["spec"].get("schedulerName", "default-scheduler"),
         "schedulerSays": said,
         "standing": standing(world, pod),
+        "ignored": [] if blocked else notes(world, pod),
         "expectedStart": stamp(start) if (start := (starts or {}).get(key_of(pod))) else None,
         "nodes": len(world.names),
         "funnel": steps,
         "beyondTheSnapshot": beyond,
-        "unchecked": world.unchecked(pod, trial),
+        "unchecked": [] if blocked else world.unchecked(pod, trial),
         "fitsOn": len(fitting),
         "nearestMisses": [] if fitting else _misses(world, trial),
-        "advice": _past_live_filters(world, pod, trial, beyond) if fitting else advise(world, pod, trial),
+        "advice": advice,
     }
+
+
+def _trial(world: World, pod: Json, blocked: Blocker | None) -> Trial:
+    if blocked:
+        everywhere = np.arange(len(world.names))
+        return Trial([(blocked.rule, everywhere)], everywhere[:0])
+    return world.trial(pod)
+
+
+def _past_the_blocker(world: World, blocked: Blocker) -> list[Json]:
+    """Return its cure, if the pod would then fit."""
+    cured = blocked.cure and not blocker(world, blocked.cure[1])
+    return list(checked(world, [blocked.cure])) if blocked.cure and cured else []
 
 
 def in_brief(world: World, pod: Json) -> Json:
     """The last step of its funnel."""
-    trial = world.trial(pod)
+    trial = _trial(world, pod, blocker(world, pod))
     why = "There are no nodes"
     for step in funnel(world, trial):
         why = f"{step['reason']} (on {step['removed']:,} of {len(world.names):,} nodes)"

@@ -4,6 +4,7 @@ import heapq
 from collections import defaultdict
 from datetime import UTC, datetime
 
+from kubeplace.advisor.slips import blocker
 from kubeplace.api.holdings import claim_key
 from kubeplace.api.names import Json
 from kubeplace.planning.world import World, key_of
@@ -27,6 +28,8 @@ def forecast(world: World, now: datetime) -> dict[str, datetime]:
         mirror.set_allocation(room.key, None)
     queue = defaultdict[str, list[Json]](list)
     for manifest in world.waiting():
+        if blocker(world, manifest):
+            continue
         gang = mirror.roster.gang_of(pod := mirror.pods[key_of(manifest)])
         queue[claim_key(pod.namespace, gang.name) if gang else pod.key].append(manifest)
 

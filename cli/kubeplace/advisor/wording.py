@@ -99,7 +99,7 @@ def pending(found: Json, *, wide: bool) -> Iterator[str]:
         yield f"{found['pod']} is Pending."
         if not found["schedulerSays"]:
             yield f"No scheduler has decided on it yet. Is one named {found['scheduler']} running?"
-    yield from (f"{line}." for line in found["standing"])
+    yield from (f"{line}." for line in (*found["standing"], *found.get("ignored", ())))
     if found["expectedStart"]:
         yield f"It should start at {found['expectedStart']}, if pods end when they say and no more come."
     yield from ("", f"Of {found['nodes']:,} nodes:", *_funnel(found["funnel"], wide=wide))

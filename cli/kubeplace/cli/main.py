@@ -19,7 +19,7 @@ from kubeplace.cli import (
     traces,
     upkeep,
 )
-from kubeplace.cli.output import BAD_INPUT, complain
+from kubeplace.cli.output import BAD_INPUT, complain, write_in_any_locale
 from kubeplace.placement.errors import InputError
 
 _LEADING = ("--kubeconfig", "--context", "--namespace", "-n")
@@ -94,6 +94,7 @@ def complete() -> None:
 
 
 def main() -> None:
+    write_in_any_locale()
     try:
         app(
             _command_first(sys.argv[1:]),

@@ -1,6 +1,8 @@
 """The terminal. Names and messages are printed as text: never as markup, and with no control characters."""
 
+import codecs
 import csv
+import io
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,6 +17,20 @@ from kubeplace.cli.options import Form
 
 NO, BAD_INPUT = 1, 2
 _MAX_PROBLEMS = 50
+_IN_ASCII = str.maketrans("█░├└│─", "#.+`|-")
+
+
+def write_in_any_locale() -> None:
+    """Where standard output cannot encode a character, draw it in ASCII, or else escape it."""
+
+    def in_ascii(error: UnicodeError) -> tuple[str, int]:
+        assert isinstance(error, UnicodeEncodeError)
+        drawn = error.object[error.start : error.end].translate(_IN_ASCII)
+        return drawn.encode("ascii", "backslashreplace").decode(), error.end
+
+    codecs.register_error("in_ascii", in_ascii)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="in_ascii")
 
 
 def console(*, stderr: bool = False) -> Console:

@@ -129,15 +129,21 @@ class Catalogue:
         for placer in (*self._placers.values(), *self._blind.values()):
             placer.forget_values()
 
+    def resolved(self, needs: Needs) -> Needs:
+        """Return the needs read whole, with their Flavor if it exists."""
+        needs = needs.whole()
+        if needs.lacks_flavor and needs.flavor in self._flavors:
+            return with_flavor(needs, self._flavors[needs.flavor])
+        return needs
+
     def case(self, namespace: str, name: str, needs: Needs, policy: str = "") -> Case:
         """Raises InputError if the pod cannot be read, or names something that is not there."""
+        needs = self.resolved(needs)
         if needs.lacks_flavor:
-            if needs.flavor not in self._flavors:
-                raise InputError(f"The pod's Flavor {quote(needs.flavor)} does not exist")
-            needs = with_flavor(needs, self._flavors[needs.flavor])
+            raise InputError(f"The pod's Flavor {quote(needs.flavor)} does not exist")
         if needs.shape is None:
             raise InputError(needs.error)
-        pod = Subject(namespace, name, needs.hints, kinds=needs.stated.kinds(needs.native))
+        pod = Subject(namespace, name, needs.hints, kinds=needs.kinds())
         if pod.group and pod.group not in self._hosts.groups:
             raise InputError(
                 f"The pod's ServerGroup {quote(needs.hints.group)} does not exist in its namespace"

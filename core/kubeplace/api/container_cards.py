@@ -1,6 +1,6 @@
 """The cards that one container's resources ask for, under our names, the vendors' and the aliases."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from math import ceil
@@ -10,6 +10,7 @@ from kubeplace.api.aliases import TABLE, Stated
 from kubeplace.api.card_rules import CardRules
 from kubeplace.api.native import MIB, read_quantity
 from kubeplace.api.pods import Container, Quantities
+from kubeplace.api.spelling import RESOURCE, what_is_wrong
 from kubeplace.placement.amounts import MAX_UNITS, ONE, Amount, parse_quantity
 from kubeplace.placement.errors import InputError, quote
 from kubeplace.placement.names import DISABLED, FPGA, GPU_MEMORY, PGPU, SLICE, custom
@@ -76,8 +77,9 @@ def container_cards(container: Container, *, aliases: bool = True) -> list[Card]
                 and name not in _OURS
                 and not names.is_vendor_card(name)
             ):
-                raise InputError(f"{name}: {quote(wanted[name])} is unknown; ours are {', '.join(_OURS)}")
-        fpgas = [Card(FPGA, vendor) for vendor in _counts(wanted, names.FPGA)]
+                wrong = what_is_wrong(RESOURCE, name)
+                raise InputError(f"{name}: {quote(wanted[name])} {wrong}; ours are {', '.join(_OURS)}")
+        fpgas = _one_each(_counts(wanted, names.FPGA), lambda vendor: Card(FPGA, vendor))
         if boards := stated.pop("fpgas", None):
             fpgas += [Card(FPGA, boards.alias.vendor, aliased=True)] * _count(boards)
         return (_aliased_gpus(wanted, stated) if stated else _gpus(wanted)) + fpgas
@@ -88,11 +90,10 @@ def container_cards(container: Container, *, aliases: bool = True) -> list[Card]
 def _counts(wanted: Quantities, ours: str) -> list[str | None]:
     """The vendor's name for each card that is asked for by count, or None for a card of any vendor."""
     is_vendors = names.is_vendor_gpu if ours == names.GPU else names.is_vendor_fpga
-    return [
-        None if name == ours else name
-        for name in (*sorted(filter(is_vendors, wanted)), ours)
-        for _ in range(_whole(wanted, name, MAX_GROUPS))
-    ]
+    vendors: list[str | None] = []
+    for name in (*sorted(filter(is_vendors, wanted)), ours):
+        vendors += [None if name == ours else name] * _whole(wanted, name, MAX_GROUPS)
+    return vendors
 
 
 def _gpus(wanted: Quantities) -> list[Card]:
@@ -107,7 +108,13 @@ def _gpus(wanted: Quantities) -> list[Card]:
     if not (share or memory):
         return []
     percent = 0 if memory else memory_percent(share)
-    return [Card(PGPU, vendor, share, memory, percent) for vendor in vendors or [None]]
+    return _one_each(vendors or [None], lambda vendor: Card(PGPU, vendor, share, memory, percent))
+
+
+def _one_each(vendors: Sequence[str | None], make: Callable[[str | None], Card]) -> list[Card]:
+    """Return a card for each entry. Equal cards are one object, so that a run of them is quick to find."""
+    made = {vendor: make(vendor) for vendor in set(vendors)}
+    return [made[vendor] for vendor in vendors]
 
 
 def _stated(wanted: Quantities) -> dict[str, Stated]:
@@ -155,7 +162,7 @@ def _aliased_gpus(wanted: Quantities, stated: Mapping[str, Stated]) -> list[Card
     memory = _memory(size.name, size.text, each("memory"), f"1 stands for {size.alias.unit}") if size else 0
     compute = min(ceil(each("compute") * ONE), ONE) if shares or size else ONE
     percent = 0 if memory else min(ceil(each("memory-share") * ALL), ALL) or ALL
-    return [Card(PGPU, vendor, compute, memory, percent, aliased=True) for vendor in vendors]
+    return _one_each(vendors, lambda vendor: Card(PGPU, vendor, compute, memory, percent, aliased=True))
 
 
 def _count(stated: Stated) -> int:
@@ -165,7 +172,9 @@ def _count(stated: Stated) -> int:
 
 
 def _whole(wanted: Quantities, name: str, most: int) -> int:
-    number = read_quantity(name, wanted.get(name, 0))
+    if name not in wanted:
+        return 0
+    number = read_quantity(name, wanted[name])
     if number.denominator != 1 or number > most:
         raise InputError(f"{name}: {quote(wanted[name])} must be a whole number up to {most}")
     return int(number)

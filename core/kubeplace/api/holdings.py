@@ -1,6 +1,6 @@
 """What a pod holds on its node, and the Allocation that says so."""
 
-from collections import Counter
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from sys import intern
@@ -11,9 +11,10 @@ from kubeplace.api.names import Json, derived
 from kubeplace.api.native import NATIVE
 from kubeplace.api.needs import Needs, needs_of
 from kubeplace.api.pods import Pod
-from kubeplace.api.resources import SPOT, AllocationSpec, HeldFor
+from kubeplace.api.resources import SPOT, AllocationSpec, AtBindSpec, HeldFor
 from kubeplace.api.standing import Standing, standing_of
-from kubeplace.placement.amounts import ONE, format_amount, to_json
+from kubeplace.placement.amounts import ONE, Amount, format_amount, to_json
+from kubeplace.placement.errors import InputError
 from kubeplace.placement.ledger import Ledger
 from kubeplace.placement.names import CARD_CLASSES, GPU_MEMORY, MEMORY, PGPU
 from kubeplace.placement.plan import Candidate
@@ -48,10 +49,16 @@ class LivePod:
     # In seconds since 1970: its creation; and, if it is leaving, the end of its grace period.
     created: int = 0
     deadline: int = 0
+    # The length of that grace period.
+    grace: int = 0
+    # If it has one of Kueue's labels: the names and UIDs by which its Workload may be known.
+    workload: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, pod: Pod, needs: Needs | None = None) -> "LivePod":
         meta, spec = pod.metadata, pod.spec
+        needs, controller = needs or needs_of(pod), owner.uid if (owner := meta.controller) else ""
+        workload = meta.annotations.get(names.KUEUE_WORKLOAD), meta.uid, controller
         return cls(
             intern(meta.namespace),
             meta.name,
@@ -63,11 +70,13 @@ class LivePod:
             pod.status.phase == "Running",
             # Whoever creates a pod cannot know its UID, and so cannot forge or copy this pair.
             meta.annotations.get(names.CARDS) if meta.annotations.get(names.ALLOCATION) == meta.uid else None,
-            needs or needs_of(pod),
-            None if spec.node_name else (meta.labels, owner.uid if (owner := meta.controller) else ""),
+            needs,
+            None if spec.node_name else (meta.labels, controller),
             standing_of(pod),
             int(meta.creation_timestamp.timestamp()) if meta.creation_timestamp else 0,
             int(meta.deletion_timestamp.timestamp()) if meta.deletion_timestamp else 0,
+            meta.deletion_grace_period_seconds or 0,
+            tuple(filter(None, workload)) if needs.hints.queued else (),
         )
 
     @property
@@ -87,6 +96,40 @@ class LivePod:
 
 
 @dataclass(frozen=True, slots=True)
+class AtBind:
+    """What a pod said of itself when it was placed. Its claim keeps this, since a pod can be edited."""
+
+    max_price: float | None = None
+    gang: str = ""
+    kinds: frozenset[str] = frozenset()
+    requests: tuple[tuple[str, Amount], ...] = ()
+
+    @classmethod
+    def of(cls, pod: LivePod) -> "AtBind":
+        hints = pod.needs.hints
+        max_price = None if hints.bid == math.inf else hints.bid
+        return cls(max_price, pod.standing.gang_name, kinds_of(pod), hints.requests)
+
+    @classmethod
+    def stored(cls, spec: AtBindSpec) -> "AtBind":
+        return cls(spec.max_price, spec.gang, frozenset(spec.kinds), tuple(sorted(spec.requests.items())))
+
+    def spec(self) -> Json:
+        requests = {name: to_json(amount) for name, amount in self.requests}
+        optional = {"gang": self.gang, "kinds": sorted(self.kinds), "requests": requests}
+        price = {} if self.max_price is None else {"maxPrice": self.max_price}
+        return price | {key: value for key, value in optional.items() if value}
+
+
+def kinds_of(pod: LivePod) -> frozenset[str]:
+    """Return the kinds of its workload characters; none if they are unread or unreadable."""
+    try:
+        return pod.needs.kinds()
+    except InputError:
+        return frozenset()
+
+
+@dataclass(frozen=True, slots=True)
 class Holding:
     """`containers` gives each container's cards. `takes_over` is the UID of a Reservation's claim."""
 
@@ -99,6 +142,8 @@ class Holding:
     # It uses that room only until the room's own pod comes.
     lodges: bool = False
     manners: Manners | None = None
+    # Only a stored claim of a pod has this, and not one that an earlier release wrote.
+    at_bind: AtBind | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, suffixes_of: Mapping[str, tuple[str, ...]], node: str, candidate: Candidate) -> "Holding":
@@ -115,8 +160,16 @@ class Holding:
     def stored(cls, spec: AllocationSpec) -> "Holding":
         containers = {container.name: tuple(container.devices) for container in spec.containers}
         manners = spec.shared_cards.to_core() if spec.shared_cards else None
+        at_bind = AtBind.stored(spec.at_bind) if spec.at_bind else None
         return cls(
-            spec.node_name, spec.uses(), containers, spec.takes_over, spec.supply, spec.lodges, manners
+            spec.node_name,
+            spec.uses(),
+            containers,
+            spec.takes_over,
+            spec.supply,
+            spec.lodges,
+            manners,
+            at_bind,
         )
 
     @property
@@ -178,6 +231,7 @@ class Claim:
 def allocation_manifest(pod: LivePod, holding: Holding, flags: Iterable[str] = (), verdict: str = "") -> Json:
     consumer = {"kind": "Pod", "name": pod.name, "uid": pod.uid}
     holding = holding if pod.needs.hints.bid is None else replace(holding, supply=SPOT)
+    at_bind = holding.at_bind or AtBind.of(pod)
     labels, group = {names.NODE: derived(holding.node or "", names.MAX_LABEL)}, pod.needs.hints.group
     return {
         "apiVersion": names.API_VERSION,
@@ -192,32 +246,61 @@ def allocation_manifest(pod: LivePod, holding: Holding, flags: Iterable[str] = (
             "finalizers": [names.FINALIZER],
             "ownerReferences": [{"apiVersion": "v1", **consumer}],
         },
-        "spec": {"consumer": consumer, **holding.spec()} | ({"serverGroup": group} if group else {}),
+        "spec": {"consumer": consumer, **holding.spec(), "atBind": at_bind.spec()}
+        | ({"serverGroup": group} if group else {}),
     }
 
 
 def followed(ledger: Ledger, needs: Needs, holding: Holding) -> Holding:
     """The holding after an in-place resize, and after its cards' memory has become known or changed."""
-    uses, root = dict(holding.uses), ledger.forest.root_of_node(holding.node or "")
-    native = Counter(needs.native)
-    for (card, resource_class), amount in holding.uses.items():
-        memory = ledger.forest.inventories(card).get(GPU_MEMORY) if resource_class == GPU_MEMORY else None
-        if memory and card in ledger.forest.providers:
-            native[MEMORY] += host_memory(ledger.forest.providers[card].traits, memory, amount)
-    for resource_class, _ in NATIVE.values():
-        held = next((cell for cell in uses if cell[1] == resource_class), None)
-        cell = held or (root and (root, resource_class))
-        # With unreadable extra specs, what is held may have been set by them.
-        if cell and resource_class not in needs.pinned and (needs.shape or not held):
-            uses[cell] = native[resource_class]
-    request = needs.shape.request if needs.shape else needs.cards.request
-    asks = [ask for group in request.groups for ask in group.asks if ask.resource_class == GPU_MEMORY]
-    whole = all(ask.percent == ALL for ask in asks)
-    for (card, resource_class), share in holding.uses.items() if any(ask.optional for ask in asks) else ():
-        memory = ledger.forest.inventories(card).get(GPU_MEMORY) if resource_class == PGPU else None
-        if memory and ((card, GPU_MEMORY) not in uses or (whole and share >= ONE)):
-            uses[card, GPU_MEMORY] = Ask(GPU_MEMORY, percent=ALL if whole else memory_percent(share)).of(
-                memory
-            )
+    uses = {**holding.uses, **_card_memory(ledger, needs, holding)}
+    uses |= _native(ledger, needs, replace(holding, uses=uses)) if needs.native_known else {}
     uses = {cell: amount for cell, amount in uses.items() if amount}
     return holding if uses == holding.uses else replace(holding, uses=uses)
+
+
+def _native(ledger: Ledger, needs: Needs, holding: Holding) -> Uses:
+    """Return the CPU, memory and disk that the pod holds now, but for those that its extra specs set."""
+    forest, amounts = ledger.forest, dict(needs.native)
+    for (card, resource_class), amount in holding.uses.items():
+        memory = forest.inventories(card).get(GPU_MEMORY) if resource_class == GPU_MEMORY else None
+        if memory and card in forest.providers:
+            amounts[MEMORY] = amounts.get(MEMORY, 0) + host_memory(
+                forest.providers[card].traits, memory, amount
+            )
+    cells = {cell[1]: cell for cell in reversed(list(holding.uses))}
+    if holding.at_bind:
+        pinned = frozenset(name for name, _ in holding.at_bind.requests)
+    else:
+        # With unreadable extra specs, what is held may have been set by them.
+        pinned = needs.pinned.union(cells if needs.error else ())
+    root, native = forest.root_of_node(holding.node or ""), {}
+    for resource_class, _ in NATIVE.values():
+        cell = cells.get(resource_class) or (root and (root, resource_class))
+        if cell and resource_class not in pinned:
+            native[cell] = amounts.get(resource_class, 0)
+    return native
+
+
+def _card_memory(ledger: Ledger, needs: Needs, holding: Holding) -> Uses:
+    """Return the memory that goes with the pod's shares, on each card where the holding may lack it."""
+    doubtful = []
+    for (card, resource_class), share in holding.uses.items():
+        memory = ledger.forest.inventories(card).get(GPU_MEMORY) if resource_class == PGPU else None
+        held = holding.uses.get((card, GPU_MEMORY))
+        if memory and (held is None or (share >= ONE and held != memory.capacity)):
+            doubtful.append((card, share, memory, held))
+    if not doubtful:
+        return {}
+    # Without cards in its resources, it has them by its extra specs.
+    needs = needs if needs.cards.request.groups else needs.whole()
+    request = needs.shape.request if needs.shape else needs.cards.request
+    asks = [ask for group in request.groups for ask in group.asks if ask.resource_class == GPU_MEMORY]
+    if not any(ask.optional for ask in asks):
+        return {}
+    whole = all(ask.percent == ALL for ask in asks)
+    return {
+        (card, GPU_MEMORY): Ask(GPU_MEMORY, percent=ALL if whole else memory_percent(share)).of(memory)
+        for card, share, memory, held in doubtful
+        if held is None or whole
+    }

@@ -19,7 +19,7 @@ from kubeplace.api.pods import read_pod
 from kubeplace.api.policy_kinds import RuleSpec
 from kubeplace.api.reports import ReportSpec
 from kubeplace.api.schema import read_spec
-from kubeplace.placement.errors import InputError, quote
+from kubeplace.placement.errors import InputError, as_input_error, quote
 
 MAX_DEPTH = 100
 # Aliases let a small file stand for an enormous one.
@@ -38,7 +38,9 @@ _STEERING = {
 KINDS = (
     *_STEERING,
     "APIGroup",
+    "DaemonSet",
     "Job",
+    "Workload",
     "NodeRule",
     "ResourceProvider",
     "Inventory",
@@ -46,7 +48,7 @@ KINDS = (
     *MACHINE_KINDS,
     "Pod",
 )
-_NAMESPACED = ("Allocation", "Job", "Pod", "ServerGroup")
+_NAMESPACED = ("Allocation", "DaemonSet", "Job", "Pod", "ServerGroup", "Workload")
 _Loader: Any = type("_Loader", (getattr(yaml, "CSafeLoader", yaml.SafeLoader),), {})
 # To kubectl, an unquoted date is text.
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
@@ -145,20 +147,22 @@ def load(objects: Iterable[Any], *, strict: bool = True) -> tuple[Mirror, list[s
     for kind, manifests in by_kind.items():
         for key, manifest in manifests.items():
             try:
-                if kind in MACHINE_KINDS:
-                    gather(machines, manifest)
-                elif kind == "NodeRule":
-                    check_rule(rule := read_spec(RuleSpec, manifest.get("spec"), strict=strict))
-                    rules[key] = rule
-                else:
-                    _put(mirror, kind, key, manifest)
-                if kind == "Node":
-                    _put_machine(mirror, key, machines.pop(key), rules)
+                with as_input_error():
+                    if kind in MACHINE_KINDS:
+                        gather(machines, manifest)
+                    elif kind == "NodeRule":
+                        check_rule(rule := read_spec(RuleSpec, manifest.get("spec"), strict=strict))
+                        rules[key] = rule
+                    else:
+                        _put(mirror, kind, key, manifest)
+                    if kind == "Node":
+                        _put_machine(mirror, key, machines.pop(key), rules)
             except InputError as error:
                 problems.append(f"{kind} {key}: {error}")
     for name, evidence in machines.items():
         try:
-            _put_machine(mirror, name, evidence, rules)
+            with as_input_error():
+                _put_machine(mirror, name, evidence, rules)
         except InputError as error:
             problems.append(f"node {name}: {error}")
     inventories = by_kind["Inventory"]
@@ -172,6 +176,10 @@ def _put(mirror: Mirror, kind: str, key: str, manifest: Json) -> None:
         mirror.set_kueue(installed=mirror.hosts.kueue or key == KUEUE)
     elif kind == "Job":
         mirror.roster.set_job(key, manifest)
+    elif kind == "DaemonSet":
+        mirror.set_daemon_set(key, manifest)
+    elif kind == "Workload":
+        mirror.set_workload(key, manifest)
     elif kind == "ResourceProvider":
         mirror.set_provider(key, manifest)
     elif kind == "Inventory":

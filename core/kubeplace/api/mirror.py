@@ -1,29 +1,31 @@
 """A ledger that is kept equal to a set of providers, inventories, Allocations and pods."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
 from sys import intern
 from typing import NamedTuple, TypeVar
 
 from kubeplace.api.catalogue import Catalogue
-from kubeplace.api.holdings import Claim, Holding, LivePod, claim_key, followed
+from kubeplace.api.holdings import Claim, Holding, LivePod, claim_key, followed, kinds_of
 from kubeplace.api.names import ADOPTED, UNCONFIRMED, Json
 from kubeplace.api.resources import SPOT, AllocationSpec, HeldFor, InventorySpec, ProviderSpec
 from kubeplace.api.rooms import Rooms
 from kubeplace.api.roster import Roster
 from kubeplace.api.schema import read_spec
 from kubeplace.api.seats import seat
-from kubeplace.placement.errors import InputError
+from kubeplace.api.vetting import Vetting
+from kubeplace.placement.errors import InputError, as_input_error
 from kubeplace.placement.footholds import less
 from kubeplace.placement.forest import Fault
 from kubeplace.placement.ledger import Ledger
 from kubeplace.placement.names import PGPU
-from kubeplace.placement.providers import Cell, Inventory, Provider
+from kubeplace.placement.providers import Cell, Inventory, Provider, Uses
 from kubeplace.policy.hosts import Hosts, Occupant, Stage
 from kubeplace.policy.interfaces import Subject
+from kubeplace.policy.requested import requested_uses
 from kubeplace.policy.server_groups import group_conflict
 from kubeplace.policy.sharing import Manners
 
@@ -47,7 +49,9 @@ class Mirror:
     def __init__(self, *, strict: bool = False) -> None:
         self.pods: dict[str, LivePod] = {}
         self.claims: dict[str, Claim] = {}
-        self.rooms = Rooms(self.claims)
+        # By key, for each pod that requests more than the ledger counts: all that it is charged.
+        self._requested: dict[str, Uses] = {}
+        self.rooms = Rooms(self.claims, self._requested)
         # Told the key of each pod or claim that changed.
         self.watchers: list[Callable[[str], None]] = []
         self._strict = strict
@@ -56,6 +60,7 @@ class Mirror:
         self.roster = Roster(self.hosts)
         self.hosts.quotas.recount = self.hosts.sharing.recount = self._recount
         self.catalogue = Catalogue(self.hosts, strict=strict)
+        self._vetting = Vetting(self.hosts, self.catalogue.resolved)
         # The keys of the claims that this process is making. Only those are checked against their groups.
         self.claiming: Counter[str] = Counter()
         self._cell_of: dict[str, Cell] = {}
@@ -151,6 +156,7 @@ class Mirror:
         # A waiting pod may match it now.
         self._ledger.relief += bool(claim.held_for)
         self._bereft.pop(key, None)
+        self._vet_again([key])
         self._count(key)
         if former and former.uid == uid:
             claim.conflict, claim.verified = former.conflict, former.verified
@@ -166,7 +172,8 @@ class Mirror:
             for cell, amount in holding.uses.items()
         }
         containers = {_shared(name): tuple(map(intern, cards)) for name, cards in holding.containers.items()}
-        return replace(holding, node=holding.node and intern(holding.node), uses=uses, containers=containers)
+        node, at_bind = holding.node and intern(holding.node), _shared(holding.at_bind)
+        return replace(holding, node=node, uses=uses, containers=containers, at_bind=at_bind)
 
     def verify(self, claim: Claim) -> None:
         claim.conflict = self.rooms.conflict(claim) or self.ledger.conflict(self.counted(claim).uses)
@@ -185,7 +192,23 @@ class Mirror:
 
     def charged(self, claim: Claim) -> Holding:
         """Return what quotas, usage and cost count for a claim."""
-        return self.counted(claim)
+        requested = self._requested.get(claim.key)
+        return replace(claim.holding, uses=requested) if requested else self.counted(claim)
+
+    @contextmanager
+    def counting_requests(self) -> Iterator[None]:
+        """As if the ledger counted all that pods request, whatever their extra specs say."""
+        ledger = self.ledger
+        counted = {key: ledger.uses_of(key) for key in self._requested if key in self.claims}
+        relief = ledger.relief
+        for key in counted:
+            ledger.allocate(key, self._requested[key])
+        try:
+            yield
+        finally:
+            for key, uses in counted.items():
+                ledger.allocate(key, uses)
+            ledger.relief = relief
 
     def holding_of(self, key: str) -> Holding | None:
         """Return what a consumer is counted as holding: by its claim, or else by its seat."""
@@ -202,21 +225,46 @@ class Mirror:
             else:
                 yield
 
+    def vetted(self, pod: LivePod) -> LivePod:
+        """Return the pod as it really stands, whatever it says of itself. `pods` has them all so."""
+        claim = self.claims.get(pod.key)
+        if claim:
+            return self._vetting.vetted(pod, claim.holding, adopted=claim.adopted)
+        return self._vetting.vetted(pod, self._bereft.get(pod.key))
+
     def set_pod(self, key: str, pod: LivePod | None) -> None:
+        self._vet_again(self._put_pod(key, pod and self.vetted(pod)))
+
+    def _vet_again(self, keys: Iterable[str]) -> None:
+        """Those that are bound come first, so that they keep what they have."""
+        doubtful = sorted((key for key in keys if key in self.pods), key=lambda key: not self.pods[key].node)
+        for key in doubtful:
+            former = self.pods[key]
+            pod = self.vetted(former)
+            if pod is not former or pod.workload:
+                doubtful += self._put_pod(key, pod)
+            # A pod that its quota kept out may come in now.
+            if pod.needs.hints.queued != former.needs.hints.queued:
+                self.catalogue.version += 1
+
+    def _put_pod(self, key: str, pod: LivePod | None) -> set[str]:
+        """Store a vetted pod, and return the keys of those that must be vetted again because of it."""
         former = self.pods.pop(key, None)
         if pod:
             self.pods[key] = pod
         self.roster.replace(key, former, pod)
+        doubtful = self._vetting.set_pod(key, former, pod)
         if pod is None or pod.node:
             self._holds.pop(key, None)
         if pod is None:
             self._bereft.pop(key, None)
         if former and pod and (former.node, former.needs) == (pod.node, pod.needs):
             self.hosts.occupy(key, self._occupant(key))
-            return
+            return doubtful
         self._count(key)
         if former and not pod and former.needs.cards.request.groups:
             self._guess_again(former.node)
+        return doubtful
 
     def hold(self, key: str, holding: Holding | None, pod: Subject = _ANYBODY) -> None:
         """Count room for a pod in this process alone, until its claim appears. None gives it back."""
@@ -230,7 +278,8 @@ class Mirror:
     def suppose(self, key: str, holding: Holding | None, pod: Subject = _ANYBODY) -> None:
         """For a what-if: count a pod as running with this holding, or with None as gone."""
         self._ledger.allocate(key, holding.uses if holding else {})
-        self.hosts.quotas.count(key, holding.uses if holding else {}, spot=pod.hints.bid is not None)
+        uses = holding and requested_uses(self._ledger.forest, holding.node, holding.uses, pod.hints.requests)
+        self.hosts.quotas.count(key, uses or {}, spot=pod.hints.bid is not None)
         self.hosts.occupy(
             key, self._in(holding, Stage.RUNNING, pod.group, pod.kinds, pod.manners) if holding else None
         )
@@ -257,7 +306,7 @@ class Mirror:
             node, stage = holding.node or "", Stage.HELD
         else:
             return None
-        kinds = held[1].kinds if held else _kinds(pod)
+        kinds = held[1].kinds if held else _kinds(pod, claim)
         if not (holding and holding.node == node):
             return Occupant(node, stage, group, (), kinds)
         return self._in(holding, stage, group, kinds, held[1].manners if held else holding.manners)
@@ -294,14 +343,30 @@ class Mirror:
             # A hold may come to nothing, so the room goes on counting.
             uses = less(uses, [self.rooms.remainder(taken)])
         self._ledger.allocate(key, uses, tentative=not claim)
+        charged = self._charge(key, holding, uses)
         self.hosts.occupy(key, self._occupant(key))
         for room in self.rooms.note(key, holding):
             self._ledger.allocate(room.key, self.rooms.remainder(room))
             self.hosts.quotas.count(room.key, self.rooms.charged(room))
         if self.hosts.quotas:
-            charged = self.rooms.charged(claim) if claim and claim.held_for else uses
+            charged = self.rooms.charged(claim) if claim and claim.held_for else charged
             charged = {} if self._is_queued(key) else charged
             self.hosts.quotas.count(key, charged, tentative=not claim, spot=_is_spot(pod, holding))
+
+    def _charge(self, key: str, holding: Holding | None, uses: Uses) -> Uses:
+        """Return the uses with all that the pod requests, and note them if that is more."""
+        self._requested.pop(key, None)
+        if holding is None:
+            return uses
+        pod, requests = self.pods.get(key), holding.at_bind.requests if holding.at_bind else ()
+        if key not in self.claims:
+            requests = self._holds[key][1].hints.requests
+        elif pod and pod.node and pod.needs.native_known and (requests or not holding.at_bind):
+            requests = tuple(pod.needs.native.items())
+        charged = requested_uses(self._ledger.forest, holding.node, uses, requests)
+        if charged is not uses:
+            self._requested[key] = charged
+        return charged
 
     def _is_queued(self, key: str) -> bool:
         hints = (
@@ -315,7 +380,21 @@ class Mirror:
         if installed != self.hosts.kueue:
             self.hosts.kueue = installed
             self.catalogue.version += 1
+            self._vet_again([key for key, pod in self.pods.items() if pod.workload])
             self._recount()
+
+    def set_workload(self, key: str, manifest: Json | None) -> None:
+        """Take note of one of Kueue's Workloads. One that cannot be read admits nobody."""
+        try:
+            with as_input_error():
+                doubtful = self._vetting.admissions.set_workload(key, manifest)
+        except InputError:
+            self._vet_again(self._vetting.admissions.set_workload(key, None))
+            raise
+        self._vet_again(doubtful)
+
+    def set_daemon_set(self, key: str, manifest: Json | None) -> None:
+        self._vet_again(self._vetting.set_daemon_set(key, manifest))
 
     def _recount(self) -> None:
         for key in (*self.claims, *self._holds):
@@ -349,9 +428,10 @@ class Mirror:
         pod = self.pods[key]
         with self._ledger.without(_seat_key(key)):
             cards = self._bereft.get(key) or seat(self._ledger, pod)
-        self._seats[key] = followed(self._ledger, pod.needs, cards)
-        self._ledger.allocate(_seat_key(key), self._seats[key].uses)
-        charged = {} if self._is_queued(key) else self._seats[key].uses
+        holding = self._seats[key] = followed(self._ledger, pod.needs, cards)
+        self._ledger.allocate(_seat_key(key), holding.uses)
+        charged = requested_uses(self._ledger.forest, pod.node, holding.uses, pod.needs.native.items())
+        charged = {} if self._is_queued(key) else charged
         self.hosts.quotas.count(_seat_key(key), charged, spot=_is_spot(pod, None))
 
 
@@ -377,11 +457,10 @@ def _is_spot(pod: LivePod | None, holding: Holding | None) -> bool:
     return bool((holding and holding.supply == SPOT) or (pod and pod.needs.hints.bid is not None))
 
 
-def _kinds(pod: LivePod | None) -> frozenset[str]:
-    with suppress(InputError):
-        if pod:
-            return pod.needs.stated.kinds(pod.needs.native)
-    return _ANYBODY.kinds
+def _kinds(pod: LivePod | None, claim: Claim | None) -> frozenset[str]:
+    if claim and claim.holding.at_bind:
+        return claim.holding.at_bind.kinds
+    return kinds_of(pod) if pod else frozenset()
 
 
 def _seat_key(key: str) -> str:

@@ -49,6 +49,25 @@ ALLOCATION = PREFIX + "allocation"
 CARDS = PREFIX + "cards"
 NUDGED = PREFIX + "nudged"
 FENCED = PREFIX + "fenced"
+# Those that say what a pod needs, those that say how it stands among others, and those that we write.
+OF_NEEDS = (
+    GPU_MODELS,
+    GPU_TOPOLOGY,
+    FPGA_SHELL,
+    FPGA_FUNCTION,
+    EXTRA_SPECS,
+    FLAVOR,
+    POLICY,
+    QUERY,
+    CHARACTER,
+    SERVICE_LEVEL,
+    SUPPLY,
+    MAX_PRICE,
+)
+OF_STANDING = DO_NOT_MOVE, MAY_MOVE, RUN_TIME, GANG_SIZE, GANG_TOPOLOGY
+WRITTEN = ALLOCATION, CARDS, NUDGED, FENCED, FLAVOR_SPECS
+# A kubelet marks the stand-in for a static pod with this. It runs no pod that has it.
+MIRROR = "kubernetes.io/config.mirror"
 # The container runtime's, by which a pod's containers wait for the agent.
 REQUIRED_PLUGINS = "required-plugins.noderesource.dev/pod"
 NRI_PLUGIN = "kubeplace"
@@ -60,6 +79,8 @@ GANG = PREFIX + "gang"
 # Kueue puts one of these on each pod that it manages.
 KUEUE = "kueue.x-k8s.io"
 KUEUE_LABELS = frozenset(f"{KUEUE}/{key}" for key in ("podset", "managed", "queue-name"))
+# The annotation that names the Workload under which Kueue admitted a pod.
+KUEUE_WORKLOAD = f"{KUEUE}/workload"
 
 # A node's labels.
 CELL = PREFIX + "cell"

@@ -1,12 +1,11 @@
 """CPU, memory and ephemeral storage, counted as Kubernetes counts them."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
-from math import ceil
 
 from kubeplace.api.pods import Container, Quantities, Resources
-from kubeplace.placement.amounts import ONE, Amount, parse_quantity
+from kubeplace.placement.amounts import ONE, Amount, parse_quantity, parse_ratio
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.names import DISK, MEMORY, VCPU
 from kubeplace.placement.providers import UNLIMITED
@@ -26,9 +25,15 @@ def read_quantity(name: str, value: object) -> Fraction:
 
 def thousandths(quantities: Mapping[str, object]) -> Counter[str]:
     """Of a core or of a byte, by Kubernetes' name."""
-    return Counter(
-        {name: ceil(read_quantity(name, quantities[name]) * ONE) for name in NATIVE if name in quantities}
-    )
+    return Counter({name: _thousandths(name, quantities[name]) for name in NATIVE if name in quantities})
+
+
+def _thousandths(name: str, value: object) -> int:
+    try:
+        numerator, denominator = parse_ratio(value)
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+    return -(-numerator * ONE // denominator)
 
 
 def to_classes(amounts: Counter[str]) -> dict[str, Amount]:
@@ -43,6 +48,19 @@ def to_classes(amounts: Counter[str]) -> dict[str, Amount]:
     }
 
 
+def peak_of(
+    containers: Sequence[Container], init_containers: Sequence[Container], amount: Callable[[Container], int]
+) -> int:
+    """Return the most that a pod needs at once: containers and sidecars add up, and the others take turns."""
+    sidecars = peak = 0
+    for container in init_containers:
+        if container.is_sidecar:
+            sidecars += amount(container)
+        else:
+            peak = max(peak, sidecars + amount(container))
+    return max(peak, sidecars + sum(map(amount, containers)))
+
+
 def pod_total(
     containers: Sequence[Container],
     init_containers: Sequence[Container],
@@ -52,23 +70,20 @@ def pod_total(
     resize_refused: bool,
 ) -> dict[str, Amount]:
     """`granted` is what the kubelet reports for each container, which differs during an in-place resize."""
+    total = Counter[str]()
+    for name in NATIVE:
 
-    def of(container: Container) -> Counter[str]:
-        wanted, reports = thousandths(container.resources.wanted()), granted.get(container.name, ())
-        if reports and resize_refused:
-            wanted = Counter({name: amount for name, amount in wanted.items() if name not in _POD_LEVEL})
-        for report in reports:
-            wanted |= thousandths(report)
-        return wanted
+        def of(container: Container, name: str = name) -> int:
+            resources, reports = container.resources, granted.get(container.name, ())
+            wanted = resources.requests.get(name, resources.limits.get(name))
+            amount = 0 if wanted is None else _thousandths(name, wanted)
+            if not reports:
+                return amount
+            if resize_refused and name in _POD_LEVEL:
+                amount = 0
+            return max([amount, *(_thousandths(name, report[name]) for report in reports if name in report)])
 
-    sidecars: Counter[str] = Counter()
-    peak: Counter[str] = Counter()
-    for container in init_containers:
-        if container.is_sidecar:
-            sidecars += of(container)
-        else:
-            peak |= sidecars + of(container)
-    total = sum(map(of, containers), sidecars) | peak
+        total[name] = peak_of(containers, init_containers, of)
     if pod_level:
         # A pod-level request defaults to the containers' sum, and only without one to the limit.
         limits = {name: amount for name, amount in thousandths(pod_level.limits).items() if not total[name]}

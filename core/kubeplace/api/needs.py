@@ -1,52 +1,46 @@
-"""From a pod to its request. Pods of one shape share one `Needs`."""
+"""From a pod to its request. Pods of one shape share one `Needs`.
+
+A pod is read no deeper than its use requires. A watch takes its outline, which for a waiting pod is its bid
+and its names, and for a bound pod also what its resources hold. Only a decision reads the whole request.
+"""
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from difflib import get_close_matches
-from functools import lru_cache
+from functools import cached_property
+from itertools import groupby
 
 import msgspec
+from cachetools import LRUCache
 
-from kubeplace.api import aliases, names
-from kubeplace.api.card_rules import OTHERS, CardRules, card_rules
-from kubeplace.api.cards import PodCards, pod_cards, with_annotated
+from kubeplace.api import names
+from kubeplace.api.card_rules import CardRules, card_rules
+from kubeplace.api.cards import PodCards, pod_cards, vendor_cards_at_most, with_annotated
 from kubeplace.api.characters.stated import Stated
 from kubeplace.api.container_cards import USABLE, memory_percent
+from kubeplace.api.descriptions import Description, describe
 from kubeplace.api.extra_specs import ExtraSpecs, parse_extra_specs
 from kubeplace.api.models import function_trait
 from kubeplace.api.native import pod_total
-from kubeplace.api.pods import Container, Pod, Quantities, Resources
+from kubeplace.api.pods import Pod
 from kubeplace.api.resources import SPOT
+from kubeplace.api.spelling import ANNOTATION, LABEL, what_is_wrong
 from kubeplace.placement.amounts import Amount
-from kubeplace.placement.errors import InputError, quote
+from kubeplace.placement.errors import InputError, as_input_error, quote
 from kubeplace.placement.names import CARD_CLASSES, FPGA, GPU_MEMORY, PGPU
 from kubeplace.placement.query import parse_group_policy
-from kubeplace.placement.requests import Ask, Group, Match, Request
+from kubeplace.placement.requests import MAX_GROUPS, Ask, Group, Match, Request
+from kubeplace.placement.trees import SIZED
 from kubeplace.policy.conditions import as_number
 from kubeplace.policy.interfaces import Hints, Query, Shape
 from kubeplace.policy.json_filter import parse_query
 
-_READ = (
-    names.GPU_MODELS,
-    names.GPU_TOPOLOGY,
-    names.FPGA_SHELL,
-    names.FPGA_FUNCTION,
-    names.EXTRA_SPECS,
-    names.FLAVOR,
-    names.POLICY,
-    names.QUERY,
-    names.CHARACTER,
-    names.SERVICE_LEVEL,
-    names.SUPPLY,
-    names.MAX_PRICE,
-)
-# These say nothing of what it needs.
-_OF_ITS_STANDING = names.DO_NOT_MOVE, names.MAY_MOVE, names.RUN_TIME, names.GANG_SIZE, names.GANG_TOPOLOGY
-_WRITTEN = (names.ALLOCATION, names.CARDS, names.NUDGED, names.FENCED, names.FLAVOR_SPECS)
-_FOREIGN = aliases.CONTAINER, names.WATCHER_CHARACTER
-# A larger description is worked out each time, which keeps the cache's memory bounded.
-_MAX_CACHED = 8192
+# Readings are kept up to a total weight: each weighs this much, and the bytes of its description.
+_READING_WEIGHT, _MAX_WEIGHT = 4096, 8 * 2**20
+_NO_RULES = CardRules()
+# With a dot, which a suffix in extra specs cannot have.
+_SUFFIXES = tuple(f"_card.{position}" for position in range(MAX_GROUPS))
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,103 +74,156 @@ class Needs:
     native: Mapping[str, Amount] = field(default_factory=dict)
     cards: Wish = field(default_factory=Wish)
     vendor_cards: Wish = field(default_factory=Wish)
+    # Without this, `native` is empty because it was not or could not be read.
+    native_known: bool = False
+    # Set if this is only an outline, which has no `shape` and may yet turn out to have an error.
+    unread: "_Reading | None" = None
 
     @property
     def lacks_flavor(self) -> bool:
         return bool(self.description)
 
+    def whole(self) -> "Needs":
+        """Return the needs with the whole request read."""
+        return self.unread.whole.standing_as(self.hints) if self.unread else self
 
-class _Description(msgspec.Struct, array_like=True):
-    """All of a pod that its needs depend on."""
+    def standing_as(self, hints: Hints) -> "Needs":
+        """Return these needs with that bid and that word on Kueue, which the cluster may have overruled."""
+        if (hints.bid, hints.queued) == (self.hints.bid, self.hints.queued):
+            return self
+        return replace(self, hints=replace(self.hints, bid=hints.bid, queued=hints.queued))
 
-    containers: list[Container]
-    init_containers: list[Container]
-    pod_level: Resources | None
-    overhead: Quantities
-    granted: dict[str, list[Quantities]]
-    resize_refused: bool
-    annotations: dict[str, str]
-    labels: dict[str, str]
-    flavor_specs: str
-    queued: bool
+    def kinds(self) -> frozenset[str]:
+        """Return the kinds of its workload characters. Raises InputError."""
+        if not (self.stated.characters or self.stated.levels):
+            return frozenset()
+        with as_input_error():
+            return self.stated.kinds(self.native)
 
 
-_decode = msgspec.json.Decoder(_Description).decode
+class _Reading:
+    """What one description says, at each depth. Each depth is worked out when it is first asked for."""
+
+    def __init__(self, description: bytes) -> None:
+        self.description = description
+
+    @cached_property
+    def waiting(self) -> Needs:
+        return replace(_named(_decode(self.description)), unread=self)
+
+    @cached_property
+    def bound(self) -> Needs:
+        return replace(_held(_decode(self.description))[0], unread=self)
+
+    @cached_property
+    def whole(self) -> Needs:
+        pod = _decode(self.description)
+        needs, asked = _held(pod)
+        try:
+            with as_input_error():
+                return _requested(pod, needs, *asked) if asked else needs
+        except InputError as error:
+            return _failed(needs, error)
+
+
+_decode = msgspec.json.Decoder(Description).decode
+_readings = LRUCache[bytes, _Reading](_MAX_WEIGHT, lambda one: _READING_WEIGHT + len(one.description))
 
 
 def needs_of(pod: Pod) -> Needs:
-    spec, status = pod.spec, pod.status
-    description = _Description(
-        spec.containers,
-        spec.init_containers,
-        spec.resources,
-        spec.overhead,
-        {
-            container.name: [container.resources.requests, container.allocated_resources]
-            for container in (*status.container_statuses, *status.init_container_statuses)
-            if container.resources
-        },
-        status.resize == "Infeasible"
-        or any(c.type == "PodResizePending" and c.reason == "Infeasible" for c in status.conditions),
-        {k: v for k, v in pod.metadata.annotations.items() if _is_read(k)},
-        {k: v for k, v in pod.metadata.labels.items() if k.startswith(names.PREFIX) and k != names.GANG},
-        pod.metadata.annotations.get(names.FLAVOR_SPECS, "") if spec.node_name else "",
-        not names.KUEUE_LABELS.isdisjoint(pod.metadata.labels),
-    )
-    return _lookup(description)
+    return _reading(describe(pod)).whole
+
+
+def outline_of(description: Description, *, bound: bool) -> Needs:
+    """Return as much of a pod's needs as the ledger must know before anybody decides on it."""
+    reading = _reading(description)
+    return reading.bound if bound else reading.waiting
 
 
 def with_flavor(needs: Needs, specs: Mapping[str, str]) -> Needs:
     description = _decode(needs.description)
     description.flavor_specs = msgspec.json.encode(specs).decode()
-    return _lookup(description)
+    return _reading(description).whole.standing_as(needs.hints)
 
 
-def _lookup(description: _Description) -> Needs:
+def _reading(description: Description) -> _Reading:
     encoded = msgspec.json.encode(description)
-    return _cached(encoded) if len(encoded) <= _MAX_CACHED else _needs(description)
+    reading = _readings.get(encoded)
+    if reading is None:
+        reading = _Reading(encoded)
+        if _READING_WEIGHT + len(encoded) <= _MAX_WEIGHT:
+            _readings[encoded] = reading
+    return reading
 
 
-def _is_read(annotation: str) -> bool:
-    if annotation.startswith(names.PREFIX):
-        return annotation not in _WRITTEN and annotation not in _OF_ITS_STANDING
-    alias = aliases.TABLE.get(annotation)
-    return alias.annotation if alias else annotation in OTHERS or annotation in _FOREIGN
+def _failed(needs: Needs, error: InputError) -> Needs:
+    """Return the needs with this error, unless they have one."""
+    return needs if needs.error else replace(needs, error=f"Unreadable request: {error}")
 
 
-@lru_cache(maxsize=2048)
-def _cached(encoded: bytes) -> Needs:
-    return _needs(_decode(encoded))
-
-
-def _needs(pod: _Description) -> Needs:
-    """Each step keeps what the steps before it found, so a bad annotation does not hide a pod's usage."""
+def _named(pod: Description) -> Needs:
+    """Return what the pod's labels and annotations say without being parsed."""
     policy, flavor = (pod.annotations.get(key, "").strip() for key in (names.POLICY, names.FLAVOR))
     hints = Hints(group=pod.labels.get(names.SERVER_GROUP, ""), queued=pod.queued)
-    needs = Needs(hints=hints, policy=policy, flavor=flavor)
+    with suppress(InputError):
+        hints = replace(hints, bid=_bid(pod.annotations))
+    return Needs(hints=hints, policy=policy, flavor=flavor)
+
+
+def _held(pod: Description) -> tuple[Needs, tuple[PodCards, CardRules] | None]:
+    """Return what the pod holds whoever placed it, and its cards and their rules if all could be read.
+
+    Each part is read by itself, so that an error in one hides none of the others.
+    """
+    needs = _named(pod)
     try:
-        native = pod_total(
-            pod.containers, pod.init_containers, pod.pod_level, pod.overhead, pod.granted, pod.resize_refused
-        )
-        needs = replace(needs, native=native)
-        plain = _wish(pod_cards(pod.containers, pod.init_containers, by_plugin=True), CardRules())
-        needs = replace(needs, cards=plain, vendor_cards=plain)
-        cards = pod_cards(with_annotated(pod.containers, pod.annotations), pod.init_containers)
-        needs = replace(needs, cards=_wish(cards, CardRules()))
-        needs = replace(needs, hints=replace(needs.hints, bid=_bid(pod.annotations)))
-        _check_names(pod)
-        if flavor and not pod.flavor_specs:
-            return replace(needs, error="Its Flavor is not known", description=msgspec.json.encode(pod))
-        specs = parse_extra_specs(
-            pod.annotations.get(names.EXTRA_SPECS, ""), _flavor(pod.flavor_specs if flavor else "")
-        )
-        rules, query = card_rules(pod.annotations), _query(pod.annotations.get(names.QUERY, ""))
-        if rules.fpga and all(card.resource_class != FPGA for card in cards.cards):
-            raise InputError(f"an FPGA's shell or function needs a container with {names.FPGA}: 1")
-        needs = replace(needs, cards=_wish(cards, rules))
-        request = _with_specs(needs.cards.request, native, specs, rules.gpu)
+        with as_input_error():
+            native = pod_total(
+                pod.containers,
+                pod.init_containers,
+                pod.pod_level,
+                pod.overhead,
+                pod.granted,
+                pod.resize_refused,
+            )
+        needs = replace(needs, native=native, native_known=True)
     except InputError as error:
-        return replace(needs, error=f"Unreadable request: {error}")
+        needs = _failed(needs, error)
+    try:
+        with as_input_error():
+            cards = plain = pod_cards(pod.containers, pod.init_containers, by_plugin=True)
+    except InputError as error:
+        needs = _failed(needs, error)
+        cards = plain = vendor_cards_at_most(pod.containers, pod.init_containers)
+    rules = _NO_RULES
+    try:
+        with as_input_error():
+            cards = pod_cards(with_annotated(pod.containers, pod.annotations), pod.init_containers)
+            rules = card_rules(pod.annotations)
+    except InputError as error:
+        needs = _failed(needs, error)
+    of_vendor = wish = _wish(plain, _NO_RULES)
+    try:
+        if (cards, rules) != (plain, _NO_RULES):
+            wish = _wish(cards, rules)
+    except InputError as error:
+        needs, wish = _failed(needs, error), _wish(cards, _NO_RULES)
+    return replace(needs, cards=wish, vendor_cards=of_vendor), None if needs.error else (cards, rules)
+
+
+def _requested(pod: Description, needs: Needs, cards: PodCards, rules: CardRules) -> Needs:
+    """Return the needs with their shape. Raises InputError."""
+    _bid(pod.annotations)
+    _check_names(pod)
+    if needs.flavor and not pod.flavor_specs:
+        return replace(needs, error="Its Flavor is not known", description=msgspec.json.encode(pod))
+    specs = parse_extra_specs(
+        pod.annotations.get(names.EXTRA_SPECS, ""), _flavor(pod.flavor_specs if needs.flavor else "")
+    )
+    query = _query(pod.annotations.get(names.QUERY, ""))
+    if rules.fpga and all(card.resource_class != FPGA for card in cards.cards):
+        raise InputError(f"an FPGA's shell or function needs a container with {names.FPGA}: 1")
+    request = _with_specs(needs.cards.request, needs.native, specs, rules.gpu)
 
     containers = dict(needs.cards.containers)
     with_cards = [
@@ -192,13 +239,20 @@ def _needs(pod: _Description) -> Needs:
     chosen = cards.needs_agent or bool(with_cards or rules.fpga or request.linked)
     preferred = specs.preferred | ({function_trait(rules.function)} if rules.function else set())
     capabilities, of_aggregates = (tuple(conditions.items()) for conditions in specs.conditions)
+    hints = replace(
+        needs.hints,
+        capabilities=capabilities,
+        aggregate_specs=of_aggregates,
+        query=query,
+        requests=tuple((name, needs.native.get(name, 0)) for name in sorted(pinned & SIZED)),
+    )
     return replace(
         needs,
         shape=Shape(request, chosen, frozenset(preferred)),
         containers=containers,
         pinned=pinned,
         function=rules.function,
-        hints=replace(needs.hints, capabilities=capabilities, aggregate_specs=of_aggregates, query=query),
+        hints=hints,
         stated=_stated(pod.annotations, specs.stated),
         flavor_specs=pod.flavor_specs,
     )
@@ -239,30 +293,29 @@ def _query(text: str) -> Query:
         raise InputError(f"{names.QUERY}: {error}") from None
 
 
-def _suffix(position: int) -> str:
-    """With a dot, which a suffix in extra specs cannot have."""
-    return f"_card.{position}"
-
-
 def _wish(cards: PodCards, rules: CardRules) -> Wish:
-    containers = {name: tuple(map(_suffix, own)) for name, own in cards.containers.items()}
-    groups = tuple(card.group(_suffix(i), rules) for i, card in enumerate(cards.cards))
-    distinct = tuple(frozenset(own) for own in containers.values() if len(own) > 1)
-    gpus = frozenset(_suffix(i) for i, card in enumerate(cards.cards) if card.resource_class == PGPU)
+    # Init containers that ask alike share one list of positions.
+    lists = {id(own): own for own in cards.containers.values()}
+    suffixes = {key: tuple(map(_SUFFIXES.__getitem__, own)) for key, own in lists.items()}
+    containers = {name: suffixes[id(own)] for name, own in cards.containers.items()}
+    groups: list[Group] = []
+    for card, alike in groupby(cards.cards):
+        first = card.group("", rules)
+        for _ in alike:
+            groups.append(Group(_SUFFIXES[len(groups)], first.asks, first.traits))
+    distinct = tuple(dict.fromkeys(frozenset(own) for own in suffixes.values() if len(own) > 1))
+    gpus = frozenset(_SUFFIXES[i] for i, card in enumerate(cards.cards) if card.resource_class == PGPU)
     linked = tuple((gpus, prefix) for prefix in rules.links if len(gpus) > 1)
-    return Wish(Request(groups, distinct, linked=linked), containers)
+    return Wish(Request(tuple(groups), distinct, linked=linked), containers)
 
 
-def _check_names(pod: _Description) -> None:
+def _check_names(pod: Description) -> None:
     for key, value in pod.annotations.items():
-        if key.startswith(names.PREFIX) and key not in _READ:
-            (nearest,) = get_close_matches(key, (*_READ, *_OF_ITS_STANDING), 1, 0)
-            raise InputError(f"annotation {key}: {quote(value)} is unknown; the nearest is {nearest}")
+        if key.startswith(names.PREFIX) and key not in names.OF_NEEDS:
+            raise InputError(f"annotation {key}: {quote(value)} {what_is_wrong(ANNOTATION, key)}")
     for key, value in pod.labels.items():
         if key != names.SERVER_GROUP:
-            raise InputError(
-                f"label {key}: {quote(value)} is unknown; there are {names.SERVER_GROUP} and {names.GANG}"
-            )
+            raise InputError(f"label {key}: {quote(value)} {what_is_wrong(LABEL, key)}")
 
 
 def _with_specs(cards: Request, native: Mapping[str, Amount], specs: ExtraSpecs, models: Match) -> Request:

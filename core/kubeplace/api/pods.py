@@ -72,6 +72,7 @@ class Metadata(_Fields, frozen=True):
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     owner_references: list[Owner] = []
+    deletion_grace_period_seconds: int | None = None
 
     @property
     def controller(self) -> Owner | None:

@@ -228,6 +228,17 @@ class HeldFor(Takers):
     """The Allocations, as NAMESPACE/NAME, whose room this one gets as they go."""
 
 
+class AtBindSpec(Model):
+    max_price: Annotated[float, Field(ge=0)] | None = None
+    """A spot pod's bid, if it made one."""
+    gang: str = ""
+    """The gang, or else the Job, that it belonged to."""
+    kinds: list[str] = []
+    """The kinds of its workload characters."""
+    requests: dict[str, Quantity] = {}
+    """What its containers requested of each class whose amount its extra specs replaced."""
+
+
 class AllocationSpec(Model):
     # A claim has one writer at a time. Tracking an owner for each field would be a fifth of its cost.
     model_config = ConfigDict(
@@ -258,6 +269,8 @@ class AllocationSpec(Model):
     """It is a spot pod's, and has that room only until the room's own pod comes."""
     supply: Literal["reserved", "spot"] | None = None
     """Default: on demand."""
+    at_bind: AtBindSpec | None = None
+    """What the pod said of itself when it was placed. Later edits of the pod change none of it."""
 
     def uses(self) -> dict[core.Cell, int]:
         return amounts_of(self.resources)

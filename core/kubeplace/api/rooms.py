@@ -25,8 +25,10 @@ class Promised(Rejection):
 
 
 class Rooms:
-    def __init__(self, claims: Mapping[str, Claim]) -> None:
-        self._claims = claims
+    """`requested` has what those claims are charged whose pods request more than they hold."""
+
+    def __init__(self, claims: Mapping[str, Claim], requested: Mapping[str, Uses] | None = None) -> None:
+        self._claims, self._requested = claims, {} if requested is None else requested
         self.by_uid: dict[str, Claim] = {}
         self._in_namespace: dict[str, set[str]] = {}
         # By a room's UID: the keys of the claims and the holds that name it.
@@ -77,7 +79,8 @@ class Rooms:
             for key in {*self._takers.get(room.uid, ()), *room.held_for.after}
             if key.startswith(f"{namespace}/")
         )
-        return less(room.holding.uses, (claim.holding.uses for claim in self._plain(own)))
+        inside = (self._requested.get(claim.key, claim.holding.uses) for claim in self._plain(own))
+        return less(room.holding.uses, inside)
 
     def remainder(self, room: Claim) -> Uses:
         inside = self._plain(

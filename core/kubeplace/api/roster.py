@@ -3,6 +3,7 @@
 from collections import Counter
 
 from kubeplace.api.holdings import LivePod, claim_key
+from kubeplace.api.mistakes import Key, keys_of_job, slips_of_job
 from kubeplace.api.names import Json
 from kubeplace.api.standing import Gang, gang_of_job
 from kubeplace.policy.hosts import Hosts
@@ -22,12 +23,25 @@ class Roster:
         self._of_gang: dict[str, set[str]] = {}
         self._of_job: dict[str, set[str]] = {}
         self._jobs: dict[str, Gang] = {}
+        self._stray_keys: dict[str, tuple[Key, ...]] = {}
 
     def set_job(self, key: str, manifest: Json | None) -> None:
-        annotations = (manifest and manifest["metadata"].get("annotations")) or {}
+        metadata = manifest["metadata"] if manifest else {}
+        gang, stray = (
+            gang_of_job(key.partition("/")[2], metadata.get("annotations") or {}),
+            keys_of_job(metadata),
+        )
         self._jobs.pop(key, None)
-        if gang := gang_of_job(key.partition("/")[2], annotations):
+        self._stray_keys.pop(key, None)
+        if gang:
             self._jobs[key] = gang
+        if stray:
+            self._stray_keys[key] = stray
+
+    def slips_of_job(self, pod: LivePod) -> list[str]:
+        """Return what to say of each key under our prefix that means nothing on the pod's Job."""
+        job = pod.standing.job
+        return list(slips_of_job(job, self._stray_keys.get(claim_key(pod.namespace, job), ()))) if job else []
 
     def replace(self, key: str, former: LivePod | None, pod: LivePod | None) -> None:
         self.version += 1
@@ -40,7 +54,7 @@ class Roster:
             if version is None:
                 continue
             standing = version.standing
-            if version.node and not standing.rooted:
+            if version.node and not (standing.rooted and version.cards is None):
                 self.ranks[rank := (version.needs.hints.bid is None, standing.priority)] += step
                 if not self.ranks[rank]:
                     del self.ranks[rank]

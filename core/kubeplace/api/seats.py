@@ -1,6 +1,6 @@
 """Where to count a pod that is bound without a claim."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
 
 from kubeplace.api.holdings import Holding, LivePod
@@ -11,9 +11,14 @@ from kubeplace.placement.parts import parts_of
 from kubeplace.placement.plan import Candidate, Plan
 from kubeplace.placement.providers import UNLIMITED, Cell
 from kubeplace.placement.rejections import Rejection
-from kubeplace.placement.requests import Match, Request
+from kubeplace.placement.requests import Group, Match, Request
 from kubeplace.placement.search import Search
 from kubeplace.placement.trees import Tree
+
+# A pod that comes without a scheduler costs a search at each change of its node, so that search is short.
+# On a managed node the pod has no cards until it is given some, and past so many unlike cards it gets none.
+MAX_UNLIKE_CARDS = 16
+_PATIENCE = 2000
 
 
 def seat(ledger: Ledger, pod: LivePod) -> Holding:
@@ -24,7 +29,15 @@ def seat(ledger: Ledger, pod: LivePod) -> Holding:
     if named := _as_bound(ledger, pod, tree):
         return Holding.of(pod.needs.containers, pod.node, named)
     wish = pod.needs.cards if ledger.is_managed(pod.node) else pod.needs.vendor_cards
-    candidate = _first(ledger, wish.request, tree) or _one_by_one(ledger, wish.request, tree)
+    groups = wish.request.groups
+    if (
+        ledger.is_managed(pod.node)
+        and len({(group.asks, group.traits) for group in groups}) > MAX_UNLIKE_CARDS
+    ):
+        return Holding(pod.node, {}, {})
+    fits_at_all = all(len(own) <= len(tree.names) for own in wish.request.isolate) or bool(ledger.lenders())
+    candidate = _first(ledger, wish.request, tree) if fits_at_all else None
+    candidate = candidate or _one_by_one(ledger, wish.request, tree)
     return Holding.of(wish.containers, pod.node, candidate)
 
 
@@ -43,7 +56,7 @@ def _first(ledger: Ledger, request: Request, tree: Tree) -> Candidate | None:
     layout = tree.state.layout
     lenders = [lender for lender in useful_lenders(ledger, request) if lender.lends_to(layout)]
     plan = Plan(request, parts_of(request), layout, lenders)
-    found = Search(plan, tree.state, plan.lent(ledger.used)).best(1)
+    found = Search(plan, tree.state, plan.lent(ledger.used), _PATIENCE).best(1)
     return None if isinstance(found, Rejection) else plan.candidate(found[0], tree)
 
 
@@ -78,11 +91,22 @@ def _one_by_one(ledger: Ledger, request: Request, tree: Tree) -> Candidate:
     def used(cell: Cell) -> int:
         return ledger.taken(cell) + uses[cell]
 
-    for group in _in_any_health(request).groups:
-        alone, emptiest = Request((group,)), Tree.arrange(layout, tree.names, used, fullest_first=False)
-        if found := _first(ledger, alone, emptiest) or _first(
-            ledger, alone, Tree(emptiest.names, layout.vacant)
-        ):
+    # By the kind of group: the answers that were found for it when no card had room any more.
+    overdrawn = defaultdict[Group, list[Candidate | None]](list)
+    for number, group in enumerate(request.groups):
+        kind = Group("card", group.asks, group.traits)
+        earlier = overdrawn[kind]
+        if len(earlier) >= len(tree.names):
+            # Every card is overdrawn by now, so further searches would tell nothing.
+            found = earlier[number % len(earlier)]
+        else:
+            alone = _in_any_health(Request((kind,)))
+            emptiest = Tree.arrange(layout, tree.names, used, fullest_first=False)
+            found = None if earlier else _first(ledger, alone, emptiest)
+            if found is None:
+                found = _first(ledger, alone, Tree(emptiest.names, layout.vacant))
+                earlier.append(found)
+        if found:
             uses.update(found.uses)
-            mappings.update(found.mappings)
+            mappings[group.suffix] = found.mappings[kind.suffix]
     return Candidate(dict(uses), mappings)

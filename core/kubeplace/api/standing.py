@@ -10,6 +10,10 @@ from kubeplace.api.pods import Pod
 from kubeplace.placement.errors import InputError, quote
 
 MAX_GANG = 4096
+# The least and the most that a spot pod has between SIGTERM and SIGKILL, whatever its grace period is.
+MIN_NOTICE_SECONDS, MAX_NOTICE_SECONDS = 30, 600
+# No valid value is this long, and a cache keeps what it is asked about.
+_MAX_TEXT = 1024
 
 # The coscheduling plugin's labels: the first names a PodGroup, and the others are its older form.
 _POD_GROUP = "scheduling.x-k8s.io/pod-group"
@@ -56,26 +60,39 @@ class Standing:
     # How long it says that it runs.
     seconds: int | None = None
     error: str = ""
+    # The UID of the DaemonSet that it names as its controller. A mirror checks `rooted` against that.
+    daemon_set: str = ""
+
+    @property
+    def gang_name(self) -> str:
+        """The name of its gang, or of the gang that its Job may make."""
+        return self.gang.name if self.gang else self.job
 
 
 def standing_of(pod: Pod) -> Standing:
     meta, spec = pod.metadata, pod.spec
     labels, annotations, owner = meta.labels, meta.annotations, meta.controller
-    size = annotations.get(names.GANG_SIZE, labels.get(_OLD_SIZE))
+    size = _short(annotations.get(names.GANG_SIZE, labels.get(_OLD_SIZE)))
     own = labels.get(names.GANG) or labels.get(_OLD_NAME)
+    daemon_set = owner.uid if owner and owner.kind == "DaemonSet" else ""
     return _standing(
         spec.priority,
         spec.preemption_policy != "Never",
-        bool(owner and owner.kind in ("DaemonSet", "Node")),
+        bool(daemon_set or (owner and owner.kind == "Node" and names.MIRROR in annotations)),
         bool(spec.scheduling_gates),
         bool(meta.deletion_timestamp),
         own or labels.get(_POD_GROUP) or (owner.name if owner and size is not None else ""),
         "" if size is None and own else size,
-        annotations.get(names.GANG_TOPOLOGY, ""),
+        annotations.get(names.GANG_TOPOLOGY, "")[:_MAX_TEXT],
         owner.name if owner and owner.kind == "Job" else "",
-        annotations.get(names.RUN_TIME),
+        _short(annotations.get(names.RUN_TIME)),
         spec.active_deadline_seconds,
+        daemon_set,
     )
+
+
+def _short(text: str | None) -> str | None:
+    return text and text[:_MAX_TEXT]
 
 
 @lru_cache(maxsize=4096)
@@ -91,6 +108,7 @@ def _standing(
     job: str,
     run_time: str | None,
     deadline: int | None,
+    daemon_set: str,
 ) -> Standing:
     gang = (
         Gang.stated(name, size, domain)
@@ -101,7 +119,9 @@ def _standing(
     )
     if gang and not name:
         gang = Gang("", error=f"{names.GANG_SIZE} needs the label {names.GANG}, or a controller")
-    standing = Standing(priority, preempts, rooted, gated, leaving, gang, job, deadline)
+    standing = Standing(
+        priority, preempts, rooted, gated, leaving, gang, job, deadline, daemon_set=daemon_set
+    )
     try:
         return standing if run_time is None else replace(standing, seconds=_seconds(run_time))
     except InputError as error:

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any, TypeAlias, TypedDict
 
@@ -12,11 +11,14 @@ from msgspec import Raw
 from prometheus_client import CollectorRegistry, Gauge
 
 from kubeplace.api import names
-from kubeplace.api.holdings import Claim, LivePod
+from kubeplace.api.holdings import Claim
 from kubeplace.api.mirror import Mirror
 from kubeplace.api.names import Json
+from kubeplace.api.pod_reader import PodReader
+from kubeplace.api.pod_reader import decode_pod as decode_pod
 from kubeplace.api.pods import Pod
-from kubeplace.cluster.client import Client, ClusterError
+from kubeplace.cluster.client import Client
+from kubeplace.cluster.kueue import KueueWatch
 from kubeplace.cluster.watch import Watch, Watches, by_uid
 
 # Told (plural, key, manifest or None) for each provider, inventory and Allocation, after the mirror.
@@ -24,10 +26,7 @@ Observer: TypeAlias = Callable[[str, str, Json | None], None]
 
 UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 
-_DISCOVERY_SECONDS = 10.0
 _LEDGER = "resourceproviders", "inventories", "allocations"
-
-decode_pod = msgspec.json.Decoder(Pod).decode
 
 
 class _Metadata(TypedDict, total=False):
@@ -61,14 +60,22 @@ def _set_metadata(store: Callable[[str, Json | None], None], key: str, raw: Raw 
 class Cache:
     """Without an `observer`, changes to status and metadata are skipped.
 
-    With `policies`, it has all that a decision needs. A `cell` has only its own nodes' providers.
+    With `policies`, it has all that a decision needs. A `cell` has only its own nodes' providers. `new_pod`
+    is shown each pod once, with more of it than the mirror keeps.
     """
 
     def __init__(
-        self, client: Client, observer: Observer | None = None, *, policies: bool = False, cell: str = ""
+        self,
+        client: Client,
+        observer: Observer | None = None,
+        *,
+        policies: bool = False,
+        cell: str = "",
+        new_pod: Callable[[Pod], None] | None = None,
     ) -> None:
         self.mirror = mirror = Mirror()
         self._client, self._observer, self._policies = client, observer, policies
+        self._pods, self._kueue = PodReader(new_pod), KueueWatch(client, mirror)
         # Claims that this process waits for, by key.
         self._awaited: dict[str, list[asyncio.Event]] = {}
         self._allocations = self._watch(client, "allocations", self._set_allocation, self._wake_all)
@@ -91,6 +98,7 @@ class Cache:
                 self._watch(client, "aggregates", catalogue.set_aggregate),
                 self._watch(client, "placementquotas", catalogue.set_quota),
                 Watch(client, "jobs", partial(_set_metadata, mirror.roster.set_job)),
+                Watch(client, "daemonsets", partial(_set_metadata, mirror.set_daemon_set), spec_only=True),
                 Watch(client, "nodes", partial(_set_metadata, mirror.set_node)),
                 Watch(client, "namespaces", partial(_set_metadata, catalogue.set_namespace)),
             ]
@@ -123,19 +131,9 @@ class Cache:
             await self._forest.wait_synced()
             self.mirror.ledger.settle()
             if self._policies:
-                await self._look_for_kueue()
-                tasks.create_task(self._keep_looking_for_kueue())
+                await self._kueue.look()
+                tasks.create_task(self._kueue.run())
             await self._rest.run()
-
-    async def _look_for_kueue(self) -> None:
-        with suppress(ClusterError):
-            group = await self._client.get(f"/apis/{names.KUEUE}") or {}
-            self.mirror.set_kueue(installed=group.get("name") == names.KUEUE)
-
-    async def _keep_looking_for_kueue(self) -> None:
-        while True:
-            await asyncio.sleep(_DISCOVERY_SECONDS)
-            await self._look_for_kueue()
 
     async def snapshot(self) -> Mirror:
         """List once, for a command that does not watch."""
@@ -195,4 +193,8 @@ class Cache:
             arrived.set()
 
     def _set_pod(self, key: str, raw: Raw | None) -> None:
-        self.mirror.set_pod(key, None if raw is None else LivePod.of(decode_pod(raw)))
+        if raw is None:
+            self._pods.forget(key)
+            self.mirror.set_pod(key, None)
+        else:
+            self.mirror.set_pod(key, self._pods.read(key, raw, new=key not in self.mirror.pods))

@@ -16,6 +16,7 @@ from kubernetes.aio.client import Configuration
 from kubernetes.aio.client.rest import RESTClientObject
 
 from kubeplace.api.names import API_VERSION, Json
+from kubeplace.cluster.nesting import within_depth
 from kubeplace.placement.errors import InputError
 
 MERGE = "application/merge-patch+json"
@@ -24,6 +25,7 @@ JSON_PATCH = "application/json-patch+json"
 _APPLY = "application/apply-patch+yaml"
 _TIMEOUT = aiohttp.ClientTimeout(total=60)
 _BUSY_RETRIES = 5
+_decode = msgspec.json.Decoder(Json).decode
 _GROUPS = {
     **dict.fromkeys(("resourceproviders", "inventories", "allocations", "devicereports"), API_VERSION),
     **dict.fromkeys(("placementpolicies", "flavors", "servergroups", "aggregates", "noderules"), API_VERSION),
@@ -164,7 +166,7 @@ class Client:
 
     async def call(self, method: str, url_path: str, **options: Any) -> Json:
         async with self.open(method, url_path, **options) as response:
-            return msgspec.json.decode(await response.read(), type=Json)
+            return within_depth(_decode, await response.read())
 
     async def get(self, url_path: str) -> Json | None:
         """None if there is no such object."""

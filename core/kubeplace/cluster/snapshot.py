@@ -11,17 +11,29 @@ from kubeplace.api import crds, manifests
 from kubeplace.api.names import GROUP, KUEUE, Json
 from kubeplace.cluster.cache import UNFINISHED
 from kubeplace.cluster.client import Client, ClusterError
+from kubeplace.cluster.kueue import workloads_address
 from kubeplace.cluster.watch import Watch
 
 _ESSENTIAL = {"Node": "nodes", "Pod": "pods"}
 _OURS = {kind.__name__: kind.plural for kind in crds.KINDS if kind.__name__ in manifests.KINDS}
-# Only a namespace's policy, a Job's gang, or cards that nothing else knows of, are lost without these.
-_OPTIONAL = {"Namespace": "namespaces", "ResourceSlice": "resourceslices", "Job": "jobs"}
+# The answers are a little worse without these, but a caller need not be able to list them.
+_OPTIONAL = {
+    "Namespace": "namespaces",
+    "ResourceSlice": "resourceslices",
+    "Job": "jobs",
+    "DaemonSet": "daemonsets",
+}
 _UNBOUND = {"fieldSelector": "spec.nodeName=,status.phase=Pending"}
 
 
 async def list_all(
-    client: Client, kind: str, plural: str, selectors: Mapping[str, str] | None = None, namespace: str = ""
+    client: Client,
+    kind: str,
+    plural: str,
+    selectors: Mapping[str, str] | None = None,
+    namespace: str = "",
+    *,
+    address: str = "",
 ) -> list[Json]:
     items: list[Json] = []
 
@@ -30,7 +42,7 @@ async def list_all(
         item["metadata"].pop("managedFields", None)
         items.append(item | {"kind": kind})
 
-    await Watch(client, plural, sink, namespace=namespace, selectors=selectors).relist()
+    await Watch(client, plural, sink, namespace=namespace, selectors=selectors, address=address).relist()
     return items
 
 
@@ -58,4 +70,15 @@ async def snapshot(client: Client) -> list[Json]:
     groups = {group["name"] for group in (await client.call("GET", "/apis"))["groups"]}
     installed, kinds = GROUP in groups, _ESSENTIAL | _OURS | _OPTIONAL
     found = [item for items in await asyncio.gather(*map(listed, kinds, kinds.values())) for item in items]
-    return found + [{"kind": "APIGroup", "metadata": {"name": name}} for name in groups & {KUEUE}]
+    return found + (await _of_kueue(client) if KUEUE in groups else [])
+
+
+async def _of_kueue(client: Client) -> list[Json]:
+    """Return a mark that Kueue is installed, and the Workloads that the caller may list."""
+    address, workloads = await workloads_address(client), []
+    try:
+        workloads = await list_all(client, "Workload", "workloads", address=address) if address else []
+    except ClusterError as error:
+        if error.status != HTTPStatus.FORBIDDEN:
+            raise
+    return [{"kind": "APIGroup", "metadata": {"name": KUEUE}}, *workloads] if address else []

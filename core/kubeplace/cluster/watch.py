@@ -5,6 +5,7 @@ import logging
 import random
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
+from functools import partial
 from http import HTTPStatus
 
 import aiohttp
@@ -13,6 +14,7 @@ from msgspec import Raw, Struct
 
 from kubeplace.api.holdings import claim_key
 from kubeplace.cluster.client import Client, ClusterError, path
+from kubeplace.cluster.nesting import within_depth
 from kubeplace.placement.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -51,6 +53,7 @@ class _Event(Struct):
 
 
 _object = msgspec.json.Decoder(_Object).decode
+_page = msgspec.json.Decoder(_Page).decode
 _event = msgspec.json.Decoder(_Event).decode
 
 
@@ -65,7 +68,8 @@ def by_uid(meta: Meta) -> str:
 class Watch:
     """The sink gets (key, JSON), or (key, None) for an object that is gone.
 
-    With `spec_only`, it is not told of changes that leave the object's generation as it was.
+    With `spec_only`, it is not told of changes that leave the object's generation as it was. An `address`
+    is for a kind whose version only the cluster can tell.
     """
 
     def __init__(
@@ -79,8 +83,9 @@ class Watch:
         key: Callable[[Meta], str] = by_name,
         spec_only: bool = False,
         listed: Callable[[], None] = lambda: None,
+        address: str = "",
     ) -> None:
-        self._client, self._plural, self._path = client, plural, path(plural, namespace=namespace)
+        self._client, self._plural, self._path = client, plural, address or path(plural, namespace=namespace)
         self._sink, self._key, self._spec_only, self._listed = sink, key, spec_only, listed
         self._selectors = dict(selectors or {})
         # As hashes, which take less memory than the texts.
@@ -122,7 +127,7 @@ class Watch:
         while True:
             try:
                 async with self._client.open("GET", self._path, params=params) as response:
-                    page = msgspec.json.decode(await response.read(), type=_Page)
+                    page = within_depth(_page, await response.read())
             except ClusterError as error:
                 if error.status == HTTPStatus.NOT_FOUND:
                     raise ClusterError(
@@ -130,7 +135,7 @@ class Watch:
                     ) from None
                 raise
             for item in page.items:
-                meta = _object(item).metadata
+                meta = within_depth(_object, item).metadata
                 missing.discard(self._key(meta))
                 self._put(meta, item)
             if not page.metadata.next_page:
@@ -154,8 +159,8 @@ class Watch:
         async with self._client.open("GET", self._path, params=params, limits=_LIMITS) as response:
             self.trouble, self.heard = "", time.monotonic()
             async for line in _lines(response.content):
-                event = _event(line)
-                item = _object(event.object)
+                event = within_depth(_event, line)
+                item = within_depth(_object, event.object)
                 if event.type == "ERROR":
                     raise ClusterError(item.code or HTTPStatus.GONE, item.message)
                 if event.type == "DELETED":
@@ -170,14 +175,22 @@ class Watch:
         if self._versions.get(key) != version:
             self._versions[key] = version
             try:
-                self._sink(key, item)
+                within_depth(partial(self._sink, key), item)
             except Exception as error:  # one bad object must not stop the watch
                 expected = isinstance(error, InputError | msgspec.ValidationError)
                 log.error("cannot read %s %s: %s", self._plural, by_name(meta), error, exc_info=not expected)
 
+    def clear(self) -> None:
+        """Tell the sink that every object is gone, as when their kind is."""
+        for key in list(self._versions):
+            self._remove(key)
+
     def _remove(self, key: str) -> None:
         if self._versions.pop(key, None) is not None:
-            self._sink(key, None)
+            try:
+                self._sink(key, None)
+            except Exception:  # one bad object must not stop the watch
+                log.exception("cannot forget %s %s", self._plural, key)
 
 
 class Watches:
@@ -211,8 +224,8 @@ class Watches:
 
 async def _lines(stream: aiohttp.StreamReader) -> AsyncIterator[bytes]:
     """Unlike aiohttp's own, without a limit on a line's length."""
-    partial = b""
+    begun = b""
     async for chunk in stream.iter_any():
-        *lines, partial = (partial + chunk).split(b"\n")
+        *lines, begun = (begun + chunk).split(b"\n")
         for line in lines:
             yield line

@@ -2,7 +2,6 @@
 
 import re
 from fractions import Fraction
-from functools import lru_cache
 from typing import TypeAlias
 
 from kubeplace.placement.errors import InputError, quote
@@ -17,35 +16,37 @@ MAX_UNITS = 10**15
 
 _QUANTITY = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+))(?:[eE]([+-]?\d{1,2})|([KMGTPE]i|[numkMGTPE]))?", re.ASCII)
 _MAX_LENGTH = 64
+# Each as a numerator and a denominator.
 _SUFFIXES = {
-    **{suffix: Fraction(1000) ** power for power, suffix in enumerate("num kMGTPE", start=-3)},
-    **{f"{prefix}i": Fraction(1024**power) for power, prefix in enumerate("KMGTPE", start=1)},
+    **{suffix: (1, 1000**power) for power, suffix in enumerate("mun", start=1)},
+    **{suffix: (1000**power, 1) for power, suffix in enumerate("kMGTPE", start=1)},
+    **{f"{prefix}i": (1024**power, 1) for power, prefix in enumerate("KMGTPE", start=1)},
 }
 
 
 def parse_quantity(value: object) -> Fraction:
     """The exact value of a quantity such as `2`, `500m` or `10Gi`."""
+    return Fraction(*parse_ratio(value))
+
+
+def parse_ratio(value: object) -> tuple[int, int]:
+    """Return a quantity as a numerator and a denominator, which is several times quicker than a Fraction."""
     text = str(value).strip() if type(value) in (str, int, float) else ""
-    exact = _parse(text) if len(text) <= _MAX_LENGTH else None
-    if exact is None:
-        raise InputError(f"{quote(value)} is not a quantity such as 2, 500m or 10Gi")
-    if exact < 0:
-        raise InputError(f"{quote(value)} is negative")
-    return exact
-
-
-@lru_cache(maxsize=4096)
-def _parse(text: str) -> Fraction | None:
-    match = _QUANTITY.fullmatch(text)
+    match = _QUANTITY.fullmatch(text) if len(text) <= _MAX_LENGTH else None
     if not match:
-        return None
+        raise InputError(f"{quote(value)} is not a quantity such as 2, 500m or 10Gi")
     number, exponent, suffix = match.groups()
-    return Fraction(number) * (_SUFFIXES[suffix] if suffix else Fraction(10) ** int(exponent or 0))
+    whole, _, decimals = number.partition(".")
+    digits, power = int(whole + decimals), int(exponent or 0) - len(decimals)
+    if digits < 0:
+        raise InputError(f"{quote(value)} is negative")
+    times, over = _SUFFIXES[suffix] if suffix else (1, 1)
+    return (digits * times * 10**power, over) if power >= 0 else (digits * times, over * 10**-power)
 
 
 def parse_amount(value: object) -> Amount:
-    exact = parse_quantity(value)
-    amount, remainder = divmod(exact.numerator * ONE, exact.denominator)
+    numerator, denominator = parse_ratio(value)
+    amount, remainder = divmod(numerator * ONE, denominator)
     if remainder:
         raise InputError(f"{quote(value)} is finer than 1m, the smallest amount")
     if amount > MAX_UNITS * ONE:

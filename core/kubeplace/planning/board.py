@@ -26,7 +26,7 @@ from kubeplace.planning.obstacles import Obstacles, pause_obstacle
 from kubeplace.planning.rules import Rules
 from kubeplace.planning.stock_rules import is_ready, labels_of, unchecked
 from kubeplace.planning.volumes import Volumes, claims_of
-from kubeplace.planning.world import World, is_movable, key_of, name_of, unbound
+from kubeplace.planning.world import World, key_of, name_of, unbound
 from kubeplace.policy.interfaces import Mask, Values
 
 # Choices of cards on one node that are tried against rules.
@@ -99,7 +99,7 @@ class Board:
         mirror, pods = self.world.mirror, self.world.pods
         for key in dict.fromkeys([*mirror.claims, *pods]):
             holding = mirror.claims[key].holding if key in mirror.claims else mirror.seat_of(key)
-            if holding and holding.node and (key not in pods or is_movable(pods[key])):
+            if holding and holding.node and (key not in pods or not mirror.pods[key].standing.rooted):
                 yield key, holding
 
     def mask(self, test: Callable[[str], object]) -> Mask:

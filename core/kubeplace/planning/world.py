@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -91,6 +92,18 @@ class World:
     def of_kind(self, kind: str) -> list[Json]:
         return [item for item in self.objects if item["kind"] == kind]
 
+    @cached_property
+    def listed_resources(self) -> set[str]:
+        """The resources of which some Node has any to give."""
+        amounts = ((node.get("status") or {}).get("allocatable") or {} for node in self.nodes.values())
+        return {name for one in amounts for name, amount in one.items() if str(amount) != "0"}
+
+    @cached_property
+    def our_schedulers(self) -> set[str]:
+        """The names of the schedulers that have bound a pod through the extender."""
+        placed = (key for key, claim in self.mirror.claims.items() if not claim.adopted)
+        return {self.mirror.pods[key].scheduler for key in placed if key in self.mirror.pods}
+
     def waiting(self) -> list[Json]:
         """In the order of kube-scheduler's queue. A gated pod is not waiting for room."""
         pods = (pod for key, pod in self.pods.items() if not self.mirror.pods[key].node)
@@ -121,7 +134,10 @@ class World:
 
     def case(self, pod: Json, policy: str = "") -> Case:
         read, catalogue = read_pod(pod), self.mirror.catalogue
-        case = catalogue.case(read.metadata.namespace, read.metadata.name, needs_of(read), policy)
+        needs, live = needs_of(read), self.mirror.pods.get(key_of(pod))
+        if live and live.workload and needs.hints.queued:
+            needs = needs.standing_as(replace(needs.hints, queued=live.needs.hints.queued))
+        case = catalogue.case(read.metadata.namespace, read.metadata.name, needs, policy)
         return case if self._measured else catalogue.without_metrics(case)
 
     def measure(self, readings: Mapping[str, Mapping[str, float]]) -> None:

@@ -7,6 +7,7 @@ from typing import Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from kubeplace.placement.amounts import Amount
 from kubeplace.placement.index import Indexes
 from kubeplace.placement.rejections import Rejection
 from kubeplace.placement.requests import Request
@@ -50,8 +51,10 @@ class Hints:
     group: str = ""
     # Set for a spot pod: the most that it pays an hour, which may be infinite.
     bid: float | None = None
-    # It has one of Kueue's labels.
+    # It has one of Kueue's labels. In a mirror where Kueue is installed: Kueue has admitted it.
     queued: bool = False
+    # What its containers request of each class whose amount its extra specs replace.
+    requests: tuple[tuple[str, Amount], ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,6 +13,7 @@ from kubeplace.placement.plan import Candidate
 from kubeplace.placement.rejections import Rejection
 from kubeplace.policy.cost import holding_cost, node_price
 from kubeplace.policy.interfaces import Look, Mask
+from kubeplace.policy.requested import requested_uses
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,11 +56,9 @@ def _by_charge(
     _, firsts, groups = np.unique(np.array(alike, np.float64), axis=1, return_index=True, return_inverse=True)
     for group, node in enumerate(hosts.names()[look.rows[firsts]]):
         if isinstance(candidate := choose(node), Candidate):
-            why = hosts.quotas.refusal(namespace, hosts.quotas.charge(candidate.uses)) if limited else None
-            if (
-                bid < math.inf
-                and (price := round(holding_cost(hosts, node, candidate.uses, "spot"), 9)) > bid
-            ):
+            uses = requested_uses(hosts.ledger.forest, node, candidate.uses, look.pod.hints.requests)
+            why = hosts.quotas.refusal(namespace, hosts.quotas.charge(uses)) if limited else None
+            if bid < math.inf and (price := round(holding_cost(hosts, node, uses, "spot"), 9)) > bid:
                 why = Outbid(price, bid)
             if why:
                 found[why] = found.get(why, False) | (groups.ravel() == group)

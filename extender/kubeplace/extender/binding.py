@@ -77,6 +77,7 @@ class Binder:
             if pod.node:
                 raise BindError(f"the pod is already bound to {pod.node}")
             try:
+                pod = self._cache.mirror.vetted(pod)
                 case = self._cache.mirror.catalogue.case(pod.namespace, pod.name, pod.needs)
                 await self._attempt(replace(pod, needs=case.needs), case, request.node, at_random=attempt > 0)
                 return

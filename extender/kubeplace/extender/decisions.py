@@ -11,7 +11,6 @@ import numpy as np
 from kubeplace.api.catalogue import Case
 from kubeplace.api.holdings import Holding, LivePod, claim_key
 from kubeplace.api.mirror import Mirror
-from kubeplace.api.needs import needs_of
 from kubeplace.api.pods import Pod
 from kubeplace.api.policies import plugins_of
 from kubeplace.api.takeover import Takeover, lodging, takeover
@@ -71,15 +70,17 @@ class Decisions:
         """After a start: learn the mix from the pods that exist, and take over those that wait."""
         for key, pod in self._mirror.pods.items():
             if pod.scheduler == scheduler and (pod.node or pod.refused):
-                if pod.needs.shape and pod.node:
-                    self._mirror.catalogue.observe(pod.needs.shape)
-                elif pod.needs.shape:
-                    self._observe(key, pod.needs.shape)
+                needs = pod.needs.whole()
+                if needs.shape and pod.node:
+                    self._mirror.catalogue.observe(needs.shape)
+                elif needs.shape:
+                    self._observe(key, needs.shape)
                 if not pod.node:
-                    self._waiting.add(key, pod.needs)
+                    self._waiting.add(key, needs)
 
     async def filter(self, offer: Offer) -> FilterReply:
-        nodes, needs, key = offer.names(), needs_of(offer.pod), _key(offer.pod)
+        nodes, pod, key = offer.names(), self._mirror.vetted(LivePod.of(offer.pod)), _key(offer.pod)
+        needs = pod.needs
         self._holds.drop(key)
         self._waiting.remove(key)
         self._filtered.pop(key, None)
@@ -87,7 +88,7 @@ class Decisions:
             case = self._mirror.catalogue.case(offer.pod.metadata.namespace, offer.pod.metadata.name, needs)
             self._observe(key, case.shape)
             case = await self._with_answers(case, offer, nodes)
-            taken = takeover(self._mirror, LivePod.of(offer.pod, needs), case, nodes)
+            taken = takeover(self._mirror, pod, case, nodes)
         except InputError as error:
             self._metrics.rejections.labels("Unreadable").inc()
             self._waiting.add(key, needs)
@@ -139,7 +140,8 @@ class Decisions:
         self._holds.drop(key)
         found = self._filtered.pop(key, None)
         with suppress(InputError):
-            case = self._mirror.catalogue.case(meta.namespace, meta.name, needs_of(offer.pod))
+            needs = self._mirror.vetted(LivePod.of(offer.pod)).needs
+            case = self._mirror.catalogue.case(meta.namespace, meta.name, needs)
             case = await self._with_answers(case, offer, nodes, found.case.pod.answers if found else None)
             current = found and (found.stamp, found.case) == (self._stamp(), case)
             with self._mirror.without(key):

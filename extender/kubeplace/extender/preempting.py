@@ -4,13 +4,13 @@ from kubeplace.api.holdings import LivePod
 from kubeplace.api.mirror import Mirror
 from kubeplace.extender.wire import MetaVictims, PreemptRequest
 from kubeplace.placement.errors import InputError
-from kubeplace.planning.sharing.precedence import grounds
+from kubeplace.planning.sharing.precedence import gang_at_bind, grounds
 from kubeplace.planning.sharing.preemption import fit_on, without
 
 
 def approve(mirror: Mirror, request: PreemptRequest) -> dict[str, MetaVictims]:
     """The nodes where its victims' leaving would let the pod in. The operator tries the others."""
-    pod, approved = LivePod.of(request.pod), {}
+    pod, approved = mirror.vetted(LivePod.of(request.pod)), {}
     try:
         case = mirror.catalogue.case(pod.namespace, pod.name, pod.needs)
     except InputError:
@@ -21,7 +21,7 @@ def approve(mirror: Mirror, request: PreemptRequest) -> dict[str, MetaVictims]:
         uids = {victim.uid for victim in victims.pods or ()}
         keys = [key for key in mirror.keys_on(node) if key in mirror.pods and mirror.pods[key].uid in uids]
         claimed = [[key] for key in keys if key in mirror.claims]
-        if any(mirror.roster.gang_of(mirror.pods[key]) or mirror.rooms.promised([key]) for key in keys):
+        if any(len(gang_at_bind(mirror, key)) > 1 or mirror.rooms.promised([key]) for key in keys):
             continue
         if claimed and not grounds(mirror, pod, frozenset(), claimed):
             continue

@@ -131,7 +131,7 @@ class Waiting:
     async def _fitting(self, waiting: list[str]) -> list[str]:
         # Pods of one shape share one `Needs`.
         alike: defaultdict[tuple[str, int, int], list[str]] = defaultdict(list)
-        needs_of = {key: self._waiters[key].needs for key in waiting}
+        needs_of = {key: self._needs_now(key) for key in waiting}
         for key, needs in needs_of.items():
             alike[key.partition("/")[0], id(needs), self._waiters[key].priority].append(key)
         fitting = []
@@ -159,6 +159,11 @@ class Waiting:
             # Verbs go first.
             await asyncio.sleep(0)
         return [key for *_, key in sorted(fitting)]
+
+    def _needs_now(self, key: str) -> Needs:
+        """Return the needs that it was refused with. Kueue may have admitted it since."""
+        needs, pod = self._waiters[key].needs, self._mirror.pods.get(key)
+        return needs.standing_as(pod.needs.hints) if pod and pod.workload else needs
 
     def _with_rooms(self, key: str, case: Case, free: int) -> int:
         """The rows with room for this very pod."""

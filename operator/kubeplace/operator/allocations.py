@@ -13,6 +13,7 @@ from kubeplace.cluster.cache import Cache
 from kubeplace.cluster.client import Client, ClusterError
 from kubeplace.cluster.queue import WorkQueue
 from kubeplace.operator.corrections import Given, corrected, given_by_pod
+from kubeplace.operator.quota_gate import QuotaGate
 from kubeplace.placement.ledger import Ledger
 
 _WORKERS = 8
@@ -23,7 +24,10 @@ _GUESS_AGAIN_SECONDS = 2.0
 
 
 class AllocationSync:
-    """A claim whose pod is still unbound after `stale_seconds` is fenced."""
+    """A claim whose pod is still unbound after `stale_seconds` is fenced.
+
+    Only a process whose mirror has the quotas `confirms` the guessed cards of a managed node.
+    """
 
     def __init__(
         self,
@@ -32,6 +36,8 @@ class AllocationSync:
         syncing: Callable[[str], bool],
         scheduler: str,
         stale_seconds: float,
+        *,
+        confirms: bool = True,
     ) -> None:
         self._client, self._cache, self._mirror = client, cache, cache.mirror
         self._syncing, self._scheduler, self._stale_seconds = syncing, scheduler, stale_seconds
@@ -39,6 +45,7 @@ class AllocationSync:
         self._suspect: dict[str, tuple[str, float]] = {}
         # By node and pod: the cards that a vendor's plugin handed out.
         self._given: dict[str, dict[str, Given]] = {}
+        self._confirms, self._gate = confirms, QuotaGate(client, cache.mirror)
         self.queue = WorkQueue("allocation", self._sync, _WORKERS)
 
     def report_changed(self, node: str, report: ReportSpec | None) -> None:
@@ -53,6 +60,7 @@ class AllocationSync:
 
     async def _sync(self, key: str) -> None:
         claim, pod = self._mirror.claims.get(key), self._mirror.pods.get(key)
+        self._gate.consumer_changed(key)
         if claim and claim.pod_uid and not (pod and pod.node):
             await self._check_unbound(claim)
         elif pod and pod.node and claim is None:
@@ -107,6 +115,10 @@ class AllocationSync:
         except ClusterError as error:
             if error.status != HTTPStatus.CONFLICT:
                 raise
+        if not (ours or self._mirror.ledger.is_managed(pod.node)):
+            refusal = self._mirror.hosts.quotas.conflict(pod.key)
+            if refusal:
+                await self._gate.report(pod, refusal, withheld=False)
 
     async def _follow(self, pod: LivePod, claim: Claim) -> None:
         if claim.holding.node != pod.node:
@@ -121,10 +133,29 @@ class AllocationSync:
             await self._rewrite(claim, real, confirm=True)
         elif claim.unconfirmed and not _will_do(ledger, pod, holding, adopted=claim.adopted):
             self.queue.add_after(claim.key, _GUESS_AGAIN_SECONDS)
-            await self._rewrite(claim, self._guess_again(pod, holding) if claim.adopted else holding)
-        else:
+            guess = self._guess_again(pod, holding) if claim.adopted or not holding.cards else holding
+            if not (managed and await self._withholds(pod, claim, guess)):
+                await self._rewrite(claim, guess)
+        elif claim.unconfirmed and managed and holding == claim.holding:
             # The mirror has this version of the claim and all before it, and later ones give way to it.
-            await self._rewrite(claim, holding, confirm=managed and holding == claim.holding)
+            if self._confirms and not await self._withholds(pod, claim, holding):
+                self._gate.admit(pod)
+                await self._rewrite(claim, holding, confirm=True)
+        else:
+            await self._rewrite(claim, holding)
+
+    async def _withholds(self, pod: LivePod, claim: Claim, guess: Holding) -> bool:
+        """Take the guessed cards from a pod whose quota has no room for them, and return whether that was so.
+
+        A pod of ours that lost its claim while it ran has its cards already.
+        """
+        refusal = self._gate.refusal(pod, guess) if claim.adopted or not pod.running else None
+        if refusal is None:
+            return False
+        self.queue.add_after(claim.key, _GUESS_AGAIN_SECONDS)
+        await self._rewrite(claim, followed(self._mirror.ledger, pod.needs, Holding(pod.node, {}, {})))
+        await self._gate.report(pod, refusal, withheld=True)
+        return True
 
     def _guess_again(self, pod: LivePod, holding: Holding) -> Holding:
         """Often the pod took over the cards of one whose claim has not gone yet."""
@@ -174,4 +205,4 @@ def _will_do(ledger: Ledger, pod: LivePod, holding: Holding, *, adopted: bool) -
     cards = holding.cards
     if ledger.conflict({cell: amount for cell, amount in holding.uses.items() if cell[0] in cards}):
         return False
-    return not (adopted and ledger.is_managed(pod.node)) or suffices(ledger, pod, holding)
+    return not ((adopted or not cards) and ledger.is_managed(pod.node)) or suffices(ledger, pod, holding)

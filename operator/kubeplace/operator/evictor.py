@@ -5,14 +5,28 @@ from collections.abc import Mapping
 from prometheus_client import CollectorRegistry, Counter
 
 from kubeplace.api.holdings import LivePod
+from kubeplace.api.names import Json
+from kubeplace.api.standing import MAX_NOTICE_SECONDS, MIN_NOTICE_SECONDS
 from kubeplace.cluster.client import Client, path
 from kubeplace.cluster.events import warn
 from kubeplace.cluster.eviction import evict
 from kubeplace.operator.stored import FIELD_MANAGER
 
 PREEMPTED = "Preempted"
-# The least that a spot pod has between SIGTERM and SIGKILL.
-NOTICE_SECONDS = 30
+NOTICE_SECONDS = MIN_NOTICE_SECONDS
+
+
+def _notice(pod: Json) -> int:
+    """Return the seconds that a spot pod gets between SIGTERM and SIGKILL."""
+    grace: int = pod["spec"].get("terminationGracePeriodSeconds", 0)
+    return min(max(grace, MIN_NOTICE_SECONDS), MAX_NOTICE_SECONDS)
+
+
+def _is_leaving(pod: Json, notice: int | None) -> bool:
+    """Whether it is being deleted, and for a spot pod with no more than the longest notice."""
+    metadata = pod["metadata"]
+    in_time = notice is None or metadata.get("deletionGracePeriodSeconds", 0) <= MAX_NOTICE_SECONDS
+    return "deletionTimestamp" in metadata and in_time
 
 
 class Evictor:
@@ -26,14 +40,11 @@ class Evictor:
         for dry in (True, False):
             for pod, message in victims.values():
                 stored = await self._client.get(path("pods", pod.name, pod.namespace))
-                if (
-                    not stored
-                    or stored["metadata"]["uid"] != pod.uid
-                    or "deletionTimestamp" in stored["metadata"]
-                ):
+                if not stored or stored["metadata"]["uid"] != pod.uid:
                     continue
-                grace = stored["spec"].get("terminationGracePeriodSeconds", 0)
-                notice = None if pod.needs.hints.bid is None else max(grace, NOTICE_SECONDS)
+                notice = None if pod.needs.hints.bid is None else _notice(stored)
+                if _is_leaving(stored, notice):
+                    continue
                 if refusal := await evict(
                     self._client, pod.namespace, pod.name, pod.uid, dry=dry, grace=notice
                 ):

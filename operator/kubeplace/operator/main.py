@@ -13,6 +13,7 @@ from msgspec import Raw
 from prometheus_client import Counter
 
 from kubeplace.api.names import SCHEDULER_NAME, Json
+from kubeplace.api.pods import Pod
 from kubeplace.api.reports import ReportSpec
 from kubeplace.cluster.cache import Cache
 from kubeplace.cluster.client import Client, ClusterError
@@ -23,6 +24,7 @@ from kubeplace.operator.dra import ClaimSync
 from kubeplace.operator.evictor import Evictor
 from kubeplace.operator.metrics import LedgerMetrics
 from kubeplace.operator.nodes import NodeSync
+from kubeplace.operator.notices import Notices
 from kubeplace.operator.optimising.optimiser import Optimiser
 from kubeplace.operator.scaling.demand import Scaling
 from kubeplace.operator.scaling.placeholders import PlaceholderSettings
@@ -71,8 +73,14 @@ class Operator:
         # Until then changes are not queued: the first sweep looks at everything.
         self._working = False
         self._stored = Stored()
-        self._cache = Cache(client, self._resource_changed, policies=not settings.only_the_ledger)
+        self._cache = Cache(
+            client,
+            self._resource_changed,
+            policies=not settings.only_the_ledger,
+            new_pod=None if settings.only_the_ledger else self._new_pod,
+        )
         mirror = self._cache.mirror
+        self._notices = Notices(client, mirror, settings.scheduler_name)
         self._sources = Sources(client, self._source_changed, self._report_changed, self._claim_changed)
         self._dra = ClaimSync(client, mirror, self._sources)
         self._steering = Steering(client, lambda: self._nodes.sweep())
@@ -88,7 +96,12 @@ class Operator:
         syncing = self._nodes.queue.busy_with
         self._status = StatusReport(client, mirror, self._stored, self._nodes.trouble_of, syncing)
         self._allocations = AllocationSync(
-            client, self._cache, syncing, settings.scheduler_name, settings.stale_claim_seconds
+            client,
+            self._cache,
+            syncing,
+            settings.scheduler_name,
+            settings.stale_claim_seconds,
+            confirms=not settings.only_the_ledger,
         )
         self._evictor = Evictor(client, self._monitor.registry)
         self._overdrafts = Overdrafts(mirror, self._sources.reports, self._evictor)
@@ -176,6 +189,7 @@ class Operator:
             gang_seconds=settings.gang_seconds,
         )
         jobs = [self._optimiser.run(), accounts.run(), arbiter.run(), self._overdrafts.queue.run()]
+        jobs.append(self._notices.queue.run())
         if settings.placeholders:
             jobs.append(
                 Scaling(client, mirror, self._nodes, settings.scheduler_name, settings.placeholders).run()
@@ -202,6 +216,9 @@ class Operator:
         while True:
             await asyncio.sleep(_SETTLE_SECONDS)
             self._cache.mirror.ledger.settle()
+
+    def _new_pod(self, pod: Pod) -> None:
+        self._notices.new_pod(pod)
 
     def _consumer_changed(self, key: str) -> None:
         self._allocations.queue.add(key)

@@ -264,6 +264,32 @@ spec:
                 - reserved
                 - spot
                 type: string
+              atBind:
+                properties:
+                  maxPrice:
+                    description: A spot pod's bid, if it made one.
+                    minimum: 0
+                    type: number
+                  gang:
+                    description: The gang, or else the Job, that it belonged to.
+                    type: string
+                  kinds:
+                    description: The kinds of its workload characters.
+                    items:
+                      type: string
+                    type: array
+                  requests:
+                    additionalProperties:
+                      maxLength: 24
+                      maximum: 1000000000000000
+                      minimum: 0
+                      pattern: ^([0-9]{1,15}(\.[0-9]{1,3})?|[0-9]{1,18}m|[0-9]{1,5}(\.[0-9]{1,3})?(k|M|G|Ki|Mi|Gi))$
+                      x-kubernetes-int-or-string: true
+                    description: What its containers requested of each class whose amount its extra specs replaced.
+                    type: object
+                type: object
+                description: What the pod said of itself when it was placed. Later edits of the pod change none
+                  of it.
             required:
             - consumer
             type: object

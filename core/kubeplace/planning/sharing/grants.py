@@ -4,7 +4,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import NamedTuple
 
@@ -15,11 +15,12 @@ from kubeplace.api.holdings import Claim, Holding, LivePod, claim_key
 from kubeplace.api.mirror import Mirror
 from kubeplace.api.names import Json
 from kubeplace.placement.names import PGPU
-from kubeplace.planning.sharing.precedence import patient_rooms_of, yielding_rooms
+from kubeplace.planning.sharing.precedence import gang_at_bind, patient_rooms_of, rank, yielding_rooms
 from kubeplace.planning.sharing.preemption import Budgets, Preemption, fit_on, without
 from kubeplace.planning.stock_rules import StockRules
 from kubeplace.policy.hosts import Occupant, Stage
 from kubeplace.policy.interfaces import Mask
+from kubeplace.policy.requested import requested_shape
 from kubeplace.policy.server_groups import HOST, group_conflict
 
 # Where evictions are needed, so many domains that can be cleared are compared.
@@ -53,6 +54,16 @@ class Grant:
         return [key for key, ground in self.victims.items() if ground]
 
 
+def _as_requested(one: Applicant) -> Applicant:
+    """Return the applicant with all that it requests, since kube-scheduler holds it to that."""
+    requests = one.case.pod.hints.requests
+    return (
+        one._replace(case=replace(one.case, shape=requested_shape(one.case.shape, requests)))
+        if requests
+        else one
+    )
+
+
 class Granting:
     """It tries things on the mirror, and leaves it as it was. Masks are in the order of `nodes`."""
 
@@ -72,11 +83,13 @@ class Granting:
         mirror = self._mirror
         reliefs = mirror.ledger.relief, mirror.hosts.relief
         found: list[Grant] = []
-        for among in self._domains(applicants[0].pod, domain):
-            if one := self._within(applicants, need, means, among):
-                found.append(one)
-                if not one.victims or len(found) >= _MAX_DOMAINS:
-                    break
+        applicants = list(map(_as_requested, applicants))
+        with mirror.counting_requests():
+            for among in self._domains(applicants[0].pod, domain):
+                if one := self._within(applicants, need, means, among):
+                    found.append(one)
+                    if not one.victims or len(found) >= _MAX_DOMAINS:
+                        break
         mirror.ledger.relief, mirror.hosts.relief = reliefs
         return min(found, key=lambda one: (len(one.evicted), len(one.victims)), default=None)
 
@@ -108,6 +121,8 @@ class Granting:
         own = patient_rooms_of(mirror, {one.pod.key for one in applicants})
         yielding = own + (yielding_rooms(mirror, applicants[0].pod) if means is Means.EVICT else [])
         barred = self._barred(applicants[0].pod, yielding)
+        # Whom that member could not evict could evict it in turn.
+        weakest = max((one.pod for one in applicants), key=lambda pod: rank(mirror, pod)[:2])
         # A pod that takes long to end, or is stuck, is neither free room nor worth evicting.
         slow = {
             key
@@ -138,7 +153,7 @@ class Granting:
                 if holding is None and lacking > 0 and means is not Means.FREE:
                     search = Preemption(
                         mirror,
-                        one.pod,
+                        weakest,
                         one.case,
                         budgets=self._budgets,
                         gone=grant.victims,
@@ -199,11 +214,14 @@ class Granting:
     def _spare(self, grant: Grant, away: dict[str, ExitStack], applicants: Sequence[Applicant]) -> None:
         """Gives back each victim, or each gang of them, that the places leave room for after all."""
         mirror, units = self._mirror, defaultdict[object, list[str]](list)
+        first_of: dict[str, str] = {}
         for key in sorted(
             grant.victims, key=lambda key: (not grant.victims[key], -mirror.pods[key].standing.priority)
         ):
-            gang = grant.victims[key] and mirror.roster.gang_of(pod := mirror.pods[key])
-            units[(pod.namespace, gang.name) if gang else key].append(key)
+            if grant.victims[key] and key not in first_of:
+                members = gang_at_bind(mirror, key)
+                first_of |= dict.fromkeys(members, members[0])
+            units[(first_of[key], "evicted") if grant.victims[key] else key].append(key)
         cases = {one.pod.key: one.case for one in applicants}
 
         def collides(key: str, holding: Holding) -> bool:

@@ -40,11 +40,10 @@ def rank(mirror: Mirror, pod: LivePod) -> Rank:
 def right_to_evict(mirror: Mirror, pod: LivePod, entitlement: frozenset[Item], victim: LivePod) -> str:
     """The ground for it, or an empty text. `entitlement` is what a guarantee covers of the request."""
     quotas, bid, theirs = mirror.hosts.quotas, pod.needs.hints.bid, victim.needs.hints.bid
-    if (
-        victim.standing.rooted
-        or not pod.standing.preempts
-        or any(map(mirror.roster.is_queued, (pod, victim)))
-    ):
+    if not pod.standing.preempts or any(map(mirror.roster.is_queued, (pod, victim))):
+        return ""
+    # Such a pod comes back to its node. Only if kubeplace places it does it then wait its turn.
+    if victim.standing.rooted and (victim.cards is None or not victim.standing.daemon_set):
         return ""
     if theirs is not None and (bid is None or bid > theirs):
         return "spot pods yield" if bid is None else "it bids more"
@@ -53,10 +52,33 @@ def right_to_evict(mirror: Mirror, pod: LivePod, entitlement: frozenset[Item], v
     if quotas and (tenant := quotas.tenant(pod.namespace)).name != quotas.tenant(victim.namespace).name:
         if quotas.is_guaranteed(victim.key):
             return ""
-        ours = victim.cards is not None and victim.standing.priority < _SYSTEM_PRIORITY
-        if ours and entitlement & quotas.items_of(victim.key):
+        # Elsewhere, the replacement of another scheduler's pod would take the room back.
+        governed = victim.cards is not None or mirror.ledger.is_managed(victim.node)
+        if (
+            governed
+            and victim.standing.priority < _SYSTEM_PRIORITY
+            and entitlement & quotas.items_of(victim.key)
+        ):
             return f"PlacementQuota {tenant.name} takes back its guarantee"
-    return "it has a higher priority" if victim.standing.priority < pod.standing.priority else ""
+    lower = victim.standing.priority < pod.standing.priority and not victim.standing.rooted
+    return "it has a higher priority" if lower else ""
+
+
+def gang_at_bind(mirror: Mirror, key: str) -> list[str]:
+    """Return this pod and the other bound members of its gang. A label added after binding is ignored."""
+    pod = mirror.pods[key]
+    gang = mirror.roster.gang_of(pod)
+    if gang is None or gang.error:
+        return [key]
+
+    def belongs(member: str) -> bool:
+        claim = mirror.claims.get(member)
+        if not (claim and mirror.pods[member].node):
+            return False
+        return claim.holding.at_bind is None or claim.holding.at_bind.gang == gang.name
+
+    members = sorted(filter(belongs, mirror.roster.members(claim_key(pod.namespace, gang.name))))
+    return members if key in members else [key]
 
 
 def grounds(

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from kubeplace.api.catalogue import Case
-from kubeplace.api.holdings import Holding, LivePod, claim_key
+from kubeplace.api.holdings import Holding, LivePod
 from kubeplace.api.mirror import Mirror
 from kubeplace.placement.amounts import Exact
 from kubeplace.placement.candidates import useful_lenders
 from kubeplace.placement.measure import cards_held
 from kubeplace.placement.plan import Candidate
 from kubeplace.placement.trees import Layout
-from kubeplace.planning.sharing.precedence import grounds, right_to_evict
+from kubeplace.planning.sharing.precedence import gang_at_bind, grounds, right_to_evict
 from kubeplace.planning.victims import Victims, Wanted
 from kubeplace.policy.quotas import Charge, Item
 
@@ -100,9 +100,7 @@ class Preemption:
             if elsewhere:
                 unsolved.append((len(keys), node, keys, entitlement))
             elif keys and wanted and (tree := mirror.ledger.tree_of_node(node)):
-                victims = Victims(
-                    mirror.ledger, tree, wanted, {k: mirror.claims[k].holding.uses for k in keys}
-                )
+                victims = Victims(mirror.ledger, tree, wanted, {k: mirror.ledger.uses_of(k) for k in keys})
                 if victims.possible:
                     least = min(self._cost([key])[1:] for key in keys)
                     bounds.append((victims.fewest(), least, node, victims, keys, entitlement))
@@ -110,7 +108,7 @@ class Preemption:
             if best and fewest > best.cost[0]:
                 break
             for cost, chosen in sorted(
-                (self._cost(whole := self._whole(one)), whole) for one in victims.sets()
+                (self._cost(whole := self._whole(one, entitlement)), whole) for one in victims.sets()
             ):
                 if best and cost >= best.cost:
                     break
@@ -165,18 +163,34 @@ class Preemption:
             return not pod.standing.rooted
         return bool(right_to_evict(self._mirror, self._pod, entitlement, pod)) and self._budgets.allow([key])
 
-    def _unit(self, key: str) -> list[str]:
-        """With the rest of its gang, which would be of no use without it."""
-        mirror, pod = self._mirror, self._mirror.pods[key]
-        if self._patient or not (gang := mirror.roster.gang_of(pod)) or gang.error:
-            return [key]
-        members = mirror.roster.members(claim_key(pod.namespace, gang.name))
-        return sorted(
-            k for k in members if mirror.pods[k].node and k in mirror.claims and k not in self._gone
-        )
+    def _unit(self, key: str, entitlement: frozenset[Item]) -> list[str]:
+        """Return the pod with the rest of its gang, which would be of no use without it.
 
-    def _whole(self, keys: Iterable[str]) -> list[str]:
-        return sorted({member for key in keys for member in self._unit(key)})
+        A member that may not be evicted stays, and does not protect the others.
+        """
+        if self._patient:
+            return [key]
+        mirror = self._mirror
+        return [
+            member
+            for member in gang_at_bind(mirror, key)
+            if member == key
+            or (
+                member not in self._gone
+                and right_to_evict(mirror, self._pod, entitlement, mirror.pods[member])
+            )
+        ]
+
+    def _units(self, keys: Iterable[str], entitlement: frozenset[Item]) -> list[list[str]]:
+        units, seen = [], set[str]()
+        for key in keys:
+            if key not in seen:
+                units.append(self._unit(key, entitlement))
+                seen.update(units[-1])
+        return units
+
+    def _whole(self, keys: Iterable[str], entitlement: frozenset[Item]) -> list[str]:
+        return sorted(member for unit in self._units(keys, entitlement) for member in unit)
 
     def _cost(self, keys: Sequence[str]) -> tuple[float, ...]:
         """How many; then spot pods, low priorities, few cards and young pods. Or else the soonest end."""
@@ -197,8 +211,7 @@ class Preemption:
     def _tried(self, node: str, keys: list[str], entitlement: frozenset[Item]) -> Eviction | None:
         why = dict.fromkeys(keys, "")
         if not self._patient:
-            units = {unit[0]: unit for unit in map(self._unit, keys)}.values()
-            why = grounds(self._mirror, self._pod, entitlement, units)
+            why = grounds(self._mirror, self._pod, entitlement, self._units(keys, entitlement))
             if not (why and self._budgets.allow([*self._evicted, *keys])) or any(
                 k in self._barred for k in keys
             ):
@@ -209,7 +222,7 @@ class Preemption:
 
     def _pruned(self, node: str, keys: list[str], entitlement: frozenset[Item]) -> Eviction | None:
         """Takes them all away, and gives back each that it can: gangs first, and then the smallest."""
-        units = sorted({unit[0]: unit for unit in map(self._unit, keys)}.values(), key=self._dearness)
+        units = sorted(self._units(keys, entitlement), key=self._dearness)
         away, needed = [ExitStack() for _ in units], list[str]()
         with ExitStack() as everything:
             for unit, stack in zip(units, away, strict=True):

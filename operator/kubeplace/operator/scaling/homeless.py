@@ -79,10 +79,10 @@ class Homeless:
 
     def _needs_room(self, pod: LivePod) -> bool:
         """A node that drains for it may take longer than a new one."""
-        asks = pod.needs.cards.containers or pod.needs.containers or pod.needs.flavor
-        if not (asks and pod.refused and pod.asks_for(self._scheduler)):
+        if not (pod.refused and pod.asks_for(self._scheduler)) or pod.standing.gated or pod.standing.leaving:
             return False
-        if pod.standing.gated or pod.standing.leaving:
+        needs = pod.needs.whole()
+        if not (needs.cards.containers or needs.containers or needs.flavor):
             return False
         rooms = self._mirror.rooms
         nominations = (

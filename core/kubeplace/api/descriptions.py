@@ -1,0 +1,63 @@
+"""All of a pod that its needs depend on. Pods with equal descriptions are read once."""
+
+from collections.abc import Mapping
+from itertools import islice
+
+import msgspec
+
+from kubeplace.api import aliases, names
+from kubeplace.api.card_rules import OTHERS
+from kubeplace.api.pods import Container, Pod, Quantities, Resources
+
+# One unknown key is enough for an error, so no more than this many under our prefix are kept.
+_MAX_OWN_KEYS = 64
+_BESIDE_NEEDS = frozenset((*names.WRITTEN, *names.OF_STANDING))
+_FOREIGN = frozenset((*OTHERS, aliases.CONTAINER, names.WATCHER_CHARACTER))
+
+
+class Description(msgspec.Struct, array_like=True):
+    containers: list[Container]
+    init_containers: list[Container]
+    pod_level: Resources | None
+    overhead: Quantities
+    granted: dict[str, list[Quantities]]
+    resize_refused: bool
+    annotations: dict[str, str]
+    labels: dict[str, str]
+    flavor_specs: str
+    queued: bool
+
+
+def describe(pod: Pod) -> Description:
+    spec, status, metadata = pod.spec, pod.status, pod.metadata
+    annotations = own_annotations(metadata.annotations)
+    return Description(
+        spec.containers,
+        spec.init_containers,
+        spec.resources,
+        spec.overhead,
+        {
+            container.name: [container.resources.requests, container.allocated_resources]
+            for container in (*status.container_statuses, *status.init_container_statuses)
+            if container.resources
+        },
+        status.resize == "Infeasible"
+        or any(c.type == "PodResizePending" and c.reason == "Infeasible" for c in status.conditions),
+        {key: value for key, value in annotations.items() if key not in _BESIDE_NEEDS},
+        {key: metadata.labels[key] for key in _own_keys(metadata.labels) if key != names.GANG},
+        annotations.get(names.FLAVOR_SPECS, "") if spec.node_name else "",
+        any(label in metadata.labels for label in names.KUEUE_LABELS),
+    )
+
+
+def own_annotations(annotations: Mapping[str, str]) -> dict[str, str]:
+    """Return those that are under our prefix, or that ask for cards in another scheduler's words."""
+    if not annotations:
+        return {}
+    aliased = (key for key in annotations.keys() & aliases.TABLE.keys() if aliases.TABLE[key].annotation)
+    known = (key for key in (*names.OF_NEEDS, *_BESIDE_NEEDS, *_FOREIGN) if key in annotations)
+    return {key: annotations[key] for key in sorted({*_own_keys(annotations), *aliased, *known})}
+
+
+def _own_keys(entries: Mapping[str, str]) -> list[str]:
+    return list(islice((key for key in entries if key.startswith(names.PREFIX)), _MAX_OWN_KEYS))
