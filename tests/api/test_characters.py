@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kubeplace.api.characters import forms, stated
 from kubeplace.api.characters.forms import read_character
 from kubeplace.api.characters.units import read_values
 from kubeplace.placement.errors import InputError
@@ -54,6 +55,7 @@ def evaluate(text, values):
         (ALL_OF, "vcpus=2 cpu_util=91", True),
         (TOSCA.replace("equal: 2", "in_range: [2, 4]"), "vcpus=4 cpu_util=0", True),
         (TOSCA.replace("equal: 2", "valid_values: [2, 4]"), "vcpus=3 cpu_util=0", False),
+        (TOSCA.replace("constraints: [", "constraints:["), "vcpus=2", True),
         ("node_types:" + TOSCA.replace("\n", "\n  "), "vcpus=2", True),
     ],
 )
@@ -98,6 +100,10 @@ def test_both_forms_give_one_tree():
         (TOSCA.replace("equal: 2", "in_range: 2"), "in_range"),
         (TOSCA.replace("equal: 2", "equal: !!python/name:os.system ''"), "tags are refused"),
         (TOSCA.replace("equal: 2", "equal: " + "[" * 999 + "]" * 999), "nested past the limit"),
+        pytest.param("properties: {a:" + "[" * 999, "nested past the limit", id="deep for either parser"),
+        ('properties: {a: "\\UFFFFFFFF"}', "invalid Unicode character escape"),
+        pytest.param(TOSCA.replace("19", "0x" + "f" * 4000), "line 7 has too many digits", id="long number"),
+        pytest.param(TOSCA.replace("90", "1:" * 200 + "1.5"), "too large", id="long number in base 60"),
     ],
 )
 def test_errors(text, message):
@@ -111,6 +117,15 @@ def test_errors(text, message):
 def test_bad_values(values):
     with pytest.raises(InputError):
         read_values(values.split())
+
+
+def test_a_text_that_fails_is_parsed_once_and_named_by_each_source(monkeypatch):
+    parsed, parse = [], forms.read_characters
+    monkeypatch.setattr(forms, "read_characters", lambda text: parsed.append(text) or parse(text))
+    for source in ("first", "second"):
+        with pytest.raises(InputError, match=f"^{source}: at position 14: expected a number"):
+            stated.read(source, "parsed_once >")
+    assert len(parsed) == 1
 
 
 @settings(max_examples=200)

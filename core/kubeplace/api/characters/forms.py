@@ -1,18 +1,18 @@
 """Tells the two forms apart."""
 
 import re
-from collections.abc import Hashable
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
 import yaml
 
 from kubeplace.api.characters.text import parse_text
+from kubeplace.api.yaml_text import MAX_DEPTH, TooDeepError, with_loader
 from kubeplace.placement.errors import InputError
 from kubeplace.policy.characters import Character
 
 MAX_LENGTH = 8192
-_MAX_YAML_DEPTH = 16
 _TOSCA = re.compile(r"""\b(derived_from|imports|node_types|properties)["']?\s*:\s*["'\[{\w#-]""")
 
 
@@ -27,9 +27,8 @@ def read_character(text: str) -> Character:
     from kubeplace.api.characters.tosca import read_tosca
 
     try:
-        _check_plain(text)
-        document = yaml.load(text, _Loader)
-    except (yaml.YAMLError, ValueError) as error:
+        document = with_loader(partial(_load_plain, text))
+    except (yaml.YAMLError, ValueError, OverflowError) as error:
         raise InputError(f"the TOSCA form cannot be read: {' '.join(str(error).split())}") from None
     if not isinstance(document, dict):
         raise InputError("the TOSCA form is a YAML map")
@@ -43,19 +42,13 @@ def read_characters(text: str) -> tuple[Character, ...]:
     return tuple(read_character(part) for part in text.split(";") if part.strip())
 
 
-def _check_plain(text: str) -> None:
+def _load_plain(text: str, loader: Any) -> object:
+    """The events are checked first, because libyaml builds a document by recursion in C."""
     depth = 0
-    for event in yaml.parse(text, yaml.SafeLoader):
+    for event in yaml.parse(text, loader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-        if depth > _MAX_YAML_DEPTH:
-            raise InputError(f"it is nested past the limit of {_MAX_YAML_DEPTH}")
+        if depth > MAX_DEPTH:
+            raise TooDeepError
         if isinstance(event, yaml.AliasEvent) or getattr(event, "tag", None):
             raise InputError("YAML aliases and tags are refused")
-
-
-class _Loader(yaml.SafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        mapping = super().construct_mapping(node, deep)
-        if len(mapping) < len(node.value):
-            raise InputError(f"a key stands twice in the map at line {node.start_mark.line + 1}")
-        return mapping
+    return yaml.load(text, loader)

@@ -11,6 +11,8 @@ from kubeplace.placement.names import MEMORY, VCPU
 from kubeplace.policy.characters import Character
 
 _NONE = frozenset[str]()
+# A longer text is refused unread, and would only fill the cache's memory.
+_MAX_CACHED = 8192
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,14 +38,24 @@ def requested(native: Mapping[str, Amount]) -> dict[str, float]:
     return {"vcpus": native.get(VCPU, 0) / ONE, "memory": native.get(MEMORY, 0) / ONE}
 
 
-@lru_cache(maxsize=512)
 def read(source: str, text: str) -> tuple[Character, ...]:
     """`source` names the text in an error."""
     if not text:
         return ()
+    outcome = _cached_outcome(text) if len(text) <= _MAX_CACHED else _outcome(text)
+    if isinstance(outcome, str):
+        raise InputError(f"{source}: {outcome}")
+    return outcome
+
+
+def _outcome(text: str) -> tuple[Character, ...] | str:
+    """Returns the characters or the error's message, so that a cache keeps either."""
     from kubeplace.api.characters.forms import read_characters
 
     try:
         return read_characters(text)
     except InputError as error:
-        raise InputError(f"{source}: {error}") from None
+        return str(error)
+
+
+_cached_outcome = lru_cache(maxsize=512)(_outcome)
