@@ -8,14 +8,17 @@ from kubeplace.placement.errors import InputError, quote
 from kubeplace.policy.conditions import as_number
 
 _KEY, _VALUE = r"[\w./-]+", r"[\w.-]*"
+# Blanks are matched possessively: two runs of them around an empty part could be split in every way.
 _TERM = re.compile(
-    rf"\s*(?:(!?)\s*({_KEY})|({_KEY})\s*(==?|!=)\s*({_VALUE})|({_KEY})\s+(in|notin)\s*\(([\w.,\s-]*)\))\s*(?:,|$)"
+    rf"\s*+(?:(!?)\s*+({_KEY})"
+    rf"|({_KEY})\s*+(==?|!=)\s*+({_VALUE})"
+    rf"|({_KEY})\s++(in|notin)\s*+\(([\w.,\s-]*)\))\s*+(?:,|$)"
 )
 
 
 def parse_selector(text: str) -> Json:
-    expressions, at = [], 0
-    while text[at:].strip():
+    expressions, at, end = [], 0, len(text.rstrip())
+    while at < end:
         if not (match := _TERM.match(text, at)):
             raise InputError(f"{quote(text)} is not a selector such as 'app=x,tier!=test'")
         negated, bare, key, sign, value, listed, word, values = match.groups()

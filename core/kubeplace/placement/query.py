@@ -110,25 +110,28 @@ def _any_of(value: str, check: Callable[[str], str]) -> frozenset[str]:
 
 
 def _traits(values: list[str]) -> Match:
-    match = Match()
+    required, forbidden = set[frozenset[str]](), set[str]()
     for value in values:
         if value.startswith("in:"):
-            match &= Match(frozenset({_any_of(value, check_trait)}))
+            required.add(_any_of(value, check_trait))
             continue
-        names = split(value)
-        match &= Match.of(
-            (check_trait(name) for name in names if not name.startswith("!")),
-            (check_trait(name[1:]) for name in names if name.startswith("!")),
-        )
-    return match
+        for name in split(value):
+            if name.startswith("!"):
+                forbidden.add(check_trait(name[1:]))
+            else:
+                required.add(frozenset({check_trait(name)}))
+    return Match(frozenset(required), frozenset(forbidden))
 
 
 def _aggregates(values: list[str]) -> Match:
-    match = Match()
+    required, forbidden = set[frozenset[str]](), set[str]()
     for value in values:
         listed = value.removeprefix("!")
         if "," in listed and not listed.startswith("in:"):
             raise InputError(f"member_of is {quote(value)}; several aggregates need the prefix in:")
         names = _any_of(listed, str)
-        match &= Match(forbidden=names) if value.startswith("!") else Match(frozenset({names}))
-    return match
+        if value.startswith("!"):
+            forbidden |= names
+        else:
+            required.add(names)
+    return Match(frozenset(required), frozenset(forbidden))

@@ -25,7 +25,7 @@ _UNITS = {
     **dict.fromkeys(("memory", "memory.usage", "gpu.memory.usage"), "MB"),
     "disk.device.iops": "counts/s",
 }
-_STATED = re.compile(rf"\s*(?P<name>{NAME})\s*=\s*(?P<number>{NUMBER})\s*(?P<unit>[A-Za-z%/]*)\s*")
+_STATED = re.compile(rf"\s*(?P<name>{NAME})\s*=\s*(?P<number>{NUMBER})\s*+(?P<unit>[A-Za-z%/]*)\s*")
 
 
 def metric_name(text: str) -> str:
