@@ -110,6 +110,7 @@ def test_a_topology_joins_cards_by_their_order():
         (read_topology, "", "no heading"),
         (read_topology, TOPOLOGY[:-30], "GPU2 is missing or cut short"),
         (read_topology, TOPOLOGY.replace("NV4", "4"), "no kind of link"),
+        (read_topology, TOPOLOGY.replace("GPU2", "GPU1"), "names a GPU twice"),
         (read_xbutil, "", "xbutil"),
         (read_xbutil, '{"system": {"host": {"devices": ""}}}', "no device"),
         (read_xbutil, '{"system": {"host": {"devices": [{"bdf": "N/A"}]}}}', "not a PCI address"),
@@ -181,3 +182,15 @@ def test_hamis_annotation_counts_only_while_its_plugin_is_there():
 )
 def test_a_broken_annotation_is_named(annotation):
     assert HAMI in registered(annotation, "5").problem
+
+
+def test_an_annotation_that_is_nested_too_deeply_is_named():
+    assert HAMI in registered('[{"id": "a", "mode": ' + "[" * 50_000, "5").problem
+
+
+@pytest.mark.parametrize(
+    ("name", "count"), [("amd.com/cpx_nps", "1152 cards"), ("amd.com/xilinx_u", "2048 cards")]
+)
+def test_cards_are_counted_no_further_than_the_limit(name, count):
+    resources = {f"{name}{number}": "1024" for number in range(100)}
+    assert count in read_node(node("n", mode=None, resources=resources)).problem

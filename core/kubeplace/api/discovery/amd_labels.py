@@ -15,17 +15,22 @@ _PARTITIONS = {"dpx": 2, "tpx": 3, "qpx": 4, "cpx": 8}
 
 
 def amd_cards(node: NodeFacts) -> list[Card]:
+    ours = (name for name in node.resources() if name == AMD_GPU or _PARTITIONED.fullmatch(name))
+    resources = list(filter(node.offered, ours))
+    if not resources:
+        return []
+    _, instance_model, instance_memory = node.instance_type("amd")
+    model, memory = _fact(node, "product-name") or instance_model, _mib(node) or instance_memory
     cards = []
-    for resource in node.resources():
-        if (resource == AMD_GPU or _PARTITIONED.fullmatch(resource)) and node.offered(resource):
-            cards += _cards(node, resource)
+    for resource in resources:
+        cards += _cards(node, resource, model, memory)
+        bounded(len(cards))
     return sorted(cards, key=lambda card: card.partitioned)
 
 
-def _cards(node: NodeFacts, resource: str) -> list[Card]:
-    _, instance_model, instance_memory = node.instance_type("amd")
-    model, count = _fact(node, "product-name") or instance_model, bounded(node.offered(resource))
-    fields = {"kind": "GPU", "vendor": "amd", "model": model, "memory_mib": _mib(node) or instance_memory}
+def _cards(node: NodeFacts, resource: str, model: str | None, memory: int | None) -> list[Card]:
+    count = bounded(node.offered(resource))
+    fields = {"kind": "GPU", "vendor": "amd", "model": model, "memory_mib": memory}
     # Where all cards are cut alike, the plain name may count partitions.
     profile = (
         node.text("amd.com/compute-memory-partition") if resource == AMD_GPU else resource.partition("/")[2]

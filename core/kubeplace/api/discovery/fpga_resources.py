@@ -2,23 +2,24 @@
 
 from kubeplace.api.discovery.fpga_names import board_of
 from kubeplace.api.discovery.node_facts import NodeFacts, alike
+from kubeplace.api.discovery.values import bounded
 from kubeplace.api.names import is_vendor_fpga
 from kubeplace.api.reports import Card
 
 
 def fpga_cards(node: NodeFacts, vendor: str) -> list[Card]:
-    boards = {resource: board_of(resource) for resource in filter(is_vendor_fpga, node.resources())}
-    return [
-        card
-        for resource, board in boards.items()
-        if board.vendor == vendor
-        for card in alike(
-            node.offered(resource),
-            kind="FPGA",
-            vendor=vendor,
-            model=resource.partition("/")[2],
-            resources=[resource],
-            shell=board.shell,
-            functions=[board.function] if board.function else [],
-        )
-    ]
+    cards = []
+    for resource in filter(is_vendor_fpga, node.resources()):
+        board = board_of(resource)
+        if board.vendor == vendor:
+            cards += alike(
+                node.offered(resource),
+                kind="FPGA",
+                vendor=vendor,
+                model=resource.partition("/")[2],
+                resources=[resource],
+                shell=board.shell,
+                functions=[board.function] if board.function else [],
+            )
+            bounded(len(cards))
+    return cards

@@ -53,7 +53,7 @@ def hami_cards(node: NodeFacts) -> list[Card]:
 def _from_json(text: str) -> list[_Record]:
     try:
         return msgspec.json.decode(text, type=list[_Record])
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(str(error)) from None
 
 

@@ -1,6 +1,7 @@
 """NVIDIA's cards from a Node's resources and the labels of GPU Feature Discovery, GKE or Karpenter."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from math import ceil
 from typing import TypeVar
@@ -102,10 +103,14 @@ def _mixed(node: NodeFacts, model: str) -> list[Slice]:
         if key.startswith(MIG_PREFIX) and key.endswith(".count")
     }
     spelling, unmatched = {}, labelled - offered
+    by_size = defaultdict(list)
+    for profile in unmatched:
+        by_size[_size(profile)].append(profile)
     for profile in sorted(offered - labelled):
-        if len(same := [other for other in unmatched if _size(other) == _size(profile)]) == 1:
-            spelling[profile] = same[0]
-            unmatched.remove(same[0])
+        same = by_size[_size(profile)]
+        if len(same) == 1:
+            spelling[profile] = same.pop()
+            unmatched.remove(spelling[profile])
     slices = []
     for profile in sorted(offered | unmatched, key=lambda profile: (-_size(profile), profile)):
         stem = MIG_PREFIX + spelling.get(profile, profile)

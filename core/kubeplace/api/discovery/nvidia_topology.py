@@ -24,7 +24,8 @@ def read_topology(text: str) -> list[Card]:
         devices = list(takewhile(lambda cell: cell != "CPU", header))
         rows = {cells[0]: cells[1:] for cells in lines if cells is not header}
         has_numa = "NUMA Affinity" in " ".join(header)
-        bounded(len(gpus))
+        if len(set(gpus)) < bounded(len(gpus)):
+            raise InputError("its heading names a GPU twice")
         return [
             _card(index, gpus, rows.get(name, []), len(devices) + 1 if has_numa else None)
             for index, name in enumerate(gpus)
