@@ -80,3 +80,26 @@ def test_amds_partitions_need_no_spec(tmp_path):
     parent, found = card(0, "amd", slices=parts), specs(tmp_path, all=[0, 1])
     given = [paths(cdi.edits_for(found, parent, part, [parent])) for part in parent.slices]
     assert given == [["/dev/nvidia0"], ["/dev/nvidia1"]]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("devices: !!bool maybe", "does not fit its YAML tag"),
+        ("devices: !!int ''", "does not fit its YAML tag"),
+        ("devices: !!timestamp soon", "does not fit its YAML tag"),
+        pytest.param("- " * 100_000, "nested past the limit", id="deep"),
+        pytest.param(
+            "- &a0 [x]\n" + "".join(f"- &a{n + 1} [*a{n}, *a{n}]\n" for n in range(30)),
+            "aliases expand it",
+            id="aliases",
+        ),
+    ],
+)
+def test_a_broken_spec_is_logged_and_hides_no_other(tmp_path, caplog, text, cause):
+    folder = tmp_path / "etc/cdi"
+    folder.mkdir(parents=True)
+    (folder / "broken.yaml").write_text(text)
+    (folder / "good.yaml").write_text("devices: [&a {name: a}, *a]")
+    assert [len(spec.devices) for spec in cdi.read_specs(tmp_path)] == [2]
+    assert cause in caplog.text

@@ -17,12 +17,14 @@ from msgspec import Struct, field
 from kubeplace.agent import nri_messages as wire
 from kubeplace.agent.nri import RefusedError
 from kubeplace.api.reports import Card, Unit
+from kubeplace.placement.errors import InputError
 
 log = logging.getLogger(__name__)
 
 # Later ones take precedence.
 _FOLDERS = ("etc/cdi", "run/cdi")
 _MAX_BYTES = 8 * 2**20
+_MAX_DEPTH = 100
 _HOOKS = {
     "prestart": "prestart",
     "createRuntime": "create_runtime",
@@ -90,11 +92,40 @@ def read_specs(host: Path) -> list[Spec]:
         try:
             if file.suffix in (".json", ".yaml"):
                 if file.stat().st_size > _MAX_BYTES:
-                    raise ValueError(f"above the limit of {_MAX_BYTES >> 20} MiB")
-                specs.append(msgspec.convert(yaml.load(file.read_bytes(), yaml.CSafeLoader), Spec))
-        except (OSError, ValueError, yaml.YAMLError, msgspec.ValidationError) as error:
+                    raise InputError(f"above the limit of {_MAX_BYTES >> 20} MiB")
+                specs.append(parse_spec(file.read_bytes()))
+        except (OSError, InputError) as error:
             log.warning("cannot read the CDI spec %s: %s", file, error)
     return specs
+
+
+def parse_spec(data: bytes) -> Spec:
+    """Returns the spec in a file's JSON or YAML."""
+    try:
+        _check_size(data)
+        return msgspec.convert(yaml.load(data, yaml.CSafeLoader), Spec)
+    except (ValueError, OverflowError, yaml.YAMLError, msgspec.ValidationError) as error:
+        raise InputError(str(error)) from None
+    except (AttributeError, LookupError, TypeError):
+        # PyYAML does not check a value before it converts it, as in `!!bool maybe`.
+        raise InputError("a value does not fit its YAML tag") from None
+
+
+def _check_size(data: bytes) -> None:
+    """Refuses deep nesting, which is loaded by recursion in C, and aliases that expand a file hugely."""
+    values, sizes = 0, dict[str | None, int]()
+    opened: list[tuple[str | None, int]] = []
+    for event in yaml.parse(data, yaml.CSafeLoader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, values))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = opened.pop()
+            sizes[anchor] = values - before
+        values += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if len(opened) > _MAX_DEPTH:
+            raise InputError(f"it is nested past the limit of {_MAX_DEPTH}")
+        if values > _MAX_BYTES:
+            raise InputError(f"its aliases expand it past the limit of {_MAX_BYTES >> 20} MiB")
 
 
 def edits_for(specs: Sequence[Spec], card: Card, unit: Unit, others: Iterable[Card]) -> list[Edits] | None:

@@ -31,7 +31,7 @@ class Bitstream(msgspec.Struct, forbid_unknown_fields=True):
 def read_bitstreams(text: str) -> list[Bitstream]:
     try:
         return msgspec.json.decode(text, type=list[Bitstream])
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, UnicodeEncodeError) as error:
         raise InputError(f"--bitstreams: {error}") from None
 
 
