@@ -3,10 +3,11 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; 
 	$$p -c '$(NEW_ENOUGH)' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
 IMAGE ?= kubeplace:0.1.0
+FUZZ_SECONDS ?= 20
 # Runs them all, and then fails if one missed a target.
 benchmarks = missed=0; for one in $(1); do OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.$$one || missed=1; done; exit $$missed
 
-.PHONY: demo test lint install-test verify bench bench-packing bench-scale bench-churn bench-plans bench-sharing chaos differential node-test kind-test image crds constraints
+.PHONY: demo test lint install-test verify bench bench-packing bench-scale bench-churn bench-plans bench-sharing chaos differential fuzz node-test kind-test image crds constraints
 
 demo: .venv/all.installed
 	@$(BIN)/kubeplace demo
@@ -50,6 +51,9 @@ chaos: .venv/dev.installed
 differential: .venv/dev.installed
 	KUBEPLACE_DIFFERENTIAL_CALLS=10000 $(BIN)/pytest -s tests/e2e/test_rest_differential.py
 
+fuzz: .venv/fuzz.installed
+	$(BIN)/python -m tests.fuzz.run --seconds $(FUZZ_SECONDS) $(ARGS)
+
 node-test: .venv/dev.installed
 	$(BIN)/python -m tests.node.prepare
 	tests/node/confine.sh $(BIN)/pytest tests/node $(ARGS)
@@ -65,7 +69,7 @@ crds: .venv/all.installed
 	$(BIN)/python -m kubeplace.api.aliases > charts/kubeplace/files/counted-resources.yaml
 
 constraints: | $(BIN)/python
-	$(BIN)/pip install --quiet --upgrade --upgrade-strategy eager --editable '.[dev]'
+	$(BIN)/pip install --quiet --upgrade --upgrade-strategy eager --editable '.[dev,fuzz]'
 	{ head -1 constraints.txt; $(BIN)/pip freeze --exclude-editable; } > .venv/constraints.txt
 	mv .venv/constraints.txt constraints.txt
 
