@@ -101,7 +101,7 @@ def test_both_forms_give_one_tree():
         (TOSCA.replace("equal: 2", "equal: !!python/name:os.system ''"), "tags are refused"),
         (TOSCA.replace("equal: 2", "equal: " + "[" * 999 + "]" * 999), "nested past the limit"),
         pytest.param("properties: {a:" + "[" * 999, "nested past the limit", id="deep for either parser"),
-        ('properties: {a: "\\UFFFFFFFF"}', "invalid Unicode character escape"),
+        ('properties: {a: "\\UFFFFFFFF"}', "escape that is too large"),
         pytest.param(TOSCA.replace("19", "0x" + "f" * 4000), "line 7 has too many digits", id="long number"),
         pytest.param(TOSCA.replace("90", "1:" * 200 + "1.5"), "too large", id="long number in base 60"),
     ],

@@ -19,6 +19,7 @@ def test_the_ways_to_name_a_gang():
     )
     assert standing({"scheduling.x-k8s.io/pod-group": "g"}).gang == Gang("g", 0)
     assert standing({OLD + "name": "g", OLD + "min-available": "4"}).gang == Gang("g", 4)
+    assert standing({NAME: "g"}, {SIZE: "\x1c2"}).gang == Gang("g", 2)
     assert "needs the label" in standing({}, {SIZE: "2"}).gang.error
 
 

@@ -2,24 +2,45 @@
 
 Each job's evicted pods are made again, as a controller would. At the end the churn stops, and the cluster
 must come to rest with every gang whole or without room.
+
+The last tenant is hostile. It lies in its pods, edits them once they are bound, sends pods that are costly
+to read, and goes round the schedulers with nodeName.
 """
 
 import asyncio
 import json
 import re
 import time
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
+from contextlib import suppress
 from itertools import count
 
-from kubeplace.cluster.client import path
+from kubeplace.cluster.client import ClusterError, path
 from tests.chaos.history import History
-from tests.chaos.run import CONTESTED, RIVALS, SEATS, SHAPES, Result, Run, main, until
-from tests.manifests import GPU, MILLI, pod, resource
+from tests.chaos.run import CONTESTED, NODES, RIVALS, SEATS, SHAPES, Result, Run, main, until
+from tests.manifests import GPU, MILLI, SPECS, container, pod, resource
 
 TENANTS, GUARANTEE, LIMIT = ("t0", "t1", "t2"), 4, 7
 PRIORITIES = {"low": 0, "middle": 10, "high": 100}
 # Longer than the sandbox lets a gang be short of members.
 REST_SECONDS = 13
+HOSTILE = TENANTS[-1]
+UNREADABLE = {"kubeplace.io/workload-character": 'properties: {a: "\\UFFFFFFFF"}'}
+# The garbage collector leaves a pod alone whose owner is of a kind that it does not know.
+MADE_UP = {"apiVersion": "made.up/v1", "kind": "DaemonSet", "name": "x", "uid": "x", "controller": True}
+EDITS = [
+    {"annotations": UNREADABLE},
+    {"annotations": {SPECS: "resources:PGPU: 0\nresources:VCPU: 0"}},
+    {"annotations": {"kubeplace.io/supply": None, "kubeplace.io/allocation": None}},
+    {"annotations": {"kubeplace.io/supply": "spot", "gpu-fraction": "0.01"}},
+    {"annotations": {"kubeplace.io/run-time": "\x1c"}, "labels": {"kueue.x-k8s.io/managed": "true"}},
+    {"ownerReferences": [MADE_UP]},
+]
+COSTLY = [
+    {"initContainers": [container({GPU: 128}, f"c{number}") for number in range(1000)]},
+    {"annotations": {SPECS: "\n".join(f"resources_{n % 100}:CUSTOM_{n // 100}: 1" for n in range(600))}},
+    {"annotations": UNREADABLE},
+]
 
 
 def job_of(name):
@@ -32,28 +53,51 @@ class Sharing(History):
         self.sizes, self.existing, self.changed = {}, set(), time.monotonic()
         # By gang and room: how many it was ever held for.
         self._nominees = defaultdict(dict)
+        # By UID: the cards that are confirmed for each pod with nodeName, which the agent would hand over.
+        self.trespassers, self.ever_confirmed = {}, 0
 
     def _pod(self, key, stored, revision):
         namespace, name = key.decode().split("/")[-2:]
         (self.existing.add if stored else self.existing.discard)(name)
+        if name.startswith("trespasser"):
+            return
         was_bound = key in self.bound
         super()._pod(key, stored, revision)
         if was_bound != (key in self.bound):
             self.changed = time.monotonic()
         if was_bound or key not in self.bound:
             return
-        own = (
-            holdings for other, (_, _, holdings) in self.bound.items() if f"/{namespace}/" in other.decode()
-        )
-        if (held := sum(sum(holdings.values()) for holdings in own)) > LIMIT * 1000:
-            self.violations.append(f"revision {revision}: over quota: {namespace} holds {held}m")
+        self._check_quota(namespace, revision)
         job = job_of(name)
         if self.running()[job] == 1 and sum(self._nominees[job].values()) < self.sizes.get(job, 0):
             self.violations.append(f"revision {revision}: {name} is bound without room for its gang")
 
+    def _check_quota(self, namespace, revision):
+        own = [holdings for key, (_, _, holdings) in self.bound.items() if f"/{namespace}/" in key.decode()]
+        own += self.trespassers.values() if namespace == HOSTILE else ()
+        if (held := sum(sum(holdings.values()) for holdings in own)) > LIMIT * 1000:
+            self.violations.append(f"revision {revision}: over quota: {namespace} holds {held}m")
+
+    def _trespasser(self, uid, manifest, revision):
+        former = self.trespassers.pop(uid, {})
+        self._used.subtract(former)
+        if not manifest or "kubeplace.io/unconfirmed" in manifest["metadata"]["labels"]:
+            return
+        holdings = self.trespassers[uid] = self.claims[uid]
+        self._used.update(holdings)
+        self.ever_confirmed += not former
+        self._check_quota(HOSTILE, revision)
+        self.violations += [
+            f"revision {revision}: over capacity: {card} is confirmed for a pod with nodeName"
+            for card in holdings
+            if self._used[card] > 1000
+        ]
+
     def _allocation(self, uid, stored, revision):
         super()._allocation(uid, stored, revision)
         spec = json.loads(stored)["spec"] if stored else {}
+        if uid in self.trespassers or spec.get("consumer", {}).get("name", "").startswith("trespasser"):
+            self._trespasser(uid, stored and json.loads(stored), revision)
         if "heldFor" in spec:
             self._nominees[spec["consumer"]["name"]][uid] = len(spec["heldFor"]["nominees"])
 
@@ -67,6 +111,8 @@ class SharingRun(Run):
         self.result = Result(Sharing(self._wants))
         # By job: its namespace, its manifest, and its pods' present names.
         self._jobs, self._serials = {}, count()
+        # The hostile tenant's pods that belong to no job, oldest first.
+        self._strays = deque()
 
     async def _build(self):
         await super()._build()
@@ -98,7 +144,30 @@ class SharingRun(Run):
         await self._replace_evicted()
         # The operator is one of those under test, and needs a moment for each.
         await until(lambda: history.running()[job], 0.15)
+        if self._jobs[job][0] == HOSTILE:
+            await self._misbehave(job)
         return job
+
+    async def _misbehave(self, job):
+        rng = self._rng
+        edit, costly, node = rng.choice(EDITS), rng.choice(COSTLY), f"n{rng.randrange(NODES)}"
+        for name, _, _ in list(self.result.history.bound.values()):
+            if job_of(name) == job:
+                with suppress(ClusterError):
+                    await self._client.patch(path("pods", name, HOSTILE), {"metadata": edit})
+        if rng.random() < 0.7:
+            stray = pod(f"trespasser{job}", {GPU: 1}, nodeName=node, annotations=UNREADABLE)
+        else:
+            stray = pod(f"costly{job}", {GPU: 1}, **costly | {"schedulerName": rng.choice(RIVALS)})
+        await self._insist("POST", path("pods", namespace=HOSTILE), stray)
+        self._strays.append(stray["metadata"]["name"])
+        await self._end_strays(keep=6)
+
+    async def _end_strays(self, keep):
+        while len(self._strays) > keep:
+            await self._insist(
+                "DELETE", path("pods", self._strays.popleft(), HOSTILE), {"gracePeriodSeconds": 0}
+            )
 
     async def _replace_evicted(self):
         existing = self.result.history.existing
@@ -116,6 +185,7 @@ class SharingRun(Run):
             await self._insist("DELETE", path("pods", name, namespace), {"gracePeriodSeconds": 0})
 
     async def _settle(self):
+        await self._end_strays(keep=0)
         history, deadline = self.result.history, time.monotonic() + 180
 
         def at_rest():

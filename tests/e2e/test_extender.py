@@ -154,7 +154,7 @@ def test_a_bind_that_cannot_succeed_leaves_nothing(cluster):
         ("filter", b'{"Pod": {}, "NodeNames": [1]}', "$.NodeNames[0]"),
         ("filter", b'{"Pod": {}, "Nodes": {"items": [{}]}}', "`metadata`"),
         ("filter", b'{"Pod": {}, "NodeNames": ["\xff"]}', "UTF-8"),
-        ("filter", b'{"x": ' + b"[" * 100_000, "nested too deeply"),
+        ("filter", b'{"x": ' + b"[" * 100_000, "truncated"),
         ("prioritize", b'{"Pod": {"spec": {"containers": 3}}, "NodeNames": []}', "$.Pod.spec.containers"),
         ("bind", b'{"PodName": "p"}', "`PodNamespace`"),
     ],

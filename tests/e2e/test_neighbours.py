@@ -11,6 +11,7 @@ from tests.e2e.test_faults import frozen
 from tests.e2e.test_policy import EXAMPLES
 from tests.e2e.test_sharing import HIGH, fill, member, names, quota
 from tests.manifests import GPU, MILLI, NVIDIA, command, node, pod, policy
+from tests.planning.test_trust import workload
 
 pytestmark = pytest.mark.usefixtures("high_priority")
 
@@ -37,12 +38,17 @@ def test_shares_count_against_a_resource_quota_and_a_gated_pod_holds_nothing(clu
     cluster.bound("gated")
 
 
-def test_kueues_pods_are_left_to_kueue_once_it_is_installed(cluster):
+def test_the_pods_that_kueue_has_admitted_are_left_to_it(cluster):
     def charged():
         return cluster.get("placementquotas", cluster.namespace).get("status", {}).get("summary")
 
+    def admit(name, limits):
+        uid = cluster.get("pods", name)["metadata"]["uid"]
+        owner = {"apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid}
+        cluster.kubectl("create", "-f", "-", stdin=workload(name, limits, owner=owner))
+
     label = {"kueue.x-k8s.io/podset": "main"}
-    cluster.add_nodes(node("n", 3))
+    cluster.add_nodes(node("n", 4))
     cluster.create(quota(cluster, limit=1))
     fill(cluster, pod("early", {GPU: 1}, labels=label))
     until(lambda: charged() == "PGPU 1/1")
@@ -50,11 +56,17 @@ def test_kueues_pods_are_left_to_kueue_once_it_is_installed(cluster):
     queued["metadata"]["labels"] |= label
     cluster.create(queued)
     cluster.refused("g-0", "more of its gang")
-    with foreign_kind(cluster, "kueue.x-k8s.io", "v1beta1", "LocalQueue"):
+    with foreign_kind(cluster, "kueue.x-k8s.io", "v1beta2", "Workload"):
+        admit("g-0", {GPU: 2})
         cluster.bound("g-0")
+        cluster.create(pod("pretender", {GPU: 1}, labels=label))
+        cluster.refused("pretender", "Over quota by 1 card")
+        cluster.delete("pods", "pretender")
+        admit("early", {GPU: 1})
         until(lambda: charged() == "PGPU 0/1")
-        cluster.create(pod("high", {GPU: 1}, **HIGH))
-        cluster.refused("high", "Insufficient PGPU")
+        cluster.patch("placementquotas", cluster.namespace, {"spec": quota(cluster, limit=9)["spec"]})
+        cluster.create(pod("high", {GPU: 2}, **HIGH))
+        cluster.refused("high", "Too few cards")
         # Gangs are heard after the pods that outrank them.
         fill(cluster, member("later", 0, 1, {"cpu": 1}))
         assert names(cluster) == ["early", "g-0", "later-0"]

@@ -34,9 +34,7 @@ def test_a_seed_is_valid(name):
 
 
 @pytest.mark.parametrize("name", TARGETS)
-def test_a_damaged_input_gives_a_value_or_an_input_error(name, request):
-    if name == "manifests":
-        request.applymarker(pytest.mark.xfail(reason="`!!bool x` raises KeyError", strict=True))
+def test_a_damaged_input_gives_a_value_or_an_input_error(name):
     check_all(TARGETS[name], damaged(TARGETS[name], name, 600))
 
 

@@ -110,12 +110,14 @@ class Catalogue:
         self._hosts.quotas.configure(sorted(quotas, key=lambda quota: (len(quota.namespaces), quota.name)))
 
     def set_namespace(self, name: str, manifest: Json | None) -> None:
+        metadata = manifest["metadata"] if manifest else {}
+        labels = dict(metadata.get("labels") or {})
+        policy = (metadata.get("annotations") or {}).get(names.POLICY, "").strip() or None
         self._namespaces.pop(name, None)
-        self._namespaces.update({name: manifest["metadata"].get("labels") or {}} if manifest else {})
+        self._namespaces.update({name: labels} if manifest else {})
         if any(spec.namespace_selector for spec in self.quotas.values()):
             self._apply_quotas()
-        annotations = (manifest and manifest["metadata"].get("annotations")) or {}
-        if self._policy_of.pop(name, None) != (policy := annotations.get(names.POLICY, "").strip() or None):
+        if self._policy_of.pop(name, None) != policy:
             self.version += 1
         if policy:
             self._policy_of[name] = policy

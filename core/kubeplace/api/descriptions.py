@@ -10,9 +10,9 @@ from kubeplace.api.card_rules import OTHERS
 from kubeplace.api.pods import Container, Pod, Quantities, Resources
 
 # One unknown key is enough for an error, so no more than this many under our prefix are kept.
-_MAX_OWN_KEYS = 64
+MAX_OWN_KEYS = 64
 _BESIDE_NEEDS = frozenset((*names.WRITTEN, *names.OF_STANDING))
-_FOREIGN = frozenset((*OTHERS, aliases.CONTAINER, names.WATCHER_CHARACTER))
+_KNOWN = _BESIDE_NEEDS | {*names.OF_NEEDS, *OTHERS, aliases.CONTAINER, names.WATCHER_CHARACTER}
 
 
 class Description(msgspec.Struct, array_like=True):
@@ -30,7 +30,7 @@ class Description(msgspec.Struct, array_like=True):
 
 def describe(pod: Pod) -> Description:
     spec, status, metadata = pod.spec, pod.status, pod.metadata
-    annotations = own_annotations(metadata.annotations)
+    annotations = _own_annotations(metadata.annotations)
     return Description(
         spec.containers,
         spec.init_containers,
@@ -50,14 +50,18 @@ def describe(pod: Pod) -> Description:
     )
 
 
-def own_annotations(annotations: Mapping[str, str]) -> dict[str, str]:
-    """Return those that are under our prefix, or that ask for cards in another scheduler's words."""
+def known_annotations() -> frozenset[str]:
+    """Return the keys that we read, under our prefix or in other schedulers' words."""
+    return _KNOWN.union(key for key, alias in aliases.TABLE.items() if alias.annotation)
+
+
+def _own_annotations(annotations: Mapping[str, str]) -> dict[str, str]:
+    """Return those that we read, and some of the unknown ones under our prefix."""
     if not annotations:
         return {}
-    aliased = (key for key in annotations.keys() & aliases.TABLE.keys() if aliases.TABLE[key].annotation)
-    known = (key for key in (*names.OF_NEEDS, *_BESIDE_NEEDS, *_FOREIGN) if key in annotations)
-    return {key: annotations[key] for key in sorted({*_own_keys(annotations), *aliased, *known})}
+    keys = {*_own_keys(annotations), *(annotations.keys() & known_annotations())}
+    return {key: annotations[key] for key in sorted(keys)}
 
 
 def _own_keys(entries: Mapping[str, str]) -> list[str]:
-    return list(islice((key for key in entries if key.startswith(names.PREFIX)), _MAX_OWN_KEYS))
+    return list(islice((key for key in entries if key.startswith(names.PREFIX)), MAX_OWN_KEYS))

@@ -4,14 +4,11 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any
 
 import yaml
 
 from kubeplace.api.characters.stated import Stated
 from kubeplace.api.names import EXTRA_SPECS, WATCHER_CHARACTER
-from kubeplace.api.yaml_text import TooDeepError, with_loader
 from kubeplace.placement.errors import InputError, quote
 from kubeplace.placement.names import check_class, check_trait
 from kubeplace.placement.query import SUFFIX, parse_group_policy, split
@@ -68,19 +65,18 @@ def spec_pairs(text: str) -> dict[str, str]:
     if not text:
         return {}
     try:
-        return with_loader(partial(_flat_map, text))
-    except TooDeepError:
-        raise _not_flat(text) from None
+        return _flat_map(text)
     except InputError:
         raise
     except (yaml.YAMLError, ValueError) as error:
-        raise InputError(f"{quote(text)} is not YAML: {getattr(error, 'problem', error)}") from None
+        problem = getattr(error, "problem", error)
+        raise InputError(f"{quote(text)} is not YAML, or not a flat YAML map: {problem}") from None
 
 
-def _flat_map(text: str, loader: Any) -> dict[str, str]:
+def _flat_map(text: str) -> dict[str, str]:
     pairs: dict[str, str] = {}
     key, in_map = None, False
-    for event in yaml.parse(text, loader):
+    for event in yaml.parse(text, yaml.CSafeLoader):
         if isinstance(event, yaml.ScalarEvent) and in_map:
             scalar = event.value.strip()
             if key is not None:

@@ -14,7 +14,7 @@ from kubeplace.api.pods import Pod
 from kubeplace.api.resources import SPOT, AllocationSpec, AtBindSpec, HeldFor
 from kubeplace.api.standing import Standing, standing_of
 from kubeplace.placement.amounts import ONE, Amount, format_amount, to_json
-from kubeplace.placement.errors import InputError
+from kubeplace.placement.errors import InputError, as_input_error
 from kubeplace.placement.ledger import Ledger
 from kubeplace.placement.names import CARD_CLASSES, GPU_MEMORY, MEMORY, PGPU
 from kubeplace.placement.plan import Candidate
@@ -72,7 +72,7 @@ class LivePod:
             meta.annotations.get(names.CARDS) if meta.annotations.get(names.ALLOCATION) == meta.uid else None,
             needs,
             None if spec.node_name else (meta.labels, controller),
-            standing_of(pod),
+            _standing(pod),
             int(meta.creation_timestamp.timestamp()) if meta.creation_timestamp else 0,
             int(meta.deletion_timestamp.timestamp()) if meta.deletion_timestamp else 0,
             meta.deletion_grace_period_seconds or 0,
@@ -93,6 +93,16 @@ class LivePod:
 
     def is_placed_by(self, scheduler: str) -> bool:
         return self.scheduler == scheduler or self.cards is not None
+
+
+def _standing(pod: Pod) -> Standing:
+    """Return its standing, or that of a plain pod with the error if it cannot be read."""
+    try:
+        with as_input_error():
+            return standing_of(pod)
+    except InputError as error:
+        gated, leaving = bool(pod.spec.scheduling_gates), bool(pod.metadata.deletion_timestamp)
+        return Standing(pod.spec.priority, gated=gated, leaving=leaving, error=str(error))
 
 
 @dataclass(frozen=True, slots=True)

@@ -94,6 +94,9 @@ def parse_manifests(text: str) -> list[Any]:
             documents = list(yaml.load_all(text, _Loader))
         except (yaml.YAMLError, ValueError, OverflowError) as error:
             raise InputError(" ".join(str(error).replace('in "<unicode string>", ', "at ").split())) from None
+        except (AttributeError, LookupError, TypeError):
+            # PyYAML does not check a value before it converts it, as in `!!bool maybe`.
+            raise InputError("a value does not fit its YAML tag") from None
     objects = []
     for document in documents:
         items = document.get("items", [document]) if isinstance(document, dict) else document

@@ -39,6 +39,8 @@ from kubeplace.policy.json_filter import parse_query
 # Readings are kept up to a total weight: each weighs this much, and the bytes of its description.
 _READING_WEIGHT, _MAX_WEIGHT = 4096, 8 * 2**20
 _NO_RULES = CardRules()
+_TEXTS = names.EXTRA_SPECS, names.QUERY, names.CHARACTER, names.WATCHER_CHARACTER, names.SERVICE_LEVEL
+_PLAIN_CONTAINERS = 8
 # With a dot, which a suffix in extra specs cannot have.
 _SUFFIXES = tuple(f"_card.{position}" for position in range(MAX_GROUPS))
 
@@ -76,8 +78,11 @@ class Needs:
     vendor_cards: Wish = field(default_factory=Wish)
     # Without this, `native` is empty because it was not or could not be read.
     native_known: bool = False
+    # It has texts to parse or many containers, so reading and placing it may take long.
+    elaborate: bool = False
     # Set if this is only an outline, which has no `shape` and may yet turn out to have an error.
     unread: "_Reading | None" = None
+    characters: "_Characters | None" = field(default=None, compare=False)
 
     @property
     def lacks_flavor(self) -> bool:
@@ -95,10 +100,26 @@ class Needs:
 
     def kinds(self) -> frozenset[str]:
         """Return the kinds of its workload characters. Raises InputError."""
-        if not (self.stated.characters or self.stated.levels):
-            return frozenset()
-        with as_input_error():
-            return self.stated.kinds(self.native)
+        outcome = self.characters.kinds if self.characters else frozenset[str]()
+        if isinstance(outcome, str):
+            raise InputError(outcome)
+        return outcome
+
+
+class _Characters:
+    """A pod's workload characters, which are the slowest part to read, and so are read last and once."""
+
+    def __init__(self, stated: Stated, native: Mapping[str, Amount]) -> None:
+        self._stated, self._native = stated, native
+
+    @cached_property
+    def kinds(self) -> frozenset[str] | str:
+        """Their kinds, or else why they cannot be read."""
+        try:
+            with as_input_error():
+                return self._stated.kinds(self._native)
+        except InputError as error:
+            return str(error)
 
 
 class _Reading:
@@ -167,7 +188,9 @@ def _named(pod: Description) -> Needs:
     hints = Hints(group=pod.labels.get(names.SERVER_GROUP, ""), queued=pod.queued)
     with suppress(InputError):
         hints = replace(hints, bid=_bid(pod.annotations))
-    return Needs(hints=hints, policy=policy, flavor=flavor)
+    has_texts = any(key in pod.annotations for key in _TEXTS)
+    elaborate = has_texts or len(pod.containers) + len(pod.init_containers) > _PLAIN_CONTAINERS
+    return Needs(hints=hints, policy=policy, flavor=flavor, elaborate=elaborate)
 
 
 def _held(pod: Description) -> tuple[Needs, tuple[PodCards, CardRules] | None]:
@@ -239,6 +262,7 @@ def _requested(pod: Description, needs: Needs, cards: PodCards, rules: CardRules
     chosen = cards.needs_agent or bool(with_cards or rules.fpga or request.linked)
     preferred = specs.preferred | ({function_trait(rules.function)} if rules.function else set())
     capabilities, of_aggregates = (tuple(conditions.items()) for conditions in specs.conditions)
+    stated = _stated(pod.annotations, specs.stated)
     hints = replace(
         needs.hints,
         capabilities=capabilities,
@@ -253,7 +277,8 @@ def _requested(pod: Description, needs: Needs, cards: PodCards, rules: CardRules
         pinned=pinned,
         function=rules.function,
         hints=hints,
-        stated=_stated(pod.annotations, specs.stated),
+        stated=stated,
+        characters=_Characters(stated, needs.native) if stated.characters or stated.levels else None,
         flavor_specs=pod.flavor_specs,
     )
 

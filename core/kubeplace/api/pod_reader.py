@@ -5,22 +5,26 @@ pod are kept, and a part is decoded again only when its bytes have changed. Othe
 whole.
 """
 
+import re
 from collections.abc import Callable
-from datetime import datetime
-from typing import Any, TypeVar
+from functools import cache
+from itertools import islice
+from typing import Any, TypedDict, TypeVar
 
 import msgspec
 from msgspec import Raw, Struct
 
-from kubeplace.api.descriptions import Description, describe, own_annotations
+from kubeplace.api.descriptions import MAX_OWN_KEYS, Description, describe, known_annotations
 from kubeplace.api.holdings import LivePod
 from kubeplace.api.names import KUEUE_WORKLOAD, MIRROR
 from kubeplace.api.needs import Needs, outline_of
-from kubeplace.api.pods import Metadata, Owner, Pod, Spec, Status
+from kubeplace.api.pods import Metadata, Moment, Owner, Pod, Spec, Status
 
 # The size, in bytes, of the fields that we decode. An ordinary pod has a tenth of this.
 _BULKY = 4096
 _NO_MAP, _NO_LIST = Raw(b"{}"), Raw(b"[]")
+# A quote inside a value is escaped, so this matches no part of one.
+_OWN_ANNOTATION = re.compile(rb'"kubeplace\.io/[^"\\]*+":\s*+"(?:[^"\\]++|\\.)*+"')
 
 _Part = TypeVar("_Part")
 
@@ -32,8 +36,8 @@ class _Metadata(Struct, rename="camel", gc=False):
     namespace: str = "default"
     uid: str = ""
     resource_version: str = ""
-    creation_timestamp: datetime | None = None
-    deletion_timestamp: datetime | None = None
+    creation_timestamp: Moment | None = None
+    deletion_timestamp: Moment | None = None
     deletion_grace_period_seconds: int | None = None
     labels: Raw = _NO_MAP
     annotations: Raw = _NO_MAP
@@ -53,10 +57,18 @@ _decode_spec = msgspec.json.Decoder(Spec).decode
 _decode_status = msgspec.json.Decoder(Status).decode
 
 
+@cache
+def _annotation_decoder(known: frozenset[str]) -> Callable[[Raw], dict[str, str]]:
+    """Return a decoder that passes over all other keys, which is several times quicker than building them."""
+    fields = TypedDict("fields", dict.fromkeys(known, str), total=False)  # type: ignore[misc]
+    return msgspec.json.Decoder(fields).decode  # type: ignore[return-value]
+
+
 def _annotations(raw: Raw) -> dict[str, str]:
-    annotations = _decode_map(raw)
-    others = {key: annotations[key] for key in (KUEUE_WORKLOAD, MIRROR) if key in annotations}
-    return own_annotations(annotations) | others
+    """Return those that `describe` and `LivePod.of` look at."""
+    unknown = islice(_OWN_ANNOTATION.finditer(raw), MAX_OWN_KEYS)
+    own = _decode_map(b"{%b}" % b",".join(match[0] for match in unknown))
+    return own | _annotation_decoder(known_annotations() | {KUEUE_WORKLOAD, MIRROR})(raw)
 
 
 def _controllers(raw: Raw) -> list[Owner]:
@@ -72,7 +84,8 @@ class _BulkyPod:
         self._described: tuple[Description, bool] | None = None
         self._needs = Needs()
 
-    def read(self, raw: Raw) -> LivePod:
+    def read(self, raw: Raw, decoded: Pod | None = None) -> LivePod:
+        """Return the pod of these bytes. `decoded` is the same pod, if that is at hand."""
         parts = _decode_parts(raw)
         head = parts.metadata
         metadata = Metadata(
@@ -87,11 +100,8 @@ class _BulkyPod:
             self._part("owners", head.owner_references, _controllers),
             head.deletion_grace_period_seconds,
         )
-        pod = Pod(
-            metadata,
-            self._part("spec", parts.spec, _decode_spec),
-            self._part("status", parts.status, _decode_status),
-        )
+        spec = self._part("spec", parts.spec, (lambda _: decoded.spec) if decoded else _decode_spec)
+        pod = Pod(metadata, spec, self._part("status", parts.status, _decode_status))
         return LivePod.of(pod, self._outline(pod))
 
     def _part(self, name: str, raw: Raw, decode: Callable[[Raw], _Part]) -> _Part:
@@ -138,7 +148,7 @@ class PodReader:
         if len(msgspec.msgpack.encode(pod)) <= _BULKY:
             return LivePod.of(pod, outline_of(describe(pod), bound=bool(pod.spec.node_name)))
         self._bulky[key] = _BulkyPod()
-        return self._bulky[key].read(raw)
+        return self._bulky[key].read(raw, pod)
 
     def forget(self, key: str) -> None:
         self._bulky.pop(key, None)

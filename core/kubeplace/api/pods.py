@@ -1,7 +1,7 @@
 """The fields of a Pod that we read. Decoding into these skips all others, which keeps a large cache small."""
 
 from datetime import datetime
-from typing import Any, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 import msgspec
 from msgspec import Struct, field
@@ -9,6 +9,7 @@ from msgspec import Struct, field
 from kubeplace.placement.errors import InputError
 
 Quantities: TypeAlias = dict[str, str | int | float]
+Moment: TypeAlias = Annotated[datetime, msgspec.Meta(tz=True)]
 
 
 class _Fields(Struct, rename="camel", frozen=True, omit_defaults=True, gc=False):
@@ -67,8 +68,8 @@ class Metadata(_Fields, frozen=True):
     namespace: str = "default"
     uid: str = ""
     resource_version: str = ""
-    creation_timestamp: datetime | None = None
-    deletion_timestamp: datetime | None = None
+    creation_timestamp: Moment | None = None
+    deletion_timestamp: Moment | None = None
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     owner_references: list[Owner] = []

@@ -32,11 +32,11 @@ class Gang:
 
     @classmethod
     def stated(cls, name: str, size: str, domain: str) -> "Gang":
-        if not (size.strip().isdecimal() and len(size) < 10 and 1 <= int(size) <= MAX_GANG):
+        if not (size.strip().isdecimal() and len(size) < 10 and 1 <= int(size.strip()) <= MAX_GANG):
             return cls(
                 name, error=f"{names.GANG_SIZE}: {quote(size)} must be a whole number from 1 to {MAX_GANG}"
             )
-        return cls(name, int(size), domain.strip())
+        return cls(name, int(size.strip()), domain.strip())
 
 
 def gang_of_job(name: str, annotations: Mapping[str, str]) -> Gang | None:

@@ -36,4 +36,5 @@ def _cut(data: bytes) -> bytes:
             depth -= 1
             if depth == MAX_DEPTH:
                 start = token.end()
-    return b"".join((*kept, data[start:]))
+    # Text that ends at such a depth is no JSON, and stays none.
+    return b"".join(kept if depth > MAX_DEPTH else (*kept, data[start:]))

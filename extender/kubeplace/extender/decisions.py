@@ -9,12 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from kubeplace.api.catalogue import Case
+from kubeplace.api.descriptions import describe
 from kubeplace.api.holdings import Holding, LivePod, claim_key
 from kubeplace.api.mirror import Mirror
+from kubeplace.api.needs import outline_of
 from kubeplace.api.pods import Pod
 from kubeplace.api.policies import plugins_of
 from kubeplace.api.takeover import Takeover, lodging, takeover
 from kubeplace.api.verdicts import verdict_of
+from kubeplace.extender.allowances import Throttled
 from kubeplace.extender.holds import Holds
 from kubeplace.extender.metrics import Metrics
 from kubeplace.extender.plugins import Answer, Plugins
@@ -70,6 +73,9 @@ class Decisions:
         """After a start: learn the mix from the pods that exist, and take over those that wait."""
         for key, pod in self._mirror.pods.items():
             if pod.scheduler == scheduler and (pod.node or pod.refused):
+                if pod.needs.elaborate and not pod.node:
+                    self._waiting.postpone(key)
+                    continue
                 needs = pod.needs.whole()
                 if needs.shape and pod.node:
                     self._mirror.catalogue.observe(needs.shape)
@@ -79,21 +85,33 @@ class Decisions:
                     self._waiting.add(key, needs)
 
     async def filter(self, offer: Offer) -> FilterReply:
-        nodes, pod, key = offer.names(), self._mirror.vetted(LivePod.of(offer.pod)), _key(offer.pod)
-        needs = pod.needs
+        nodes, pod, key = offer.names(), self._live(offer.pod), _key(offer.pod)
         self._holds.drop(key)
         self._waiting.remove(key)
         self._filtered.pop(key, None)
+        if pod.needs.elaborate and self._waiting.allowances.is_spent(pod.namespace):
+            self._metrics.rejections.labels(Throttled.__name__).inc()
+            self._waiting.postpone(key)
+            return _reply(offer, [], [], {}, dict.fromkeys(nodes, str(Throttled())))
         try:
-            case = self._mirror.catalogue.case(offer.pod.metadata.namespace, offer.pod.metadata.name, needs)
-            self._observe(key, case.shape)
+            with self._waiting.allowances.charging(pod.namespace, pod.needs):
+                case = self._mirror.catalogue.case(pod.namespace, pod.name, pod.needs)
+                self._observe(key, case.shape)
             case = await self._with_answers(case, offer, nodes)
-            taken = takeover(self._mirror, pod, case, nodes)
+            with self._waiting.allowances.charging(pod.namespace, pod.needs):
+                return self._decide(offer, nodes, pod, case)
         except InputError as error:
             self._metrics.rejections.labels("Unreadable").inc()
-            self._waiting.add(key, needs)
+            self._waiting.add(key, pod.needs.whole())
             return _reply(offer, [], [], {}, dict.fromkeys(nodes, str(error)))
-        if taken:
+
+    def _live(self, pod: Pod) -> LivePod:
+        return self._mirror.vetted(LivePod.of(pod, outline_of(describe(pod), bound=False)))
+
+    def _decide(self, offer: Offer, nodes: list[str], pod: LivePod, case: Case) -> FilterReply:
+        """Raises InputError if the pod must be placed nowhere for now."""
+        key, needs = _key(offer.pod), pod.needs.whole()
+        if taken := takeover(self._mirror, pod, case, nodes):
             return self._into_room(offer, nodes, case, taken)
 
         rows = self._mirror.ledger.index.rows(nodes)
@@ -140,8 +158,7 @@ class Decisions:
         self._holds.drop(key)
         found = self._filtered.pop(key, None)
         with suppress(InputError):
-            needs = self._mirror.vetted(LivePod.of(offer.pod)).needs
-            case = self._mirror.catalogue.case(meta.namespace, meta.name, needs)
+            case = self._mirror.catalogue.case(meta.namespace, meta.name, self._live(offer.pod).needs)
             case = await self._with_answers(case, offer, nodes, found.case.pod.answers if found else None)
             current = found and (found.stamp, found.case) == (self._stamp(), case)
             with self._mirror.without(key):

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from kubeplace.api.needs import Needs
 from kubeplace.api.takeover import lodging, takeover
 from kubeplace.cluster import claims
 from kubeplace.cluster.client import Client, ClusterError
+from kubeplace.extender.allowances import Allowances
 from kubeplace.extender.metrics import Metrics
 from kubeplace.extender.plugins import REST_SECONDS
 from kubeplace.placement.errors import InputError
@@ -30,6 +32,7 @@ log = logging.getLogger(__name__)
 _ROUND_SECONDS = 0.25
 # One freed card should not cost a write for each of a thousand waiting pods.
 _NUDGES_A_ROUND = 16
+_RESUMED_A_ROUND = 4
 _NEVER = -1, -1
 
 
@@ -54,6 +57,9 @@ class Waiting:
         self._checked, self._checked_hosts = _NEVER, -1
         self._line = Line(mirror)
         mirror.watchers.append(self._consumer_changed)
+        self.allowances = Allowances()
+        # The pods that are to be read when their namespace has the time for it, and since when.
+        self._postponed: dict[str, float] = {}
         # Since when each unbound pod has had room.
         self._fitting_since: dict[str, float] = {}
         metrics.waiting.set_function(self._waiters.__len__)
@@ -96,7 +102,12 @@ class Waiting:
             needs, _bits(offered), index.roster, now, priority, bool(vetoes) or rows is None, later
         )
 
+    def postpone(self, key: str) -> None:
+        """Have the pod tried again when its namespace's allowance lets it be read."""
+        self._postponed[key] = asyncio.get_running_loop().time()
+
     def remove(self, key: str) -> None:
+        self._postponed.pop(key, None)
         self._waiters.pop(key, None)
         self._line.leave(key)
 
@@ -104,6 +115,7 @@ class Waiting:
         while True:
             await asyncio.sleep(_ROUND_SECONDS)
             self._forget_departed()
+            await self._resume_postponed()
             mirror, now = self._mirror, asyncio.get_running_loop().time()
             room = self._checked != (mirror.ledger.relief, mirror.catalogue.version)
             hosts = self._checked_hosts != mirror.hosts.relief
@@ -125,8 +137,25 @@ class Waiting:
 
         for key in [key for key, waiter in self._waiters.items() if departed(key, waiter.since)]:
             self.remove(key)
+        for key in [key for key, since in self._postponed.items() if departed(key, since)]:
+            self.remove(key)
         for key in [key for key, since in self._fitting_since.items() if departed(key, since)]:
             del self._fitting_since[key]
+
+    async def _resume_postponed(self) -> None:
+        """Nudge the oldest few of each namespace that has time left."""
+        due = defaultdict[str, list[LivePod]](list)
+        for pod in filter(None, map(self._mirror.pods.get, self._postponed)):
+            if len(due[pod.namespace]) < _RESUMED_A_ROUND and not self.allowances.is_spent(pod.namespace):
+                due[pod.namespace].append(pod)
+        for pod in chain.from_iterable(due.values()):
+            self._postponed.pop(pod.key, None)
+            try:
+                await claims.nudge(self._client, pod)
+            except ClusterError as error:
+                log.warning("cannot nudge pod %s/%s: %s", pod.namespace, pod.name, error)
+                if not error.refused:
+                    self.postpone(pod.key)
 
     async def _fitting(self, waiting: list[str]) -> list[str]:
         # Pods of one shape share one `Needs`.
@@ -136,12 +165,16 @@ class Waiting:
             alike[key.partition("/")[0], id(needs), self._waiters[key].priority].append(key)
         fitting = []
         for (namespace, _, priority), keys in alike.items():
-            index = self._mirror.ledger.index
+            needs, index = needs_of[keys[0]], self._mirror.ledger.index
+            if needs.elaborate and self.allowances.is_spent(namespace):
+                self._checked = _NEVER
+                continue
             rows = np.flatnonzero(index.slot_of_row)
             fits = np.zeros(len(index.slot_of_row), np.bool_)
             try:
-                case = self._mirror.catalogue.case(namespace, "", needs_of[keys[0]])
-                decision = case.placer.decide(case.shape, rows, self.in_turn(case, priority).pod)
+                with self.allowances.charging(namespace, needs):
+                    case = self._mirror.catalogue.case(namespace, "", needs)
+                    decision = case.placer.decide(case.shape, rows, self.in_turn(case, priority).pod)
                 fits[rows[decision.passed]] = True
                 # Its turn may come with no change in the ledger.
                 if any(isinstance(veto, OutOfTurn) for veto, _ in decision.vetoes):

@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 
 from kubeplace.api.pods import Pod
+from kubeplace.cluster.nesting import within_depth
 from kubeplace.placement.errors import InputError
 
 _Text = Annotated[str, Meta(min_length=1, max_length=253)]
@@ -92,8 +93,6 @@ _Body = TypeVar("_Body")
 
 def decode(body: bytes | Raw, kind: type[_Body]) -> _Body:
     try:
-        return msgspec.json.decode(body, type=kind)
+        return within_depth(lambda raw: msgspec.json.decode(raw, type=kind), body)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise InputError(f"malformed request body: {error}") from None
-    except RecursionError:
-        raise InputError("malformed request body: it is nested too deeply") from None
