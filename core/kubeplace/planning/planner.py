@@ -30,15 +30,22 @@ _BUILT_IN: dict[str, Callable[[Board], None]] = {
 _MINOR = "Matches", "Unknown", "Kept"
 
 
-def strategy(goal: str) -> Callable[[Board], None]:
+def check_goal(goal: str) -> None:
+    """Raises InputError if no strategy has that name. It loads no plugin."""
     if goal in _BUILT_IN:
-        return _BUILT_IN[goal]
+        return
     installed = entry_points(group=_ENTRY_POINTS)
     if goal not in installed.names:
         raise InputError(
             f"the goal {quote(goal)} is unknown; there are {', '.join([*_BUILT_IN, *installed.names])}"
         )
-    loaded: Callable[[Board], None] = installed[goal].load()
+
+
+def strategy(goal: str) -> Callable[[Board], None]:
+    check_goal(goal)
+    if goal in _BUILT_IN:
+        return _BUILT_IN[goal]
+    loaded: Callable[[Board], None] = entry_points(group=_ENTRY_POINTS)[goal].load()
     return loaded
 
 
