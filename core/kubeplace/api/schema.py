@@ -1,5 +1,8 @@
 """What the models of our custom resources are built from."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import (
@@ -18,7 +21,7 @@ from pydantic.alias_generators import to_camel
 
 from kubeplace.api.names import MAX_LABEL, MAX_NAME, Json
 from kubeplace.placement.amounts import MAX_UNITS, parse_amount, to_json
-from kubeplace.placement.errors import InputError
+from kubeplace.placement.errors import InputError, quote
 from kubeplace.placement.names import STANDARD_CLASSES, check_class
 
 MAX_ENTRIES = 512
@@ -40,6 +43,13 @@ def _above_zero(amount: int) -> int:
     if not amount:
         raise InputError("must be above 0")
     return amount
+
+
+def _in_utc(moment: datetime) -> datetime:
+    try:
+        return moment.astimezone(UTC)
+    except OverflowError:
+        raise InputError("must be within the years 1 to 9999 in UTC") from None
 
 
 def rules(*rules: tuple[str, str]) -> Json:
@@ -75,7 +85,9 @@ class Model(BaseModel):
         return self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
 
 
-Time = Annotated[AwareDatetime, WithJsonSchema({"type": "string", "format": "date-time"})]
+Time = Annotated[
+    AwareDatetime, AfterValidator(_in_utc), WithJsonSchema({"type": "string", "format": "date-time"})
+]
 Label = Annotated[str, StringConstraints(max_length=MAX_NAME + 1 + MAX_LABEL)]
 
 
@@ -121,4 +133,21 @@ def read_spec(model: type[_Spec], spec: Any, *, strict: bool = False) -> _Spec:
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, ("spec", *first["loc"])))
-        raise InputError(f"{where}: {first['msg'].removeprefix('Value error, ')}") from None
+        raise _located(where, first["input"], first["msg"].removeprefix("Value error, ")) from None
+
+
+@contextmanager
+def reading(field: str, value: object = None) -> Iterator[None]:
+    """Turns any exception in the block into an InputError that names this field and its value."""
+    try:
+        yield
+    except InputError as error:
+        raise _located(field, value, str(error)) from None
+    except Exception as error:  # libraries let overflows, recursion errors and the like through
+        raise _located(field, value, f"{type(error).__name__}: {error}") from None
+
+
+def _located(field: str, value: object, complaint: str) -> InputError:
+    if isinstance(value, str | int | float) and not (isinstance(value, str) and quote(value) in complaint):
+        complaint += f" (it is {quote(value)})"
+    return InputError(f"{field}: {complaint}")

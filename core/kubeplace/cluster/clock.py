@@ -8,4 +8,14 @@ def now() -> datetime:
 
 
 def stamp(moment: datetime | None = None) -> str:
-    return (moment or now()).astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    # strftime would not pad a year below 1000.
+    return (moment or now()).astimezone(UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
+
+
+def read_stamp(text: str | None) -> datetime | None:
+    """Returns None for what is no time. The schema lets any text into a status, and people edit those."""
+    try:
+        moment = datetime.fromisoformat(text or "")
+        return moment.astimezone(UTC) if moment.tzinfo else None
+    except (ValueError, OverflowError):
+        return None

@@ -1,11 +1,18 @@
-"""Conditions, as Kubernetes' own resources have them."""
+"""Conditions, as Kubernetes' own resources have them, and the one by which an unreadable object says so."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 from kubeplace.api.names import Json
 from kubeplace.cluster.client import Client
 from kubeplace.cluster.clock import stamp
+from kubeplace.placement.errors import InputError
 from kubeplace.placement.forest import Fault
+
+INVALID = "Invalid"
+
+_MAX_MESSAGE = 1024
+_Read = TypeVar("_Read")
 
 
 class Condition(NamedTuple):
@@ -13,6 +20,25 @@ class Condition(NamedTuple):
     holds: bool
     reason: str
     message: str = ""
+
+
+def attempt(read: Callable[[Json], _Read], manifest: Json) -> _Read | Fault:
+    """Returns what `read` makes of the object, or else why it is invalid.
+
+    `read` must do no I/O. Then any exception is the object's own fault, and no retry could cure it.
+    """
+    try:
+        return read(manifest)
+    except Exception as error:
+        message = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        return Fault(INVALID, message[:_MAX_MESSAGE])
+
+
+def validity(outcome: object, manifest: Json) -> list[Json]:
+    """Returns the object's conditions, with a Ready that tells the outcome of an `attempt`."""
+    status, fault = manifest.get("status", {}), outcome if isinstance(outcome, Fault) else None
+    others = [one for one in status.get("conditions", ()) if one["type"] != "Ready"]
+    return [*stamped([ready(fault, "Valid")], status, manifest["metadata"]["generation"]), *others]
 
 
 def ready(fault: Fault | None, reason: str) -> Condition:
