@@ -4,13 +4,21 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
+from kubeplace.api import schema
 from kubeplace.api.discovery.providers import FINE, Trouble, inventory
 from kubeplace.api.names import MAX_NAME, Json
 from kubeplace.api.nodes import NodeReading
 from kubeplace.api.policy_kinds import RuleSpec
 from kubeplace.placement.amounts import ONE, parse_amount
 from kubeplace.placement.errors import InputError, quote
-from kubeplace.placement.names import CARD_CLASSES, RESERVED_SUPPLY, SPOT_SUPPLY, check_trait, custom
+from kubeplace.placement.names import (
+    CARD_CLASSES,
+    DISABLED,
+    RESERVED_SUPPLY,
+    SPOT_SUPPLY,
+    check_trait,
+    custom,
+)
 from kubeplace.placement.trees import SIZED
 
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
@@ -24,13 +32,15 @@ _SUPPLIES = {"spot": SPOT_SUPPLY, "reserved": RESERVED_SUPPLY}
 
 
 def check_rule(rule: RuleSpec) -> None:
-    """What is wrong with it whatever a node's labels are."""
-    texts = [*rule.aggregates, *rule.traits, *(entry.total for entry in rule.inventories)]
-    for text in texts:
-        if set("{}") & set(_PLACEHOLDER.sub("", text)):
-            raise InputError(f"{quote(text)} has a stray brace")
-    anything = {key: "1" for text in texts for key in _PLACEHOLDER.findall(text)}
-    _apply(rule, anything, "node", {})
+    """Raises InputError for what is wrong with it whatever a node's labels are."""
+    totals = [entry.total for entry in rule.inventories]
+    for field, texts in (("aggregates", rule.aggregates), ("traits", rule.traits), ("inventories", totals)):
+        with schema.reading(f"spec.{field}"):
+            for text in texts:
+                if set("{}") & set(_PLACEHOLDER.sub("", text)):
+                    raise InputError(f"{quote(text)} has a stray brace")
+            anything = {key: "1" for text in texts for key in _PLACEHOLDER.findall(text)}
+            _apply(RuleSpec().model_copy(update={field: getattr(rule, field)}), anything, "node", {})
 
 
 def ruled(reading: NodeReading, labels: Mapping[str, str], rules: Mapping[str, RuleSpec]) -> NodeReading:
@@ -49,6 +59,10 @@ def ruled(reading: NodeReading, labels: Mapping[str, str], rules: Mapping[str, R
                 inventories = _apply(rule, labels, name, sets) | inventories
             except InputError as error:
                 problems.append(f"NodeRule {rule_name}: {error}")
+    if any(len(found) > schema.MAX_ENTRIES for found in sets.values()):
+        # The API server would refuse it. With only some of them it might escape its isolation.
+        problems.append(f"its NodeRules give it more than {schema.MAX_ENTRIES} aggregates or traits")
+        sets = {"traits": {*root["spec"].get("traits", ()), DISABLED}}
     root = root | {"spec": root["spec"] | {key: sorted(found) for key, found in sets.items() if found}}
     troubles = {name: Trouble("RuleFailed", "; ".join(problems))} if problems else {}
     return replace(

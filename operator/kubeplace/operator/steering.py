@@ -1,8 +1,9 @@
-"""Checks policies, flavors and node rules, says so in their status, and keeps the rules in force."""
+"""Checks the kinds that steer placement, says so in their status, and keeps the node rules in force."""
 
 import asyncio
 from collections.abc import Callable
 from functools import partial
+from http import HTTPStatus
 
 import msgspec
 from msgspec import Raw
@@ -12,19 +13,39 @@ from kubeplace.api.names import Json
 from kubeplace.api.node_rules import check_rule
 from kubeplace.api.policies import build
 from kubeplace.api.policy_kinds import FlavorSpec, PolicySpec, RuleSpec
-from kubeplace.api.schema import read_spec
-from kubeplace.cluster.client import JSON_PATCH, Client, path
+from kubeplace.api.quotas import QuotaSpec
+from kubeplace.api.schema import read_spec, reading
+from kubeplace.cluster.client import JSON_PATCH, Client, ClusterError, path
 from kubeplace.cluster.queue import WorkQueue
 from kubeplace.cluster.watch import Watch, Watches
-from kubeplace.operator.conditions import ready, stamped
-from kubeplace.placement.errors import InputError
+from kubeplace.operator.conditions import attempt, validity
 from kubeplace.placement.forest import Fault
+from kubeplace.policy.json_filter import parse_query
 
-_CHECKS: dict[str, Callable[[object], object]] = {
-    "placementpolicies": lambda spec: build(read_spec(PolicySpec, spec)),
-    "flavors": lambda spec: read_extra_specs(read_spec(FlavorSpec, spec).extra_specs).stated.read(),
+
+def _check_policy(spec: Json) -> None:
+    policy = read_spec(PolicySpec, spec)
+    for number, entry in enumerate(policy.filters):
+        with reading(f"spec.filters.{number}.query", entry.query):
+            parse_query("" if entry.plugin else entry.query or "")
+    with reading("spec"):
+        build(policy)
+
+
+def _check_flavor(spec: Json) -> None:
+    flavor = read_spec(FlavorSpec, spec)
+    with reading("spec.extraSpecs"):
+        read_extra_specs(flavor.extra_specs).stated.read()
+
+
+# The schemas of ServerGroups, Aggregates and CustomNames admit nothing that we cannot read.
+_CHECKS: dict[str, Callable[[Json], object]] = {
+    "placementpolicies": _check_policy,
+    "flavors": _check_flavor,
     "noderules": lambda spec: check_rule(read_spec(RuleSpec, spec)),
+    "placementquotas": lambda spec: read_spec(QuotaSpec, spec).to_core("", {}),
 }
+_WITH_LAST_GOOD = "placementpolicies", "noderules"
 
 
 class Steering:
@@ -47,7 +68,12 @@ class Steering:
             status = _status(plural, manifest)
             good = status.get("lastGood")
             if status != manifest.get("status"):
-                self._patches[item] = [{"op": "add", "path": "/status", "value": status}]
+                # A quota's status has a second writer, whose fields must not be set back.
+                version = manifest["metadata"]["resourceVersion"]
+                self._patches[item] = [
+                    {"op": "replace", "path": "/metadata/resourceVersion", "value": version},
+                    {"op": "add", "path": "/status", "value": status},
+                ]
                 self._queue.add(item)
         if plural == "noderules":
             former = self.rules.pop(name, None)
@@ -58,16 +84,21 @@ class Steering:
     async def _report(self, item: str) -> None:
         if patch := self._patches.get(item):
             plural, name = item.split()
-            await self._client.patch(path(plural, name, "", "status"), patch, JSON_PATCH)
+            try:
+                await self._client.patch(path(plural, name, "", "status"), patch, JSON_PATCH)
+            except ClusterError as error:
+                # An object that has changed comes through the watch again.
+                if error.status != HTTPStatus.CONFLICT:
+                    raise
 
 
 def _status(plural: str, manifest: Json) -> Json:
-    former, fault = manifest.get("status", {}), None
-    good = former.get("lastGood")
-    try:
-        _CHECKS[plural](manifest["spec"])
-        good = None if plural == "flavors" else manifest["spec"]
-    except InputError as error:
-        fault = Fault("Invalid", f"{error}{'' if good is None else '; its last good spec stays in force'}")
-    conditions = stamped([ready(fault, "Valid")], former, manifest["metadata"]["generation"])
-    return {"conditions": conditions} | ({} if good is None else {"lastGood": good})
+    status, check = dict(manifest.get("status", {})), _CHECKS[plural]
+    outcome, last_good = attempt(check, manifest["spec"]), status.pop("lastGood", None)
+    if not isinstance(outcome, Fault):
+        if plural in _WITH_LAST_GOOD:
+            status["lastGood"] = manifest["spec"]
+    elif last_good is not None and not isinstance(attempt(check, last_good), Fault):
+        status["lastGood"] = last_good
+        outcome = Fault(outcome.reason, f"{outcome.message}; its last good spec stays in force")
+    return status | {"conditions": validity(outcome, manifest)}
