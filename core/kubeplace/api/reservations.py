@@ -1,6 +1,6 @@
 """The model of a Reservation, and the Allocations that hold its room."""
 
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field, WithJsonSchema
@@ -10,7 +10,8 @@ from kubeplace.api.holdings import Holding
 from kubeplace.api.names import Json, derived
 from kubeplace.api.policy_kinds import Text
 from kubeplace.api.resources import RESERVED, Predecessors, Takers, Uses, amounts_of
-from kubeplace.api.schema import Label, Model, Name, Resource, Status, Time, rules
+from kubeplace.api.schema import Label, Model, Name, Resource, Status, Time, reading, rules
+from kubeplace.placement.errors import InputError
 
 MAX_COUNT = 256
 MAX_SECONDS = 10 * 366 * 86400
@@ -72,8 +73,14 @@ class ReservationSpec(Takers):
     """From the start, if expires is not given. Default: a day."""
 
     def window(self, created: datetime) -> tuple[datetime, datetime]:
-        start = self.start or created
-        return start, self.expires or start + timedelta(seconds=self.ttl_seconds)
+        """Returns its start and its end. Raises InputError if no date can hold the end."""
+        start, lifetime = self.start or created, timedelta(seconds=self.ttl_seconds)
+        if self.expires:
+            return start, self.expires
+        with reading("spec.start", start.isoformat().replace("+00:00", "Z")):
+            if start > datetime.max.replace(tzinfo=UTC) - lifetime:
+                raise InputError(f"{self.ttl_seconds} seconds later, its end is past the year 9999")
+        return start, start + lifetime
 
     def as_pod(self) -> Json:
         """A pod that would ask for one of its rooms."""

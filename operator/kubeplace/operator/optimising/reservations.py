@@ -11,13 +11,14 @@ from kubeplace.api.schema import read_spec
 from kubeplace.cluster import claims
 from kubeplace.cluster.cache import Cache
 from kubeplace.cluster.client import JSON_PATCH, Client, path
-from kubeplace.cluster.clock import now, stamp
+from kubeplace.cluster.clock import now, read_stamp, stamp
 from kubeplace.cluster.queue import WorkQueue
 from kubeplace.cluster.watch import Watch
-from kubeplace.operator.conditions import Condition, stamped, write_status
+from kubeplace.operator.conditions import INVALID, Condition, attempt, stamped, validity, write_status
 from kubeplace.operator.nodes import NodeSync
-from kubeplace.operator.optimising.rooms import RoomFinder
+from kubeplace.operator.optimising.rooms import RoomFinder, check_request
 from kubeplace.placement.errors import InputError
+from kubeplace.placement.forest import Fault
 
 _LOOK_SECONDS = 0.5
 _CLAIM_SECONDS = 20.0
@@ -82,8 +83,10 @@ class ReservationSync:
     async def _reconcile(self, key: str, manifest: Json) -> tuple[Json, set[str]]:
         """Its status, and the keys of the rooms that it keeps."""
         metadata, former = manifest["metadata"], manifest.get("status", {})
-        spec = read_spec(ReservationSpec, manifest["spec"])
-        start, end = spec.window(datetime.fromisoformat(metadata["creationTimestamp"]))
+        outcome = attempt(_read, manifest)
+        if isinstance(outcome, Fault):
+            return self._stand_still(key, manifest, outcome)
+        spec, start, end = outcome
         moment, recorded = now(), {entry["slot"]: entry for entry in former.get("rooms", ())}
         entries, kept, trouble = list[Json](), set[str](), ("", "")
         for slot in range(spec.count):
@@ -120,6 +123,26 @@ class ReservationSync:
         status = {"phase": phase, "held": len(kept), "taken": taken, "expires": stamp(end), "rooms": entries}
         return status | {"conditions": stamped([ready], former, metadata["generation"])}, kept
 
+    def _stand_still(self, key: str, manifest: Json, fault: Fault) -> tuple[Json, set[str]]:
+        """An invalid Reservation takes no room, and keeps what it has until its last good end."""
+        metadata, former = manifest["metadata"], manifest.get("status", {})
+        end, moment = read_stamp(former.get("expires")), now()
+        entries, kept = list[Json](), set[str]()
+        for entry in former.get("rooms", ()):
+            room_key = claim_key(metadata["namespace"], room_name(metadata["uid"], entry["slot"]))
+            room = self._mirror.claims.get(room_key)
+            if "takenBy" in entry:
+                entries.append(entry)
+            elif room and (taker := self._taker(room)):
+                entries.append(entry | {"takenBy": taker})
+            elif room and end and moment < end:
+                entries.append(entry)
+                kept.add(room_key)
+                self._queue.add_after(key, (end - moment).total_seconds())
+        phase = former["phase"] if former.get("phase") in ("Taken", "Expired") else "Pending"
+        status = {"phase": phase, "held": len(kept), "taken": len(entries) - len(kept), "rooms": entries}
+        return former | status | {"conditions": validity(fault, manifest)}, kept
+
     def _taker(self, room: Claim) -> str:
         """Until its pod is bound, a claim may yet be withdrawn."""
         pods = (self._mirror.pods.get(claim.key) for claim in self._mirror.rooms.takers(room))
@@ -138,7 +161,7 @@ class ReservationSync:
         try:
             found = self._room_finder().find(metadata["namespace"], f"{metadata['name']}-{slot}", spec)
         except InputError as error:
-            return "Invalid", str(error)
+            return INVALID, str(error)
         if isinstance(found, str):
             return "NoRoom", found
         async with asyncio.timeout(_CLAIM_SECONDS):
@@ -149,6 +172,14 @@ class ReservationSync:
         if room.held_for and room.held_for.manifest() != spec.held_for():
             patch = [{"op": "add", "path": "/spec/heldFor", "value": spec.held_for()}]
             await self._client.patch(claims.allocation_path(room.key), patch, JSON_PATCH)
+
+
+def _read(manifest: Json) -> tuple[ReservationSpec, datetime, datetime]:
+    """Returns its spec, its start and its end."""
+    spec = read_spec(ReservationSpec, manifest["spec"])
+    if not spec.place:
+        check_request(spec)
+    return spec, *spec.window(datetime.fromisoformat(manifest["metadata"]["creationTimestamp"]))
 
 
 def _entry(slot: int, room: Claim) -> Json:

@@ -10,6 +10,7 @@ from kubeplace.api.names import Json
 from kubeplace.api.needs import needs_of
 from kubeplace.api.pods import read_pod
 from kubeplace.api.reservations import Place, ReservationSpec
+from kubeplace.api.schema import reading
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.footholds import less
 from kubeplace.placement.plan import Candidate
@@ -18,6 +19,18 @@ from kubeplace.planning.stock_rules import StockRules, unchecked
 from kubeplace.policy.interfaces import Mask
 
 _PROBE = "(a room that is being tried)"
+
+
+def check_request(spec: ReservationSpec) -> None:
+    """Raises InputError for a request that cannot be read, whatever is in the cluster."""
+    without_annotations = spec.model_copy(update={"annotations": {}})
+    for field, pod in (("spec.resources", without_annotations.as_pod()), ("spec.annotations", spec.as_pod())):
+        with reading(field):
+            if foreign := unchecked(pod):
+                raise InputError(f"the ledger does not count {foreign[0]}, so none can be held")
+            needs = needs_of(read_pod(pod))
+            if needs.error and not needs.lacks_flavor:
+                raise InputError(needs.error)
 
 
 class RoomFinder:
@@ -31,8 +44,6 @@ class RoomFinder:
         if spec.place:
             return self._lack_at(spec.place) or spec.place.holding
         pod, catalogue = spec.as_pod(), self._mirror.catalogue
-        if foreign := unchecked(pod):
-            raise InputError(f"the ledger does not count {foreign[0]}, so none can be held")
         case = catalogue.without_metrics(catalogue.case(namespace, name, needs_of(read_pod(pod))))
         nodes = [self._names[position] for position in np.flatnonzero(self._allowed(spec)).tolist()]
         decision = case.placer.decide(case.shape, self._mirror.ledger.index.rows(nodes), case.pod)
