@@ -1,5 +1,6 @@
 """The models of an Audit, and of the ActionPlan that it yields."""
 
+import re
 from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field, StringConstraints
@@ -8,13 +9,21 @@ from kubeplace.api.policy_kinds import MetricEntry, Text, Url, Word
 from kubeplace.api.reservations import Place
 from kubeplace.api.resources import READY
 from kubeplace.api.schema import MAX_ENTRIES, Label, Model, Name, Resource, Selector, Status, keyed, rules
+from kubeplace.placement.errors import InputError, quote
 
 MAX_MOVES = 500
 MAX_FINDINGS = 200
 
+_OBJECT_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?")
+
 _Long = Annotated[str, StringConstraints(max_length=4096)]
 _Names = Annotated[list[Name], Field(max_length=MAX_ENTRIES)]
 _Timeout = Annotated[int, Field(ge=1, le=86400)]
+
+
+def is_object_name(text: str) -> bool:
+    """Returns whether the text can stand for a pod, a node or a provider in an address of the API."""
+    return _OBJECT_NAME.fullmatch(text) is not None
 
 
 class Scope(Model):
@@ -172,6 +181,19 @@ class PlanSpec(Model):
     """Providers that take no new claims from the plan's start until it is cancelled."""
     moves: Annotated[list[Move], Field(max_length=3 * MAX_MOVES)] = []
     indicators: list[Indicator] = []
+
+    def check(self) -> None:
+        """Raises InputError for a name that no object can have."""
+        named = {f"disable.{number}": name for number, name in enumerate(self.disable)}
+        for number, move in enumerate(self.moves):
+            named[f"moves.{number}.namespace"] = move.namespace
+            named[f"moves.{number}.pod.name"] = move.pod.name
+            named[f"moves.{number}.to.nodeName"] = move.to.node_name
+            if move.from_node:
+                named[f"moves.{number}.fromNode"] = move.from_node
+        for field, name in named.items():
+            if not is_object_name(name):
+                raise InputError(f"spec.{field}: {quote(name)} is not the name of a Kubernetes object")
 
 
 class MoveState(Model):

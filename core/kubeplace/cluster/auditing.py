@@ -3,18 +3,22 @@
 import asyncio
 from collections.abc import Awaitable, Iterator, Sequence
 from datetime import datetime, timedelta
+from urllib.parse import urlsplit
 
 import aiohttp
 
 from kubeplace.api.audits import AuditSpec
+from kubeplace.api.characters.stated import read
 from kubeplace.api.names import Json
+from kubeplace.api.schema import reading
 from kubeplace.cluster import measuring
 from kubeplace.cluster.client import Client
-from kubeplace.cluster.clock import now
+from kubeplace.cluster.clock import now, read_stamp
 from kubeplace.cluster.snapshot import list_all, snapshot
 from kubeplace.placement.errors import InputError, quote
 from kubeplace.planning.board import Facts
-from kubeplace.planning.planner import plan, pod_metrics_for, strategy
+from kubeplace.planning.planner import check_goal, plan, pod_metrics_for
+from kubeplace.planning.rules import Rules
 from kubeplace.planning.world import World
 
 _BY = "by (namespace, pod)"
@@ -37,19 +41,46 @@ _BESIDE = {
 }
 
 
+def check_audit(audit: AuditSpec) -> None:
+    """Raises InputError for what would make every run fail, whatever is in the cluster."""
+    with reading("spec.goal", audit.goal):
+        check_goal(audit.goal)
+    nothing = World([])
+    for number, rule in enumerate(audit.rules):
+        with reading(f"spec.rules.{number}.expression", rule.expression):
+            Rules(nothing, [rule])
+    for number, text in enumerate(audit.characters if audit.goal == "quality-of-service" else ()):
+        with reading(f"spec.characters.{number}", text):
+            read("not a character", text)
+    urls = {"spec.prometheus": audit.prometheus, "spec.load.prometheus": audit.load and audit.load.prometheus}
+    for field, url in urls.items():
+        with reading(field, url):
+            if isinstance(url, str) and (not urlsplit(url).hostname or urlsplit(url).port == 0):
+                raise InputError("must have a host, and a port above 0 if any")
+    with reading("spec.load.follows"):
+        _check_metrics(audit, pod_metrics_for(nothing, audit))
+
+
+def _queries(audit: AuditSpec) -> dict[str, str]:
+    return QUERIES | {name.lower(): text for name, text in audit.pod_metrics.items()}
+
+
+def _check_metrics(audit: AuditSpec, wanted: set[str]) -> None:
+    if audit.load and (unknown := wanted - (_queries(audit).keys() if audit.prometheus else set())):
+        raise InputError(
+            f"the pods' metric {quote(min(unknown))} needs prometheus, and a query in podMetrics"
+        )
+
+
 async def run_audit(client: Client, name: str, audit: AuditSpec, scheduler: str) -> Json:
-    strategy(audit.goal)
+    check_audit(audit)
     world = World(await snapshot(client))
     budgets, volumes, claims, plans = await asyncio.gather(
         *(list_all(client, *kind) for kind in _BESIDE.items())
     )
     forest, policies = world.mirror.ledger.forest, world.mirror.catalogue.policies.values()
-    queries = QUERIES | {name.lower(): text for name, text in audit.pod_metrics.items()}
-    wanted = pod_metrics_for(world, audit)
-    if audit.load and (unknown := wanted - (queries.keys() if audit.prometheus else set())):
-        raise InputError(
-            f"the pods' metric {quote(min(unknown))} needs prometheus, and a query in podMetrics"
-        )
+    queries, wanted = _queries(audit), pod_metrics_for(world, audit)
+    _check_metrics(audit, wanted)
     async with aiohttp.ClientSession() as session:
         of_policies = {entry.source: entry for spec in policies for entry in spec.metrics}
         readings = {
@@ -73,16 +104,16 @@ async def run_audit(client: Client, name: str, audit: AuditSpec, scheduler: str)
         if one["spec"].get("audit") == name and one.get("status", {}).get("disabled")
     )
     kept_out = frozenset(
-        provider for spec in own if spec["decision"] != "Cancelled" for provider in spec["disable"]
+        provider for spec in own if spec["decision"] != "Cancelled" for provider in spec.get("disable", ())
     )
     return plan(
         world, audit, Facts(budgets, [*volumes, *claims], loads, of_pods, cooling, kept_out, scheduler)
     )
 
 
-async def _read(name: str, reading: Awaitable[dict[str, float]]) -> dict[str, float]:
+async def _read(name: str, values: Awaitable[dict[str, float]]) -> dict[str, float]:
     try:
-        return await reading
+        return await values
     except measuring.UNREADABLE as error:
         raise InputError(f"cannot read the metric {name}: {str(error) or 'timed out'}") from None
 
@@ -92,5 +123,6 @@ def _touched(plans: Sequence[Json], since: datetime) -> Iterator[str]:
         for move, state in zip(
             one["spec"].get("moves", ()), one.get("status", {}).get("moves", ()), strict=False
         ):
-            if "since" in state and datetime.fromisoformat(state["since"]) > since:
+            moment = read_stamp(state.get("since"))
+            if moment and moment > since:
                 yield from filter(None, (move.get("fromNode"), move["to"]["nodeName"]))

@@ -9,18 +9,22 @@ from datetime import datetime, timedelta
 from http import HTTPStatus
 
 import msgspec
-from croniter import CroniterError, croniter
+from croniter import CroniterBadDateError, croniter
 from msgspec import Raw
 
 from kubeplace.api import names
+from kubeplace.api.audits import AuditSpec
 from kubeplace.api.names import Json, derived
+from kubeplace.api.schema import read_spec, reading
+from kubeplace.cluster.auditing import check_audit
 from kubeplace.cluster.client import Client, ClusterError, path
-from kubeplace.cluster.clock import now, stamp
+from kubeplace.cluster.clock import now, read_stamp, stamp
 from kubeplace.cluster.queue import WorkQueue
 from kubeplace.cluster.watch import Watch
-from kubeplace.operator.conditions import Condition, stamped, write_status
+from kubeplace.operator.conditions import INVALID, Condition, attempt, ready, stamped, write_status
 from kubeplace.operator.optimising.plans import PlanSync, phase_of
 from kubeplace.placement.errors import InputError, quote
+from kubeplace.placement.forest import Fault
 
 _PLANNING_SECONDS = 600
 _RETRY = timedelta(minutes=2)
@@ -52,24 +56,24 @@ class AuditSync:
             return
         status = dict(audit.get("status", {}))
         status.pop("nextRun", None)
-        try:
-            if self._plans is None:
-                said = Condition("Ready", False, "OptimiserOff", _OFF)
-            elif (due := _due(audit)) is None or due > now():
-                said = _unchanged(audit)
-            elif self._plans.busy:
-                # A plan that is half done makes a poor snapshot.
-                self._postponed.add(name)
-                return
-            else:
-                status, said = await self._run(audit, self._plans)
-            status["conditions"] = stamped([said], status, audit["metadata"]["generation"])
-            if self._plans and (due := _due(audit | {"status": status})):
-                status["nextRun"] = stamp(due)
-                self.queue.add_after(name, (due - now()).total_seconds())
-        except InputError as error:
-            said = Condition("Ready", False, "Invalid", str(error))
-            status["conditions"] = stamped([said], status, audit["metadata"]["generation"])
+        # Compiling its rules may take a second.
+        fault = await asyncio.to_thread(attempt, _check, audit) if self._plans else None
+        if self._plans is None:
+            said = Condition("Ready", False, "OptimiserOff", _OFF)
+        elif isinstance(fault, Fault):
+            said = ready(fault, "")
+        elif (due := _due(audit)) is None or due > now():
+            said = _unchanged(audit)
+        elif self._plans.busy:
+            # A plan that is half done makes a poor snapshot.
+            self._postponed.add(name)
+            return
+        else:
+            status, said = await self._run(audit, self._plans)
+        status["conditions"] = stamped([said], status, audit["metadata"]["generation"])
+        if self._plans and not fault and (due := _due(audit | {"status": status})):
+            status["nextRun"] = stamp(due)
+            self.queue.add_after(name, (due - now()).total_seconds())
         await write_status(self._client, address, audit, status)
 
     async def _run(self, audit: Json, plans: PlanSync) -> tuple[Json, Condition]:
@@ -174,10 +178,10 @@ def _is_of(plan: Json | None, audit: Json) -> bool:
 
 
 def _current(audit: Json) -> Json:
-    """Its condition, if that is about this version of the spec and not about the optimiser."""
+    """Its condition, if that is about this version of the spec, and does not say why it could not run."""
     conditions = audit.get("status", {}).get("conditions", ())
     fresh = (one for one in conditions if one["observedGeneration"] == audit["metadata"]["generation"])
-    return next((one for one in fresh if one["reason"] != "OptimiserOff"), {})
+    return next((one for one in fresh if one["reason"] not in ("OptimiserOff", INVALID)), {})
 
 
 def _unchanged(audit: Json) -> Condition:
@@ -186,21 +190,37 @@ def _unchanged(audit: Json) -> Condition:
     return Condition("Ready", True, "Scheduled", "It waits for its time")
 
 
+def _check(audit: Json) -> None:
+    spec = read_spec(AuditSpec, audit["spec"])
+    if spec.schedule:
+        _following(spec.schedule)
+    check_audit(spec)
+
+
 def _due(audit: Json) -> datetime | None:
     status, said, schedule = audit.get("status", {}), _current(audit), audit["spec"].get("schedule")
     if not schedule:
         if said.get("reason") == "Failed":
-            return datetime.fromisoformat(status["lastRun"]) + _RETRY
+            last = read_stamp(status.get("lastRun"))
+            return min(last, now()) + _RETRY if last else now()
         return None if said else now()
-    promised = datetime.fromisoformat(status["nextRun"]) if said and "nextRun" in status else None
+    promised = read_stamp(status.get("nextRun")) if said else None
     if promised and now() - promised < _LATEST:
         return promised
-    try:
-        if not schedule.startswith("@") and len(schedule.split()) != 5:
-            raise ValueError("it needs five fields")
-        following: datetime = croniter(schedule, now()).get_next(datetime)
-    except (CroniterError, ValueError) as error:
-        raise InputError(
-            f"the schedule {quote(schedule)} is not one of cron's, such as '0 3 * * *': {error}"
-        ) from None
+    return _following(schedule)
+
+
+def _following(schedule: str) -> datetime:
+    """Returns the next time that the schedule names."""
+    with reading("spec.schedule", schedule):
+        try:
+            if not schedule.startswith("@") and len(schedule.split()) != 5:
+                raise ValueError("it needs five fields")
+            following: datetime = croniter(schedule, now()).get_next(datetime)
+        except CroniterBadDateError:
+            raise InputError(f"{quote(schedule)} names a day that never comes") from None
+        except ValueError as error:
+            raise InputError(
+                f"{quote(schedule)} is not one of cron's, such as '0 3 * * *': {error}"
+            ) from None
     return following

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
-from datetime import datetime, timedelta
 from http import HTTPStatus
 from itertools import groupby
 
@@ -14,7 +13,7 @@ from kubeplace.api.mirror import Mirror
 from kubeplace.api.names import Json
 from kubeplace.api.reservations import MAX_SECONDS, room_name
 from kubeplace.cluster.client import Client, ClusterError, path
-from kubeplace.cluster.clock import now, stamp
+from kubeplace.cluster.clock import now, read_stamp, stamp
 from kubeplace.cluster.events import warn
 from kubeplace.cluster.eviction import evict
 from kubeplace.cluster.snapshot import list_all
@@ -204,9 +203,9 @@ class Moving:
         """An evicted pod's replacement gets its room even if the plan is cancelled meanwhile."""
         move = self._spec.moves[number]
         if move.action == "Stop":
-            since = datetime.fromisoformat(self.status["moves"][number]["since"])
-            until = since + timedelta(seconds=self._spec.stop_seconds or 0)
-            async for _ in _polling((until - now()).total_seconds()):
+            since = read_stamp(self.status["moves"][number]["since"]) or now()
+            stopped_for = max((now() - since).total_seconds(), 0)
+            async for _ in _polling((self._spec.stop_seconds or 0) - stopped_for):
                 if self._withdrawn():
                     break
             await self._client.patch(self._reservation(number)[1], {"spec": {"paused": False}})

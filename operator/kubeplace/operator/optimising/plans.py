@@ -9,19 +9,20 @@ import msgspec
 from msgspec import Raw
 
 from kubeplace.api import names
-from kubeplace.api.audits import PlanSpec
+from kubeplace.api.audits import PlanSpec, is_object_name
 from kubeplace.api.mirror import Mirror
 from kubeplace.api.names import Json
 from kubeplace.api.schema import read_spec
 from kubeplace.cluster.client import Client, ClusterError, path
-from kubeplace.cluster.clock import stamp
+from kubeplace.cluster.clock import read_stamp, stamp
 from kubeplace.cluster.queue import WorkQueue
 from kubeplace.cluster.snapshot import list_all
 from kubeplace.cluster.watch import Watch
-from kubeplace.operator.conditions import write_status
+from kubeplace.operator.conditions import INVALID, attempt, validity, write_status
 from kubeplace.operator.optimising.moving import FailedError, Moving, WithdrawnError
 from kubeplace.operator.optimising.rechecks import Rechecks, StaleError
-from kubeplace.placement.errors import InputError
+from kubeplace.placement.errors import InputError, quote
+from kubeplace.placement.forest import Fault
 from kubeplace.placement.names import DISABLED
 
 log = logging.getLogger(__name__)
@@ -34,9 +35,22 @@ def phase_of(plan: Json) -> str:
 
 
 def _is_due(plan: Json) -> bool:
-    return phase_of(plan) == "Running" or (
-        phase_of(plan) in ("", "Recommended") and plan["spec"]["decision"] == "Approved"
+    if phase_of(plan) not in ("", "Recommended"):
+        return phase_of(plan) == "Running"
+    said_invalid = any(
+        (one["reason"], one["observedGeneration"]) == (INVALID, plan["metadata"]["generation"])
+        for one in plan.get("status", {}).get("conditions", ())
     )
+    return plan["spec"]["decision"] == "Approved" and not said_invalid
+
+
+def _read(plan: Json) -> PlanSpec:
+    spec = read_spec(PlanSpec, plan["spec"])
+    spec.check()
+    for number, move in enumerate(plan["status"].get("moves", ()) if phase_of(plan) == "Running" else ()):
+        if move["state"] == "Started" and not read_stamp(move.get("since")):
+            raise InputError(f"status.moves.{number}.since: {quote(move.get('since'))} is not a time")
+    return spec
 
 
 class PlanSync:
@@ -71,7 +85,7 @@ class PlanSync:
         brief = {
             "metadata": plan["metadata"],
             "spec": {"decision": plan["spec"]["decision"]},
-            "status": {key: status[key] for key in ("phase", "disabled") if key in status},
+            "status": {key: status[key] for key in ("phase", "disabled", "conditions") if key in status},
         }
         self.plans.setdefault(name, brief)
         self._others.add(name)
@@ -86,6 +100,7 @@ class PlanSync:
         if phase_of(plan) in ("", "Recommended"):
             status |= {"phase": "Cancelled" if cancelled else "Recommended"}
             status["progress"] = f"0/{len(plan['spec'].get('moves', ()))}"
+            status["conditions"] = validity(attempt(_read, plan), plan)
         if cancelled and status.get("disabled"):
             await self._set_disabled(plan, disabled=False)
             status["disabled"] = False
@@ -120,15 +135,25 @@ class PlanSync:
         asyncio.get_running_loop().call_soon(self._idle)
 
     async def _run(self, plan: Json) -> None:
-        """An error of the API server leaves it Running, and the queue tries again."""
+        """A passing error of the API server leaves it Running, and the queue tries again."""
         name, uid, count = (
             plan["metadata"]["name"],
             plan["metadata"]["uid"],
             len(plan["spec"].get("moves", ())),
         )
+        spec = attempt(_read, plan)
+        verdict: Json = {"conditions": validity(spec, plan)}
         if phase_of(plan) != "Running":
-            status = {"phase": "Running", "progress": f"0/{count}", "moves": [{"state": "Planned"}] * count}
-            status["disabled"] = bool(plan["spec"].get("disable"))  # type: ignore[assignment]
+            if isinstance(spec, Fault):
+                # It waits to be corrected, and the others go ahead.
+                await self._write_unless_changed(plan, plan.get("status", {}) | verdict)
+                return
+            status = verdict | {
+                "phase": "Running",
+                "progress": f"0/{count}",
+                "moves": [{"state": "Planned"}] * count,
+            }
+            status["disabled"] = bool(plan["spec"].get("disable"))
             if not await self._write_unless_changed(plan, status):
                 return
             plan["status"] = status
@@ -140,11 +165,11 @@ class PlanSync:
             )
 
         try:
+            if isinstance(spec, Fault):
+                raise FailedError(spec.message)
             if len(plan["status"].setdefault("moves", [])) != count:
                 raise StaleError("its moves were edited while it ran")
-            moving = Moving(
-                self._client, self._mirror, self._checks, plan, read_spec(PlanSpec, plan["spec"]), withdrawn
-            )
+            moving = Moving(self._client, self._mirror, self._checks, plan, spec, withdrawn)
             await self._set_disabled(plan, disabled=True)
             await moving.run()
             end = {"phase": "Succeeded"}
@@ -152,8 +177,13 @@ class PlanSync:
             end = {"phase": "Cancelled"}
         except (StaleError, FailedError, InputError) as error:
             end = {"phase": "Stale" if isinstance(error, StaleError) else "Failed", "message": str(error)}
+        except ClusterError as error:
+            if error.status not in (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY):
+                raise
+            # It would be refused each time, and no other plan would ever run.
+            end = {"phase": "Failed", "message": str(error)}
         log.info("plan %s: %s", name, " ".join(end.values()))
-        final = plan["status"] | end | {"finished": stamp()}
+        final = plan["status"] | verdict | end | {"finished": stamp()}
         await write_status(self._client, path("actionplans", name), {"metadata": plan["metadata"]}, final)
         await self._release(f"{names.PLAN}={uid}")
 
@@ -166,7 +196,7 @@ class PlanSync:
 
     async def _set_disabled(self, plan: Json, *, disabled: bool) -> None:
         """Under a field manager of the plan's own, so that taking the trait back leaves anyone else's."""
-        for name in plan["spec"].get("disable", ()):
+        for name in filter(is_object_name, plan["spec"].get("disable", ())):
             if found := await self._client.get(address := path("resourceproviders", name)):
                 metadata = {"name": name, "uid": found["metadata"]["uid"]}
                 manifest: Json = {

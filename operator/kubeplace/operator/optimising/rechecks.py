@@ -64,6 +64,8 @@ class Rechecks:
     async def check_emptying(self, batch: list[Move]) -> None:
         """The batch is worth its evictions only if it leaves its node empty."""
         name, moved = batch[0].from_node or "", {move.pod.uid for move in batch}
+        if not name:
+            raise StaleError(f"{name_of_move(batch[0])} has no fromNode to empty")
         why = node_obstacle(node) if (node := await self._client.get(path("nodes", name))) else ""
         for pod in await self._pods_on(name):
             if (
