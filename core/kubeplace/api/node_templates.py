@@ -6,7 +6,10 @@ from pydantic import Field
 
 from kubeplace.api import names
 from kubeplace.api.names import Json
-from kubeplace.api.schema import Label, Model, Name, Resource, Status
+from kubeplace.api.native import NATIVE
+from kubeplace.api.schema import Label, Model, Name, Resource, Status, reading
+from kubeplace.placement.amounts import MAX_UNITS, parse_quantity
+from kubeplace.placement.errors import InputError
 
 MAX_NEW_NODES = 200
 
@@ -30,6 +33,15 @@ class TemplateSpec(Model):
     taints: Annotated[list[Taint], Field(max_length=64)] = []
     max_new_nodes: Annotated[int, Field(ge=0, le=MAX_NEW_NODES)] = 20
     """The most that are asked for at a time. Default: 20."""
+
+    def check(self) -> None:
+        """Raises InputError for an allocatable amount that we count and cannot read."""
+        for name in (*NATIVE, "pods"):
+            text = self.allocatable.get(name, "0")
+            with reading(f"spec.allocatable.{name}", text):
+                amount = parse_quantity(text)
+                if name == "pods" and amount > MAX_UNITS:
+                    raise InputError("must be at most 1P")
 
     def node(self, name: str) -> Json:
         cards = {

@@ -13,14 +13,16 @@ from kubeplace.api.node_templates import TemplateSpec
 from kubeplace.api.schema import read_spec
 from kubeplace.cluster.client import Client, ClusterError, path
 from kubeplace.cluster.watch import Watch
-from kubeplace.operator.conditions import Condition, stamped, write_status
+from kubeplace.operator.conditions import INVALID, Condition, attempt, stamped, write_status
 from kubeplace.operator.dossiers import Dossiers
 from kubeplace.operator.nodes import NodeSync
 from kubeplace.operator.scaling.awaited import Awaited
 from kubeplace.operator.scaling.homeless import Homeless
 from kubeplace.operator.scaling.keeping import Keeping
 from kubeplace.operator.scaling.placeholders import Placeholders, PlaceholderSettings
+from kubeplace.placement.forest import Fault
 from kubeplace.planning.demand import demand
+from kubeplace.planning.world import World
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +50,8 @@ class Scaling:
         # By the name as a label's value.
         self._manifests: dict[str, Json] = {}
         self._templates: dict[str, TemplateSpec] = {}
+        # Those that ask for no node. Their present nodes are still marked against scale-down.
+        self._invalid: dict[str, str] = {}
         self._edits = 0
         self._watch = Watch(client, "nodetemplates", self._set)
 
@@ -55,12 +59,20 @@ class Scaling:
         label, self._edits = derived(name, MAX_LABEL), self._edits + 1
         self._manifests.pop(label, None)
         self._templates.pop(label, None)
-        if raw is not None:
-            manifest = msgspec.json.decode(raw, type=Json)
-            self._templates[label], self._manifests[label] = (
-                read_spec(TemplateSpec, manifest["spec"]),
-                manifest,
-            )
+        self._invalid.pop(label, None)
+        if raw is None:
+            return
+        manifest = self._manifests[label] = msgspec.json.decode(raw, type=Json)
+
+        def adopt(spec: Json) -> None:
+            template = self._templates[label] = read_spec(TemplateSpec, spec)
+            template.check()
+            # A round makes such a world for every template, and must not fail for one.
+            World([template.node("new")])
+
+        outcome = attempt(adopt, manifest["spec"])
+        if isinstance(outcome, Fault):
+            self._invalid[label] = outcome.message
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -89,7 +101,7 @@ class Scaling:
                 )
 
     async def _round(self) -> None:
-        templates = dict(self._templates)
+        templates = {name: one for name, one in self._templates.items() if name not in self._invalid}
         self._dossiers.refresh()
         waiting = await self._homeless.waiting(templates) if templates else []
         steering = [
@@ -107,9 +119,9 @@ class Scaling:
         found = demand(templates, steering, units, self._mirror.hosts.quotas)
         problems = await self._placeholders.keep(present, templates, found.nodes) | found.problems
         for name, manifest in list(self._manifests.items()):
-            problem = problems.get(name, "")
+            problem = self._invalid.get(name) or problems.get(name, "")
             message = problem or found.remarks.get(name, "")
-            said = Condition("Ready", not problem, "Invalid" if problem else "Valid", message)
+            said = Condition("Ready", not problem, INVALID if problem else "Valid", message)
             conditions = stamped([said], manifest.get("status", {}), manifest["metadata"]["generation"])
             status = {"wanted": found.nodes[name], "conditions": conditions}
             await write_status(
