@@ -70,6 +70,15 @@ admission:
     requests: {cpu: 20m, memory: 128Mi}
     limits: {memory: 512Mi}
 
+# Refuses new pods that ask for cards and bypass kubeplace, and with it their quota: see docs/install.md.
+# It needs Kubernetes 1.30.
+quotaGuard:
+  enabled: false
+  # Deny, or Warn to admit them with a warning.
+  action: Deny
+  # A label selector. Default: every namespace but kube-system and the release's.
+  namespaceSelector: {}
+
 # Asks the cluster autoscaler or Karpenter for the nodes of your NodeTemplates: see docs/neighbours.md.
 autoscaling:
   enabled: false
