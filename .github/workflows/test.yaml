@@ -16,6 +16,8 @@ jobs:
         - {kubernetes: "1.34", python: "3.13"}
     steps:
     - uses: actions/checkout@v4
+      # The upgrade test takes the released commits from the history.
+      with: {fetch-depth: 0}
     - uses: actions/setup-python@v5
       with: {python-version: "${{ matrix.python }}"}
     - run: .ci/run

@@ -12,6 +12,7 @@ import aiohttp
 from kubernetes.utils import parse_quantity
 
 PODS, ALLOCATIONS = b"/registry/pods/", b"/registry/kubeplace.io/allocations/"
+INVENTORIES = b"/registry/kubeplace.io/inventories/"
 
 
 def fields(message):
@@ -75,11 +76,14 @@ class History:
                 for event in json.loads(line)["result"].get("events", ()):
                     key, revision = base64.b64decode(event["kv"]["key"]), event["kv"]["mod_revision"]
                     value = None if event.get("type") == "DELETE" else base64.b64decode(event["kv"]["value"])
-                    if key.startswith(PODS):
-                        self._pod(key, value, revision)
-                    elif key.startswith(ALLOCATIONS):
-                        self._allocation(key.rpartition(b"/")[2].decode(), value, revision)
+                    self._write(key, value, revision)
         raise AssertionError("the watch on etcd ended")
+
+    def _write(self, key, stored, revision):
+        if key.startswith(PODS):
+            self._pod(key, stored, revision)
+        elif key.startswith(ALLOCATIONS):
+            self._allocation(key.rpartition(b"/")[2].decode(), stored, revision)
 
     def _pod(self, key, stored, revision):
         former = self.bound.pop(key, None)
@@ -123,3 +127,70 @@ class History:
             for name, its_uid, holdings in self.bound.values()
             if its_uid == uid and self.claims.get(uid) != holdings
         ]
+
+
+class Holdings(History):
+    """Checks pods of any shape, against the stored inventories. It reads only fields that every release has.
+
+    `foreign` names the pods that are bound without asking, and so get their claim afterwards.
+    """
+
+    def __init__(self, foreign):
+        super().__init__({}, 0)
+        self._foreign = foreign
+        self.capacities = {}  # by (provider, class)
+        self.rooms = set()  # the names of Reservations' Allocations
+        self.ever_named = set()  # the pods that were bound
+        self.released = 0
+
+    def _write(self, key, stored, revision):
+        if key.startswith(INVENTORIES) and stored:
+            spec = json.loads(stored)["spec"]
+            total, reserved, ratio = (
+                parse_quantity(spec[field]) for field in ("total", "reserved", "allocationRatio")
+            )
+            self.capacities[spec["provider"], spec["resourceClass"]] = (total - reserved) * ratio
+        super()._write(key, stored, revision)
+
+    def _pod(self, key, stored, revision):
+        former = self.bound.pop(key, None)
+        name, uid, node, phase, cards = read_pod(stored) if stored else [""] * 5
+        if not node or phase in ("Succeeded", "Failed"):
+            return
+        self.bound[key] = name, uid, cards
+        if former:
+            if former[2] and former[2] != cards:
+                self._fault(revision, f"the cards of {name} changed from {former[2]} to {cards}")
+            return
+        self.ever_named.add(name)
+        claimed = {provider for provider, _ in self.claims.get(uid, ())} - {node}
+        if name not in self._foreign and not (claimed and claimed == set(cards.split(","))):
+            self._fault(revision, f"{name} is bound to {cards or node}, and has a claim on {sorted(claimed)}")
+        self._check_capacity(self.claims.get(uid, ()), revision)
+
+    def _allocation(self, uid, stored, revision):
+        former = self.claims.pop(uid, None)
+        self.rooms.discard(uid)
+        self.released += stored is None
+        if stored:
+            spec = json.loads(stored)["spec"]
+            self.claims[uid] = {
+                (use["provider"], use["resourceClass"]): parse_quantity(use["amount"])
+                for use in spec.get("resources", ())
+            }
+            if spec["consumer"]["kind"] == "Reservation":
+                self.rooms.add(uid)
+        name = next((name for name, its_uid, _ in self.bound.values() if its_uid == uid), None)
+        if name and former != self.claims.get(uid):
+            if former:
+                self._fault(revision, f"the bound pod {name} {'has another' if stored else 'lost its'} claim")
+            self._check_capacity(self.claims.get(uid, ()), revision)
+
+    def _check_capacity(self, cells, revision):
+        for cell in cells:
+            used = sum(self.claims.get(uid, {}).get(cell, 0) for _, uid, _ in self.bound.values())
+            if used > self.capacities.get(cell, 0):
+                self._fault(revision, f"over capacity: bound pods hold {used} {cell[1]} of {cell[0]}")
+
+    def _fault(self, revision, text):
+        self.violations.append(f"revision {revision}: {text}")

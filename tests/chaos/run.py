@@ -54,6 +54,11 @@ async def until(condition, seconds):
     return met
 
 
+def etcd_of(folder):
+    flags = psutil.Process(int(folder.private("etcd.pid").read_text())).cmdline()
+    return next(flag.partition("=")[2] for flag in flags if flag.startswith("--listen-client-urls"))
+
+
 class Run:
     def __init__(self, folder, client, seed, verify):
         self._folder, self._client, self._rng, self._verify = folder, client, random.Random(seed), verify
@@ -62,12 +67,10 @@ class Run:
 
     async def run(self, pods, kills):
         history, watching = self.result.history, asyncio.Event()
-        flags = psutil.Process(self._pid("etcd")).cmdline()
-        etcd = next(flag.partition("=")[2] for flag in flags if flag.startswith("--listen-client-urls"))
         try:
             async with asyncio.TaskGroup() as tasks:
                 background = [
-                    tasks.create_task(history.follow(etcd, watching)),
+                    tasks.create_task(history.follow(etcd_of(self._folder), watching)),
                     tasks.create_task(self._revive()),
                 ]
                 await watching.wait()
