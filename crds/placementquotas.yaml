@@ -124,8 +124,8 @@ spec:
                   type: object
                   x-kubernetes-validations:
                   - message: guarantee must not be above limit
-                    rule: '!(has(self.guarantee) && has(self.limit)) || quantity(string(self.guarantee)).compareTo(quantity(string(self.limit)))
-                      <= 0'
+                    rule: '!(has(self.guarantee) && has(self.limit)) || type(self.guarantee) != int || type(self.limit)
+                      != int || self.guarantee <= self.limit'
                 maxItems: 64
                 type: array
               patienceSeconds:

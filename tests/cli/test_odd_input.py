@@ -96,3 +96,8 @@ def test_tree_is_drawn_in_ascii_in_the_c_locale():
     done = kubeplace("tree", "-f", "-", env={"LC_ALL": "C", "PYTHONUTF8": "0"}, stdin=host)
     assert done.returncode == 0
     assert "`- n.gpu-1  T4  PGPU .......... 0/1" in done.stdout
+
+
+def test_tree_shows_pods_that_ask_for_more_than_any_amount():
+    greedy = [pod(name, {"cpu": "1E"}, nodeName="n") for name in "ab"]
+    assert kubeplace("tree", "-f", "-", stdin=json.dumps([node("n"), *greedy])).returncode == 0

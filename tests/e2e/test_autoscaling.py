@@ -12,6 +12,7 @@ from tests.e2e.definitions import foreign_kind
 from tests.e2e.test_policy import EXAMPLES
 from tests.e2e.test_sharing import fill, member, names, quota
 from tests.manifests import GPU, MILLI, node, pod, report, resource
+from tests.planning.test_trust import workload
 
 TEMPLATE = yaml.safe_load((EXAMPLES / "node-template.yaml").read_text())
 KEPT = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
@@ -210,11 +211,17 @@ def test_a_pod_for_which_a_node_drains_still_asks_for_a_new_one(cluster):
 
 
 def test_a_quota_holds_back_nodes_but_not_for_kueues_pods(cluster):
-    queued = pod("queued", {GPU: 1}, labels={"kueue.x-k8s.io/podset": "main"})
+    queued = pod(
+        "queued",
+        {GPU: 1},
+        labels={"kueue.x-k8s.io/podset": "main"},
+        annotations={"kueue.x-k8s.io/workload": "w"},
+    )
     cluster.create(quota(cluster, limit=0), pod("own", {GPU: 1}), queued)
     cluster.decided()
     cluster.create(template("a"))
     until(lambda: said(cluster, "a") == (0, ""))
-    with foreign_kind(cluster, "kueue.x-k8s.io", "v1beta1", "LocalQueue"):
+    with foreign_kind(cluster, "kueue.x-k8s.io", "v1beta2", "Workload"):
+        cluster.kubectl("create", "-f", "-", stdin=workload("w", {GPU: 1}))
         until(lambda: said(cluster, "a") == (1, ""))
     until(lambda: said(cluster, "a") == (0, ""))

@@ -64,3 +64,10 @@ def test_a_spot_pod_pays_no_more_than_it_bids():
     for bad in ("1,5", "nan", "-1", "$2"):
         with pytest.raises(InputError, match="must be a number"):
             fleet.host(spot(bad))
+
+
+def test_a_quota_with_an_unreadable_weight_still_limits():
+    fleet = Fleet(node("a", 1))
+    with pytest.raises(InputError, match="weight"):
+        fleet.mirror.catalogue.set_quota("team", quota(cards(limit=0), namespaces=["default"], weight=0))
+    assert fleet.host(pod(limits={GPU: 1})) is None

@@ -9,7 +9,7 @@ from rich.text import Text
 from kubeplace.api.mirror import Mirror
 from kubeplace.api.names import Json
 from kubeplace.cli.output import printable
-from kubeplace.placement.amounts import format_amount, parse_amount
+from kubeplace.placement.amounts import ONE, format_amount, parse_quantity
 from kubeplace.placement.forest import MAX_DEPTH
 from kubeplace.placement.names import CARD_CLASSES, DISABLED
 
@@ -58,6 +58,11 @@ def bar(used: int, capacity: int, width: int = 10) -> Text:
     )
 
 
+def _thousandths(text: str) -> int:
+    """Unlike an amount, a sum of them may be of any size."""
+    return int(parse_quantity(text) * ONE)
+
+
 def draw(providers: Sequence[Json], *, wide: bool = False) -> Text:
     return Text("\n").join(line for provider in providers for line in _lines(provider, "", "", wide=wide))
 
@@ -70,7 +75,7 @@ def _lines(provider: Json, branch: str, indent: str, *, wide: bool) -> Iterator[
         line.append("  disabled", "red")
     for resource_class, amounts in provider["inventories"].items():
         used, capacity = amounts["used"], amounts["capacity"]
-        line += Text.assemble(f"  {resource_class} ", bar(parse_amount(used), parse_amount(capacity)))
+        line += Text.assemble(f"  {resource_class} ", bar(_thousandths(used), _thousandths(capacity)))
         line.append(f" {used}/{capacity}")
     holders = list(provider["consumers"])
     if wide:

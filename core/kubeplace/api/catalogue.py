@@ -98,7 +98,16 @@ class Catalogue:
         self._forget_values()
 
     def set_quota(self, name: str, manifest: Json | None) -> None:
-        spec = manifest and read_spec(QuotaSpec, manifest.get("spec"), strict=self._strict)
+        try:
+            spec = manifest and read_spec(QuotaSpec, manifest.get("spec"), strict=self._strict)
+        except InputError:
+            # The API server lets a weight of 0 through, which must not lift the quota's limits.
+            stated = manifest and manifest.get("spec")
+            if isinstance(stated, dict) and "weight" in stated:
+                self.set_quota(
+                    name, {"spec": {key: value for key, value in stated.items() if key != "weight"}}
+                )
+            raise
         self.quotas.pop(name, None)
         self.quotas.update({name: spec} if spec else {})
         self._apply_quotas()

@@ -15,8 +15,9 @@ class QuotaEntry(Model):
     model_config = ConfigDict(
         json_schema_extra=rules(
             (
+                # Before 1.31 the API server finds a list of comparisons of quantities too costly to install.
                 "!(has(self.guarantee) && has(self.limit))"
-                " || quantity(string(self.guarantee)).compareTo(quantity(string(self.limit))) <= 0",
+                " || type(self.guarantee) != int || type(self.limit) != int || self.guarantee <= self.limit",
                 "guarantee must not be above limit",
             )
         )
