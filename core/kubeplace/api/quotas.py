@@ -15,9 +15,10 @@ class QuotaEntry(Model):
     model_config = ConfigDict(
         json_schema_extra=rules(
             (
-                # Before 1.31 the API server finds a list of comparisons of quantities too costly to install.
+                # Kubernetes 1.29 and 1.30 find a list of comparisons of quantities too costly to install.
                 "!(has(self.guarantee) && has(self.limit))"
-                " || type(self.guarantee) != int || type(self.limit) != int || self.guarantee <= self.limit",
+                " || type(self.guarantee) != int || type(self.limit) != int"
+                " || int(self.guarantee) <= int(self.limit)",
                 "guarantee must not be above limit",
             )
         )

@@ -125,7 +125,7 @@ spec:
                   x-kubernetes-validations:
                   - message: guarantee must not be above limit
                     rule: '!(has(self.guarantee) && has(self.limit)) || type(self.guarantee) != int || type(self.limit)
-                      != int || self.guarantee <= self.limit'
+                      != int || int(self.guarantee) <= int(self.limit)'
                 maxItems: 64
                 type: array
               patienceSeconds:
