@@ -287,6 +287,9 @@ spec:
                       x-kubernetes-int-or-string: true
                     description: What its containers requested of each class whose amount its extra specs replaced.
                     type: object
+                  annotated:
+                    description: A digest of the annotations by which it asked for cards.
+                    type: string
                 type: object
                 description: What the pod said of itself when it was placed. Later edits of the pod change none
                   of it.

@@ -210,3 +210,31 @@ def test_a_workload_exempts_as_many_pods_as_were_admitted_and_only_while_it_is()
     assert charged() == 2
     mirror.set_workload("default/w", workload("w", {GPU: 1}, 1))
     assert charged() == 1
+
+
+@pytest.mark.parametrize(("cpus", "exempt"), [(5, True), (6, False)])
+def test_a_workload_exempts_no_pod_that_is_much_larger_than_its_template(cpus, exempt):
+    asking, limit = of_kueue("p", {"cpu": cpus}), quota({"resourceClass": "VCPU", "limit": 1})
+    world = World([KUEUE, node("a"), limit, workload("w", {"cpu": 1}), asking])
+    assert bool(len(world.trial(asking).passed)) == exempt
+
+
+def test_a_pod_that_edits_its_cards_away_does_not_become_kueues():
+    edit = {"labels": {"kueue.x-k8s.io/podset": "main"}, "annotations": {"kueue.x-k8s.io/workload": "w"}}
+    victim = bound("v", {}, annotations=SPOT | {SPECS: "resources:PGPU: 1"}, then=edit)
+    fleet = [KUEUE, node("a", 1), workload("w", {"cpu": "1m"}), victim]
+    assert victims([*fleet, of("other", waiting("p", {GPU: 1}))]) == ["v"]
+
+
+def test_a_pod_that_edits_its_extra_specs_holds_no_more_card_memory():
+    asked = {SPECS: "resources:PGPU: 100m\nresources:CUSTOM_GPU_MEMORY_MB: 0"}
+    edited = bound("v", {}, annotations=asked, then={"annotations": {SPECS: "resources:PGPU: 1"}})
+    ledger = World([node("a", 1, memory=80000), *edited]).mirror.ledger
+    assert ledger.uses_of("default/v") == {("a.gpu-0", "PGPU"): 100}
+
+
+def test_a_member_that_is_slow_to_leave_does_not_protect_its_gang():
+    spot = bound("spot", {GPU: 1}, **gang("g", 2) | {"annotations": gang("g", 2)["annotations"] | SPOT})
+    slow = {"deletionTimestamp": "2200-01-01T00:00:00Z", "deletionGracePeriodSeconds": 5 * 10**9}
+    tiny = bound("tiny", {"cpu": "1m"}, then=slow, **gang("g", 2))
+    assert victims([node("a", 1), spot, tiny, waiting("p", {GPU: 1}, priority=5)]) == ["spot"]

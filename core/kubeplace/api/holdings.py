@@ -113,20 +113,23 @@ class AtBind:
     gang: str = ""
     kinds: frozenset[str] = frozenset()
     requests: tuple[tuple[str, Amount], ...] = ()
+    annotated: str = ""
 
     @classmethod
     def of(cls, pod: LivePod) -> "AtBind":
         hints = pod.needs.hints
         max_price = None if hints.bid == math.inf else hints.bid
-        return cls(max_price, pod.standing.gang_name, kinds_of(pod), hints.requests)
+        return cls(max_price, pod.standing.gang_name, kinds_of(pod), hints.requests, pod.needs.annotated)
 
     @classmethod
     def stored(cls, spec: AtBindSpec) -> "AtBind":
-        return cls(spec.max_price, spec.gang, frozenset(spec.kinds), tuple(sorted(spec.requests.items())))
+        requests = tuple(sorted(spec.requests.items()))
+        return cls(spec.max_price, spec.gang, frozenset(spec.kinds), requests, spec.annotated)
 
     def spec(self) -> Json:
         requests = {name: to_json(amount) for name, amount in self.requests}
         optional = {"gang": self.gang, "kinds": sorted(self.kinds), "requests": requests}
+        optional["annotated"] = self.annotated
         price = {} if self.max_price is None else {"maxPrice": self.max_price}
         return price | {key: value for key, value in optional.items() if value}
 
@@ -185,6 +188,10 @@ class Holding:
     @property
     def cards(self) -> list[str]:
         return sorted({provider for provider, resource_class in self.uses if resource_class in CARD_CLASSES})
+
+    def was_asked_for_by(self, needs: Needs) -> bool:
+        """Return whether the pod's annotations still ask for the cards that they did when it was placed."""
+        return self.at_bind is None or self.at_bind.annotated == needs.annotated
 
     def amount_of(self, *classes: str) -> int:
         return sum(amount for (_, name), amount in self.uses.items() if name in classes)
@@ -300,7 +307,7 @@ def _card_memory(ledger: Ledger, needs: Needs, holding: Holding) -> Uses:
         held = holding.uses.get((card, GPU_MEMORY))
         if memory and (held is None or (share >= ONE and held != memory.capacity)):
             doubtful.append((card, share, memory, held))
-    if not doubtful:
+    if not (doubtful and holding.was_asked_for_by(needs)):
         return {}
     # Without cards in its resources, it has them by its extra specs.
     needs = needs if needs.cards.request.groups else needs.whole()

@@ -12,11 +12,14 @@ from kubeplace.api.holdings import LivePod, claim_key
 from kubeplace.api.names import Json
 from kubeplace.api.needs import Needs, needs_of
 from kubeplace.api.pods import read_pod
-from kubeplace.placement.names import CARD_CLASSES
+from kubeplace.placement.amounts import ONE
+from kubeplace.placement.names import CARD_CLASSES, MEMORY, VCPU
 from kubeplace.placement.requests import Ask
 
 # How often a pod asks for each amount of a card.
 _Cards = frozenset[tuple[Ask, int]]
+# What a pod may request beyond its template, since webhooks add sidecars and runtimes add overhead.
+_ADDED = {VCPU: 4 * ONE, MEMORY: 8 * 1024 * ONE}
 
 
 @dataclass
@@ -24,6 +27,8 @@ class _Workload:
     # Its own name and its owners' UIDs, each after its namespace.
     known_as: tuple[str, ...]
     seats: Counter[_Cards]
+    # The most that a pod in each kind of seat may request of CPU and memory.
+    largest: dict[_Cards, Counter[str]]
     seated: dict[str, _Cards] = field(default_factory=dict, compare=False)
     taken: Counter[_Cards] = field(default_factory=Counter, compare=False)
 
@@ -34,6 +39,10 @@ def _cards(needs: Needs) -> _Cards:
     return frozenset(Counter(asks).items())
 
 
+def _is_within(needs: Needs, template: Counter[str]) -> bool:
+    return all(needs.native.get(name, 0) <= template[name] + added for name, added in _ADDED.items())
+
+
 def _read(key: str, manifest: Json) -> _Workload | None:
     """Return None unless it is admitted and has not finished."""
     status = manifest.get("status") or {}
@@ -42,13 +51,16 @@ def _read(key: str, manifest: Json) -> _Workload | None:
         return None
     assigned = (status.get("admission") or {}).get("podSetAssignments") or ()
     counts = {one.get("name"): one["count"] for one in assigned if "count" in one}
-    seats = Counter[_Cards]()
+    seats, largest = Counter[_Cards](), dict[_Cards, Counter[str]]()
     for pod_set in manifest["spec"]["podSets"]:
         # Without annotations, since Kueue counts no card that is asked for by one.
         needs = needs_of(read_pod({"spec": pod_set["template"]["spec"]}))
         seats[_cards(needs)] += counts.get(pod_set.get("name"), pod_set.get("count", 1))
+        largest[_cards(needs)] = largest.get(_cards(needs), Counter()) | Counter(needs.native)
     owners = manifest["metadata"].get("ownerReferences") or ()
-    return _Workload((key, *(claim_key(key.partition("/")[0], owner["uid"]) for owner in owners)), seats)
+    return _Workload(
+        (key, *(claim_key(key.partition("/")[0], owner["uid"]) for owner in owners)), seats, largest
+    )
 
 
 class Admissions:
@@ -106,8 +118,10 @@ class Admissions:
             return None
         for name in pod.workload:
             for workload in self._known_as.get(claim_key(pod.namespace, name), ()):
-                cards = _cards(self._resolve(pod.needs))
-                if workload.seated.get(pod.key) == cards or workload.taken[cards] < workload.seats[cards]:
+                needs = self._resolve(pod.needs)
+                cards = _cards(needs)
+                free = workload.seated.get(pod.key) == cards or workload.taken[cards] < workload.seats[cards]
+                if free and _is_within(needs, workload.largest[cards]):
                     return workload, cards
         return None
 

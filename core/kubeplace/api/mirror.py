@@ -311,6 +311,10 @@ class Mirror:
             return Occupant(node, stage, group, (), kinds)
         return self._in(holding, stage, group, kinds, held[1].manners if held else holding.manners)
 
+    def has_lost_its_claim(self, key: str) -> bool:
+        """Return whether this process saw the pod's claim deleted while the pod was bound."""
+        return key in self._bereft
+
     def seat_of(self, key: str) -> Holding | None:
         """What a bound pod without a claim is counted as holding."""
         self.ledger.settle()

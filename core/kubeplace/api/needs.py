@@ -4,6 +4,7 @@ A pod is read no deeper than its use requires. A watch takes its outline, which 
 and its names, and for a bound pod also what its resources hold. Only a decision reads the whole request.
 """
 
+import hashlib
 import math
 from collections.abc import Mapping
 from contextlib import suppress
@@ -14,7 +15,7 @@ from itertools import groupby
 import msgspec
 from cachetools import LRUCache
 
-from kubeplace.api import names
+from kubeplace.api import aliases, names
 from kubeplace.api.card_rules import CardRules, card_rules
 from kubeplace.api.cards import PodCards, pod_cards, vendor_cards_at_most, with_annotated
 from kubeplace.api.characters.stated import Stated
@@ -40,7 +41,7 @@ from kubeplace.policy.json_filter import parse_query
 _READING_WEIGHT, _MAX_WEIGHT = 4096, 8 * 2**20
 _NO_RULES = CardRules()
 _TEXTS = names.EXTRA_SPECS, names.QUERY, names.CHARACTER, names.WATCHER_CHARACTER, names.SERVICE_LEVEL
-_PLAIN_CONTAINERS = 8
+_PLAIN_CONTAINERS, _PLAIN_CONTAINERS_WITH_CARDS = 8, 2
 # With a dot, which a suffix in extra specs cannot have.
 _SUFFIXES = tuple(f"_card.{position}" for position in range(MAX_GROUPS))
 
@@ -78,6 +79,8 @@ class Needs:
     vendor_cards: Wish = field(default_factory=Wish)
     # Without this, `native` is empty because it was not or could not be read.
     native_known: bool = False
+    # A digest of the annotations that ask for cards, if any. Unlike its resources, those can be edited.
+    annotated: str = ""
     # It has texts to parse or many containers, so reading and placing it may take long.
     elaborate: bool = False
     # Set if this is only an outline, which has no `shape` and may yet turn out to have an error.
@@ -189,8 +192,26 @@ def _named(pod: Description) -> Needs:
     with suppress(InputError):
         hints = replace(hints, bid=_bid(pod.annotations))
     has_texts = any(key in pod.annotations for key in _TEXTS)
-    elaborate = has_texts or len(pod.containers) + len(pod.init_containers) > _PLAIN_CONTAINERS
-    return Needs(hints=hints, policy=policy, flavor=flavor, elaborate=elaborate)
+    return Needs(hints=hints, policy=policy, flavor=flavor, elaborate=has_texts or _has_many_containers(pod))
+
+
+def _has_many_containers(pod: Description) -> bool:
+    if len(pod.containers) + len(pod.init_containers) > _PLAIN_CONTAINERS:
+        return True
+    resources = (container.resources.wanted() for container in (*pod.containers, *pod.init_containers))
+    return sum(any("/" in name for name in wanted) for wanted in resources) > _PLAIN_CONTAINERS_WITH_CARDS
+
+
+def _digest_of_annotations(pod: Description) -> str:
+    asking = {
+        key: value
+        for key, value in pod.annotations.items()
+        if key in aliases.TABLE or key in (names.EXTRA_SPECS, names.FLAVOR)
+    }
+    if not asking:
+        return ""
+    flavor_specs = pod.flavor_specs if names.FLAVOR in asking else ""
+    return hashlib.sha256(msgspec.json.encode([asking, flavor_specs], order="sorted")).hexdigest()[:16]
 
 
 def _held(pod: Description) -> tuple[Needs, tuple[PodCards, CardRules] | None]:
@@ -198,7 +219,7 @@ def _held(pod: Description) -> tuple[Needs, tuple[PodCards, CardRules] | None]:
 
     Each part is read by itself, so that an error in one hides none of the others.
     """
-    needs = _named(pod)
+    needs = replace(_named(pod), annotated=_digest_of_annotations(pod))
     try:
         with as_input_error():
             native = pod_total(

@@ -237,6 +237,8 @@ class AtBindSpec(Model):
     """The kinds of its workload characters."""
     requests: dict[str, Quantity] = {}
     """What its containers requested of each class whose amount its extra specs replaced."""
+    annotated: str = ""
+    """A digest of the annotations by which it asked for cards."""
 
 
 class AllocationSpec(Model):

@@ -65,7 +65,8 @@ class Vetting:
             # No claim says what its extra specs set.
             needs = needs.whole()
         if pod.workload:
-            queued = not self._hosts.kueue or standing.gated or self.admissions.admits(pod)
+            edited = bool(pod.node) and holding is not None and not holding.was_asked_for_by(pod.needs)
+            queued = not self._hosts.kueue or standing.gated or (not edited and self.admissions.admits(pod))
         rooted = standing.rooted
         if standing.daemon_set:
             rooted = claim_key(pod.namespace, standing.daemon_set) in self._daemon_sets

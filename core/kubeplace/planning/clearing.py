@@ -14,7 +14,7 @@ import numpy as np
 
 from kubeplace.api.catalogue import Case
 from kubeplace.api.holdings import Holding
-from kubeplace.placement.names import FPGA, PGPU
+from kubeplace.placement.measure import cards_held
 from kubeplace.placement.plan import Candidate
 from kubeplace.placement.trees import Layout, Tree
 from kubeplace.planning.board import Board, Step
@@ -188,14 +188,11 @@ class Clearing:
             look.proposals = [self._priced(node, victims) for victims in look.victims.sets()]
             return look.proposals
         # Displacing a pod with as many cards as the one that waits would only pass the problem on.
-        cards = sum(
-            amount for card in wanted.of_cards for name, amount in card.items() if name in (PGPU, FPGA)
-        )
         keys = [
             key
             for key in board.keys_on(node)
             if not board.obstacle(key)
-            and ((chained and board.size(key)[0] < max(cards, 1)) or self._has_somewhere(key))
+            and ((chained and board.size(key)[0] < max(round(wanted.cards), 1)) or self._has_somewhere(key))
         ]
         look.victims = self._victims(node, wanted, keys)
         look.proposals = [_Proposal(look.victims.fewest(), (), node, ())] if look.victims.possible else []
@@ -210,9 +207,10 @@ class Clearing:
     def _wanted_of(self, case: Case, tree: Tree) -> Wanted | None:
         if (key := (case.shape, tree.state.layout)) not in self._wanted:
             found, linked = case.placer.on_vacant(case.shape, tree), bool(case.shape.request.linked)
-            self._wanted[key] = (
-                Wanted.of(found.uses, tree, linked=linked) if isinstance(found, Candidate) else None
-            )
+            self._wanted[key] = None
+            if isinstance(found, Candidate):
+                cards = cards_held(self._board.world.mirror.ledger.forest, found.uses)
+                self._wanted[key] = replace(Wanted.of(found.uses, tree, linked=linked), cards=cards)
         return self._wanted[key]
 
     def _priced(self, node: str, victims: frozenset[str]) -> _Proposal:

@@ -10,7 +10,8 @@ from kubeplace.api.names import Json
 from kubeplace.api.needs import needs_of
 from kubeplace.api.node_templates import TemplateSpec
 from kubeplace.api.pods import read_pod
-from kubeplace.placement.names import CARD_CLASSES
+from kubeplace.placement.measure import CARD_KINDS
+from kubeplace.placement.names import GPU_MEMORY
 from kubeplace.planning.stock_rules import labels_of
 from kubeplace.planning.world import World, key_of, name_of
 from kubeplace.policy.quotas import Item, Quotas
@@ -51,7 +52,7 @@ def demand(
     `steering` has the policies, flavors and the like, and `quotas` what the present cluster holds.
     """
     found, charged = Demand(), dict[str, Counter[Item]]()
-    left = sorted(units, key=lambda unit: -_size(unit.pods[0]))
+    left = sorted(units, key=lambda unit: _size(unit.pods[0]), reverse=True)
     for name, template in sorted(templates.items()):
         count = max(min(template.max_new_nodes, sum(len(unit.pods) for unit in left)), 1)
         world = World([*steering, *(template.node(f"new-{number}") for number in range(count))])
@@ -64,11 +65,11 @@ def demand(
     return found
 
 
-def _size(pod: Json) -> int:
-    groups = needs_of(read_pod(pod)).cards.request.groups
-    return sum(
-        next((ask.amount for ask in group.asks if ask.resource_class in CARD_CLASSES), 0) for group in groups
-    )
+def _size(pod: Json) -> tuple[int, int]:
+    """Return the cards that it asks for, and then their memory. Without a card, the two do not compare."""
+    asks = [ask for group in needs_of(read_pod(pod)).cards.request.groups for ask in group.asks]
+    cards = sum(ask.amount for ask in asks if ask.resource_class in CARD_KINDS)
+    return cards, sum(ask.amount for ask in asks if ask.resource_class == GPU_MEMORY)
 
 
 class _Packing:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import accumulate, combinations, islice
 
+from kubeplace.placement.amounts import Exact
 from kubeplace.placement.footholds import less, with_footholds
 from kubeplace.placement.ledger import Ledger
 from kubeplace.placement.names import CARD_CLASSES, DISABLED
@@ -24,6 +25,8 @@ class Wanted:
     of_cards: list[dict[str, int]]
     # Whether it matters which cards go together.
     linked: bool
+    # The measure of those cards.
+    cards: Exact = 0
 
     @classmethod
     def of(cls, uses: Uses, tree: Tree, *, linked: bool) -> "Wanted":

@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from kubeplace.placement.amounts import ONE
 from kubeplace.placement.ledger import Ledger
+from kubeplace.placement.measure import CARD_KINDS, cards_in
 from kubeplace.placement.names import DISABLED
 from kubeplace.placement.providers import Price
 from kubeplace.placement.trees import State
@@ -206,6 +207,17 @@ class Hosts:
         for slot in np.flatnonzero(known[2] != index.serials).tolist():
             known[:, slot] = *_sums(index.states[slot], resource_class), index.serials[slot]
         return known[0][index.slot_of_row], known[1][index.slot_of_row]
+
+    def capacity(self, resource_class: str) -> Column:
+        """Return what each host has of a class in all, in whole units, or in physical cards."""
+        if resource_class not in CARD_KINDS:
+            return self.amounts(resource_class)[1]
+
+        def cards(node: str) -> float:
+            tree = self.ledger.tree_of_node(node)
+            return float(cards_in(tree.state.layout, resource_class) / ONE) if tree else 0
+
+        return self.column(("cards", resource_class), cards)
 
     def order(self) -> Column:
         """Each host's place in the order of names."""

@@ -17,7 +17,6 @@ from kubeplace.api.pods import Pod
 from kubeplace.api.policies import plugins_of
 from kubeplace.api.takeover import Takeover, lodging, takeover
 from kubeplace.api.verdicts import verdict_of
-from kubeplace.extender.allowances import Throttled
 from kubeplace.extender.holds import Holds
 from kubeplace.extender.metrics import Metrics
 from kubeplace.extender.plugins import Answer, Plugins
@@ -25,6 +24,7 @@ from kubeplace.extender.waiting import Waiting
 from kubeplace.extender.wire import FilterReply, HostScore, NodeList, Offer
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.plan import Candidate
+from kubeplace.planning.sharing.allowances import Throttled
 from kubeplace.policy.interfaces import Shape
 from kubeplace.policy.placer import Decision
 from kubeplace.policy.variables import NUMBERS

@@ -16,7 +16,6 @@ from kubeplace.api.needs import Needs
 from kubeplace.api.takeover import lodging, takeover
 from kubeplace.cluster import claims
 from kubeplace.cluster.client import Client, ClusterError
-from kubeplace.extender.allowances import Allowances
 from kubeplace.extender.metrics import Metrics
 from kubeplace.extender.plugins import REST_SECONDS
 from kubeplace.placement.errors import InputError
@@ -57,7 +56,7 @@ class Waiting:
         self._checked, self._checked_hosts = _NEVER, -1
         self._line = Line(mirror)
         mirror.watchers.append(self._consumer_changed)
-        self.allowances = Allowances()
+        self.allowances = self._line.allowances
         # The pods that are to be read when their namespace has the time for it, and since when.
         self._postponed: dict[str, float] = {}
         # Since when each unbound pod has had room.

@@ -45,6 +45,8 @@ class AllocationSync:
         self._suspect: dict[str, tuple[str, float]] = {}
         # By node and pod: the cards that a vendor's plugin handed out.
         self._given: dict[str, dict[str, Given]] = {}
+        # The pods whose claims were seen to go, and have been written again.
+        self._restored: set[str] = set()
         self._confirms, self._gate = confirms, QuotaGate(client, cache.mirror)
         self.queue = WorkQueue("allocation", self._sync, _WORKERS)
 
@@ -61,6 +63,8 @@ class AllocationSync:
     async def _sync(self, key: str) -> None:
         claim, pod = self._mirror.claims.get(key), self._mirror.pods.get(key)
         self._gate.consumer_changed(key)
+        if pod is None:
+            self._restored.discard(key)
         if claim and claim.pod_uid and not (pod and pod.node):
             await self._check_unbound(claim)
         elif pod and pod.node and claim is None:
@@ -109,13 +113,15 @@ class AllocationSync:
         holding = self._mirror.seat_of(pod.key)
         if holding is None or not (ours or holding.cards):
             return
+        if self._mirror.has_lost_its_claim(pod.key):
+            self._restored.add(pod.key)
         try:
             async with asyncio.timeout(_CLAIM_SECONDS):
                 await claims.claim(self._client, self._cache, pod, holding, _labels(pod, holding))
         except ClusterError as error:
             if error.status != HTTPStatus.CONFLICT:
                 raise
-        if not (ours or self._mirror.ledger.is_managed(pod.node)):
+        if not self._mirror.ledger.is_managed(pod.node):
             refusal = self._mirror.hosts.quotas.conflict(pod.key)
             if refusal:
                 await self._gate.report(pod, refusal, withheld=False)
@@ -147,9 +153,13 @@ class AllocationSync:
     async def _withholds(self, pod: LivePod, claim: Claim, guess: Holding) -> bool:
         """Take the guessed cards from a pod whose quota has no room for them, and return whether that was so.
 
-        A pod of ours that lost its claim while it ran has its cards already.
+        A pod of ours that lost its claim while it ran has its cards already. One that asks by an
+        annotation may have added that, and ours, after it started without any.
         """
-        refusal = self._gate.refusal(pod, guess) if claim.adopted or not pod.running else None
+        has_cards = (
+            pod.running and not claim.adopted and (pod.key in self._restored or not pod.needs.annotated)
+        )
+        refusal = None if has_cards else self._gate.refusal(pod, guess)
         if refusal is None:
             return False
         self.queue.add_after(claim.key, _GUESS_AGAIN_SECONDS)

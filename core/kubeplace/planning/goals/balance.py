@@ -3,6 +3,7 @@
 import numpy as np
 
 from kubeplace.placement.errors import InputError
+from kubeplace.placement.measure import measured
 from kubeplace.placement.names import MEMORY, PGPU, VCPU
 from kubeplace.planning.board import Board
 from kubeplace.policy.interfaces import Values
@@ -26,7 +27,7 @@ def balance(board: Board) -> None:
     board.indicate("highestLoad", lambda: float(np.nan_to_num(loads).max(initial=0)))
     sizes = np.ones(len(names))
     if follows in REQUESTS:
-        sizes = np.maximum(board.world.mirror.hosts.amounts(REQUESTS[follows])[1][board.world.rows], 1e-9)
+        sizes = np.maximum(board.world.mirror.hosts.capacity(REQUESTS[follows])[board.world.rows], 1e-9)
 
     for position in sorted(np.flatnonzero(loads > metric.max).tolist(), key=lambda at: -loads[at]):
         node = names[position]
@@ -55,9 +56,8 @@ def _parts(board: Board, node: str, follows: str, load: float) -> dict[str, floa
 
     def weight(key: str) -> float:
         if follows in REQUESTS:
-            return sum(
-                amount for (_, name), amount in board.holdings[key].uses.items() if name == REQUESTS[follows]
-            )
+            held = measured(board.world.mirror.ledger.forest, board.holdings[key].uses)
+            return float(sum(amount for (_, name), amount in held.items() if name == REQUESTS[follows]))
         return board.facts.pod_metrics.get(follows.lower(), {}).get(board.name_of(key), 0)
 
     weights = {key: amount for key in board.keys_on(node) if (amount := weight(key)) > 0}

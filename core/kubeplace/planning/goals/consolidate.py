@@ -80,5 +80,5 @@ def _values(board: Board) -> tuple[Values, Values]:
     if prices[board.mask(board.nodes.__contains__)].all():
         board.indicate("costPerHour", lambda: prices[board.mask(board.keys_on)].sum())
         return prices, prices
-    cards: Values = hosts.amounts(PGPU)[1] + hosts.amounts(FPGA)[1] + hosts.amounts(VCPU)[1] / _CPUS_A_CARD
+    cards: Values = hosts.capacity(PGPU) + hosts.capacity(FPGA) + hosts.capacity(VCPU) / _CPUS_A_CARD
     return cards[world.rows], cards[world.rows] ** 2

@@ -15,6 +15,7 @@ from kubeplace.api.needs import Needs
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.index import Indexes
 from kubeplace.placement.plan import Candidate
+from kubeplace.planning.sharing.allowances import Allowances
 from kubeplace.planning.sharing.precedence import Rank, rank_of
 from kubeplace.policy.interfaces import Mask
 
@@ -40,7 +41,7 @@ class Line:
     """Only while there are quotas."""
 
     def __init__(self, mirror: Mirror) -> None:
-        self._mirror = mirror
+        self._mirror, self.allowances = mirror, Allowances()
         self._groups: dict[Hashable, _Alike] = {}
         self._group_of: dict[str, Hashable] = {}
 
@@ -77,7 +78,11 @@ class Line:
             if group.unfit_at == stamp or group.roster != index.roster:
                 continue
             theirs = rank_of(quotas, group.namespace, group.priority, group.needs.hints.bid)
-            if theirs < own and len(rows := self._wanted_by(group, taken, theirs, own, now)):
+            if theirs >= own or (group.needs.elaborate and self.allowances.is_spent(group.namespace)):
+                continue
+            with self.allowances.charging(group.namespace, group.needs):
+                rows = self._wanted_by(group, taken, theirs, own, now)
+            if len(rows):
                 taken[rows], first = True, first or quotas.tenant(group.namespace).name
         yields = frozenset(np.flatnonzero(taken).tolist()), first
         return replace(case, pod=replace(case.pod, yields=yields)) if first else case

@@ -177,6 +177,7 @@ class Preemption:
             if member == key
             or (
                 member not in self._gone
+                and member not in self._barred
                 and right_to_evict(mirror, self._pod, entitlement, mirror.pods[member])
             )
         ]

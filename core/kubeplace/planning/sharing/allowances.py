@@ -31,6 +31,8 @@ class Allowances:
         self._clock, self._work = clock, work
         # By namespace: when all that it has spent will have been made up for.
         self._even_at: dict[str, float] = {}
+        # All the time of finished blocks, so that a block is not charged for one inside it.
+        self._measured = 0.0
 
     def is_spent(self, namespace: str) -> bool:
         return (self._even_at.get(namespace, 0) - self._clock()) * SHARE > BURST_SECONDS
@@ -41,11 +43,13 @@ class Allowances:
         if not needs.elaborate:
             yield
             return
-        began = self._work()
+        began = self._work() - self._measured
         try:
             yield
         finally:
-            seconds, now = self._work() - began - FREE_SECONDS, self._clock()
+            own, now = self._work() - self._measured - began, self._clock()
+            self._measured += own
+            seconds = own - FREE_SECONDS
             if seconds > 0:
                 self._even_at = {name: moment for name, moment in self._even_at.items() if moment > now}
                 self._even_at[namespace] = self._even_at.get(namespace, now) + seconds / SHARE

@@ -1,5 +1,7 @@
-from kubeplace.api.needs import Needs
-from kubeplace.extender.allowances import FREE_SECONDS, Allowances
+from kubeplace.api.needs import Needs, needs_of
+from kubeplace.api.pods import read_pod
+from kubeplace.planning.sharing.allowances import FREE_SECONDS, Allowances
+from tests.manifests import GPU, MILLI, container, pod
 
 ELABORATE = Needs(elaborate=True)
 
@@ -33,3 +35,18 @@ def test_plain_pods_and_quick_decisions_cost_nothing():
     for _ in range(10_000):
         time.spend(FREE_SECONDS * 0.9)
     assert not time.allowances.is_spent("busy")
+
+
+def test_a_namespace_is_not_charged_for_anothers_pod_that_is_looked_at_in_its_turn():
+    time = Time()
+    with time.allowances.charging("other", ELABORATE):
+        time.spend(5)
+    assert (time.allowances.is_spent("busy"), time.allowances.is_spent("other")) == (True, False)
+
+
+def test_a_pod_with_several_containers_that_ask_for_cards_is_elaborate():
+    def is_elaborate(count):
+        containers = [container({GPU: 7, MILLI: 115 + at}, f"c{at}") for at in range(count)]
+        return needs_of(read_pod(pod(containers=containers))).elaborate
+
+    assert (is_elaborate(2), is_elaborate(3)) == (False, True)
