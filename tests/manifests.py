@@ -90,3 +90,13 @@ def kubeplace(*arguments, env=None, stdin=None):
     )
     assert "Traceback" not in done.stderr, done.stderr
     return done
+
+
+def room(name, node_name, *cards, **held_for):
+    """What a Reservation holds of a node's whole cards."""
+    uses = [(f"{node_name}.gpu-{card}", "PGPU", 1) for card in cards]
+    consumer = {"kind": "Reservation", "name": name, "uid": name}
+    manifest = allocation(
+        name, *uses, consumer=consumer, nodeName=node_name, supply="reserved", heldFor=held_for
+    )
+    return manifest | {"metadata": {"name": name, "uid": name}}

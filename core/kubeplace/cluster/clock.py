@@ -1,6 +1,21 @@
-"""Times, as Kubernetes writes them."""
+"""Times, as Kubernetes writes them, and the clock that a test can replace."""
 
+import asyncio
+import time
 from datetime import UTC, datetime
+
+
+class Clock:
+    def monotonic(self) -> float:
+        """Return the event loop's time, which is also what its sleeps and timers go by."""
+        return asyncio.get_running_loop().time()
+
+    def wall(self) -> float:
+        """Return the seconds since 1970, for comparing with an object's timestamps."""
+        return time.time()
+
+
+SYSTEM_CLOCK = Clock()
 
 
 def now() -> datetime:

@@ -1,6 +1,5 @@
 """What the arbiter must know beyond the ledger. It is fetched when it is needed, and kept for a moment."""
 
-import time
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -14,6 +13,7 @@ from kubeplace.api.pods import read_pod
 from kubeplace.api.standing import MAX_GANG, Gang
 from kubeplace.cluster.cache import UNFINISHED
 from kubeplace.cluster.client import Client, path
+from kubeplace.cluster.clock import SYSTEM_CLOCK, Clock
 from kubeplace.cluster.snapshot import list_all
 from kubeplace.operator.nodes import NodeSync
 from kubeplace.placement.errors import InputError
@@ -34,8 +34,8 @@ _Value = TypeVar("_Value")
 
 
 class Dossiers:
-    def __init__(self, client: Client, mirror: Mirror, nodes: NodeSync) -> None:
-        self._client, self._mirror, self._sync = client, mirror, nodes
+    def __init__(self, client: Client, mirror: Mirror, nodes: NodeSync, clock: Clock = SYSTEM_CLOCK) -> None:
+        self._client, self._mirror, self._sync, self._clock = client, mirror, nodes, clock
         self._kept: dict[Hashable, tuple[float, Any]] = {}
         self._version = -1
         self.nodes: dict[str, Json] = {}
@@ -43,7 +43,7 @@ class Dossiers:
 
     def refresh(self) -> None:
         """Call before each round, in which the nodes then stay the same."""
-        now = time.monotonic()
+        now = self._clock.monotonic()
         self._kept = {key: entry for key, entry in self._kept.items() if entry[0] > now}
         if self._version != self._sync.version:
             self._version, self.nodes = self._sync.version, dict(self._sync.nodes)
@@ -53,7 +53,7 @@ class Dossiers:
         self, key: Hashable, fetch: Callable[[], Awaitable[_Value]], seconds: float = _FRESH_SECONDS
     ) -> _Value:
         if key not in self._kept:
-            self._kept[key] = time.monotonic() + seconds, await fetch()
+            self._kept[key] = self._clock.monotonic() + seconds, await fetch()
         value: _Value = self._kept[key][1]
         return value
 

@@ -15,6 +15,7 @@ from kubeplace.api.takeover import takeover
 from kubeplace.cluster import claims
 from kubeplace.cluster.cache import Cache
 from kubeplace.cluster.client import Client, ClusterError
+from kubeplace.cluster.clock import SYSTEM_CLOCK, Clock
 from kubeplace.operator.dossiers import Dossiers
 from kubeplace.operator.evictor import Evictor
 from kubeplace.operator.nodes import NodeSync
@@ -51,14 +52,16 @@ class Arbiter:
         *,
         evicts: bool,
         gang_seconds: float,
+        clock: Clock = SYSTEM_CLOCK,
     ) -> None:
+        self._clock = clock
         self._client, self._cache, self._mirror, self._nodes = client, cache, cache.mirror, nodes
         self._evictor, self._scheduler, self._evicts = evictor, scheduler, evicts
         self._dossiers, self._nominations = (
-            Dossiers(client, cache.mirror, nodes),
-            Nominations(client, cache.mirror),
+            Dossiers(client, cache.mirror, nodes, clock),
+            Nominations(client, cache.mirror, clock),
         )
-        self._gangs = PartialGangs(cache.mirror, self._dossiers, evictor, scheduler, gang_seconds)
+        self._gangs = PartialGangs(cache.mirror, self._dossiers, evictor, scheduler, gang_seconds, clock)
         # By a petition's name: since when it would fit; and until when it rests after a failure.
         self._fitting: dict[str, float] = {}
         self._resting: dict[str, float] = {}
@@ -74,8 +77,8 @@ class Arbiter:
             state = mirror.roster.version, mirror.ledger.relief, mirror.catalogue.version, self._nodes.version
             try:
                 await self._nominations.tend()
-                if state != seen or time.monotonic() - looked > _LOOK_AGAIN_SECONDS:
-                    seen, looked = state, time.monotonic()
+                if state != seen or self._clock.monotonic() - looked > _LOOK_AGAIN_SECONDS:
+                    seen, looked = state, self._clock.monotonic()
                     await self._round()
                 if self._evicts:
                     await self._gangs.look(self._nominations.clearing())
@@ -87,7 +90,7 @@ class Arbiter:
             await asyncio.sleep(max(_ROUND_SECONDS, min(time.process_time() - began, _LOOK_AGAIN_SECONDS)))
 
     async def _round(self) -> None:
-        mirror, now = self._mirror, time.monotonic()
+        mirror, now = self._mirror, self._clock.monotonic()
         for pod, room, lodgers in list(lodgers_to_leave(mirror)) if self._evicts else ():
             message = f"Preempted for {pod.namespace}/{pod.name}: Reservation {room.consumer} is needed"
             await self._evictor.evict({one.key: (one, message) for one in lodgers})
@@ -118,7 +121,7 @@ class Arbiter:
                 continue
             means = [
                 one
-                for one in means_of(mirror, petition, tenants, time.time())
+                for one in means_of(mirror, petition, tenants, self._clock.wall())
                 if self._evicts or one is Means.WAIT
             ]
             if not (petition.gang or means or gangs_left):
@@ -173,7 +176,7 @@ class Arbiter:
                     self._fitting.pop(petition.name, None)
                     return await self._enact(petition, grant, patient=way is Means.WAIT)
                 if way is Means.FREE:
-                    self._fitting.setdefault(petition.name, time.monotonic())
+                    self._fitting.setdefault(petition.name, self._clock.monotonic())
                     return False
         self._fitting.pop(petition.name, None)
         self._hopeless.update([] if petition.gang or not certain else [likeness])
@@ -232,7 +235,7 @@ class Arbiter:
     def _rest(self, petition: Petition, seconds: float) -> None:
         """Twice as long after each failure."""
         failures = self._failures[petition.name] = self._failures.get(petition.name, 0) + 1
-        self._resting[petition.name] = time.monotonic() + min(
+        self._resting[petition.name] = self._clock.monotonic() + min(
             seconds * 2 ** min(failures - 1, 10), _LONGEST_REST_SECONDS
         )
 

@@ -1,10 +1,10 @@
 """A gang that has lost members, and cannot get them back, gives its room back."""
 
-import time
 from collections.abc import Collection
 from contextlib import suppress
 
 from kubeplace.api.mirror import Mirror
+from kubeplace.cluster.clock import SYSTEM_CLOCK, Clock
 from kubeplace.operator.dossiers import Dossiers
 from kubeplace.operator.evictor import Evictor
 from kubeplace.placement.errors import InputError
@@ -16,10 +16,16 @@ class PartialGangs:
     """A gang of which a member has succeeded is finishing, and is left alone."""
 
     def __init__(
-        self, mirror: Mirror, dossiers: Dossiers, evictor: Evictor, scheduler: str, seconds: float
+        self,
+        mirror: Mirror,
+        dossiers: Dossiers,
+        evictor: Evictor,
+        scheduler: str,
+        seconds: float,
+        clock: Clock = SYSTEM_CLOCK,
     ) -> None:
         self._mirror, self._dossiers, self._evictor = mirror, dossiers, evictor
-        self._scheduler, self._seconds = scheduler, seconds
+        self._scheduler, self._seconds, self._clock = scheduler, seconds, clock
         self._looked = 0.0
         # By gang: how many of it run and since when no more have come; and its PodGroup's size.
         self._short: dict[str, tuple[int, float]] = {}
@@ -28,7 +34,7 @@ class PartialGangs:
 
     async def look(self, clearing: Collection[str]) -> None:
         """The gangs that are `clearing` wait for their victims to end."""
-        mirror, now = self._mirror, time.monotonic()
+        mirror, now = self._mirror, self._clock.monotonic()
         if now - self._looked < _LOOK_SECONDS:
             return
         gangs, short, self._looked = mirror.roster.gangs(), dict[str, tuple[int, float]](), now

@@ -1,7 +1,6 @@
 """Looks after the rooms that the arbiter has claimed. They hold all its state, so a restart loses nothing."""
 
 import math
-import time
 from collections import defaultdict
 
 from kubeplace.api.holdings import Claim, LivePod, claim_key
@@ -9,6 +8,7 @@ from kubeplace.api.mirror import Mirror
 from kubeplace.api.resources import HeldFor
 from kubeplace.cluster import claims
 from kubeplace.cluster.client import Client
+from kubeplace.cluster.clock import SYSTEM_CLOCK, Clock
 from kubeplace.planning.sharing.precedence import nominees_of
 
 # How long a nomination may stay in each state.
@@ -26,8 +26,8 @@ _OVERDUE_SECONDS = 120
 
 
 class Nominations:
-    def __init__(self, client: Client, mirror: Mirror) -> None:
-        self._client, self._mirror = client, mirror
+    def __init__(self, client: Client, mirror: Mirror, clock: Clock = SYSTEM_CLOCK) -> None:
+        self._client, self._mirror, self._clock = client, mirror, clock
         # By a nomination's name: its state, and since when.
         self._states: dict[str, tuple[str, float]] = {}
         # By a pod's key: the nodes on which it did not take its room, and until when that counts.
@@ -47,7 +47,7 @@ class Nominations:
         return [name for name, (state, _) in self._states.items() if state == "leaving"]
 
     async def tend(self) -> None:
-        found, now = self.names(), time.monotonic()
+        found, now = self.names(), self._clock.monotonic()
         self._states = {name: state for name, state in self._states.items() if name in found}
         self._shunned = {key: entry for key, entry in self._shunned.items() if entry[1] > now}
         for name, rooms in found.items():
@@ -71,7 +71,7 @@ class Nominations:
         return not all(terms.closed for _, terms in rooms)
 
     def _is_in_time(self, name: str, rooms: list[tuple[Claim, HeldFor]]) -> bool:
-        mirror, now = self._mirror, time.monotonic()
+        mirror, now = self._mirror, self._clock.monotonic()
         before = [key for _, terms in rooms for key in terms.after if key in mirror.claims]
         staying = any(key in mirror.pods and key not in mirror.roster.leaving for key in before)
         state = (
@@ -84,7 +84,7 @@ class Nominations:
         if self._states.get(name, ("", 0))[0] != state:
             self._states[name] = state, now
         ending = (mirror.pods[key] for key in before if key in mirror.roster.leaving)
-        if any(time.time() - pod.deadline > _OVERDUE_SECONDS for pod in ending):
+        if any(self._clock.wall() - pod.deadline > _OVERDUE_SECONDS for pod in ending):
             return False
         if now - self._states[name][1] < _SECONDS[state]:
             return state != "patient" or bool(mirror.hosts.quotas)

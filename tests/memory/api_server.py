@@ -1,0 +1,158 @@
+"""An API server in memory, behind the real client's one method that does I/O.
+
+It keeps what the claim protocol depends on: one order of events, preconditions and finalizers. It is for
+unit tests that must choose the time or a fault; tests/e2e has the real server.
+"""
+
+import asyncio
+import json
+from collections import defaultdict
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime
+from types import SimpleNamespace
+
+from kubeplace.cluster.client import Client, ClusterError, path
+
+PLURALS = {
+    "Inventory": "inventories",
+    "PlacementPolicy": "placementpolicies",
+    "StorageClass": "storageclasses",
+}
+NAMESPACED = ("Allocation", "Job", "PersistentVolumeClaim", "Pod", "PodDisruptionBudget", "ServerGroup")
+
+
+def merged(target, patch):
+    if not isinstance(patch, dict):
+        return patch
+    target = target if isinstance(target, dict) else {}
+    result = target | {key: merged(target.get(key), value) for key, value in patch.items()}
+    return {key: value for key, value in result.items() if value is not None}
+
+
+def selected(item, params):
+    """By the terms of a field selector. A Pod that no kubelet has seen is Pending."""
+    for term in filter(None, params.get("fieldSelector", "").split(",")):
+        field, _, wanted = term.replace("!=", "=").partition("=")
+        part, _, name = field.partition(".")
+        if (item.get(part, {}).get(name, "") == wanted) == ("!=" in term):
+            return False
+    return True
+
+
+class MemoryClient(Client):
+    def __init__(self, clock):
+        self._clock, self._version = clock, 0
+        # By plural, and then by namespace and name.
+        self.objects = defaultdict(dict)
+        self._events, self._changed = [], asyncio.Event()
+        # Each is shown (method, path, body) before a call is served, and may raise ClusterError.
+        self.hooks = []
+        self.evicted = []
+
+    def add(self, *manifests):
+        for manifest in manifests:
+            kind = manifest["kind"]
+            namespace = manifest["metadata"].get("namespace", "default") if kind in NAMESPACED else ""
+            self._create(PLURALS.get(kind, f"{kind.lower()}s"), namespace, manifest)
+
+    def pod(self, name, namespace="default"):
+        return self.objects["pods"].get((namespace, name))
+
+    def remove(self, plural, name, namespace="default"):
+        self._record("DELETED", plural, self.objects[plural].pop((namespace, name)))
+
+    @asynccontextmanager
+    async def open(self, method, url_path, *, body=None, params=None, **_):
+        await asyncio.sleep(0)
+        for hook in list(self.hooks):
+            hook(method, url_path, body)
+        parts = url_path.split("/")[3 if url_path.startswith("/api/") else 4 :]
+        namespace = parts[1] if parts[:1] == ["namespaces"] and len(parts) > 2 else ""
+        plural, name, part = [*parts[2 if namespace else 0 :], "", "", ""][:3]
+        if params and params.get("watch"):
+            yield SimpleNamespace(content=SimpleNamespace(iter_any=lambda: self._watch(plural, params)))
+            return
+        answer = json.dumps(self._serve(method, plural, (namespace, name), part, body, params or {})).encode()
+
+        async def read():
+            return answer
+
+        yield SimpleNamespace(read=read)
+
+    def _serve(self, method, plural, address, part, body, params):
+        if not plural:
+            raise ClusterError(404, "no such group")
+        if not address[1]:
+            return self._create(plural, address[0], body) if body else self._list(plural, address[0], params)
+        stored = self.objects[plural].get(address)
+        if stored is None and "fieldManager" in params:
+            return self._create(plural, address[0], body)
+        if stored is None:
+            raise ClusterError(404, "not found")
+        if method == "GET":
+            return stored
+        expected = body.get("deleteOptions", body).get("preconditions") or body.get("metadata", {})
+        for key in ("uid", "resourceVersion"):
+            if expected.get(key, stored["metadata"][key]) != stored["metadata"][key]:
+                raise ClusterError(409, "the object has been modified")
+        return self._change(method, plural, stored, part, body)
+
+    def _change(self, method, plural, stored, part, body):
+        deleting = {"metadata": {"deletionTimestamp": self._now()}}
+        if part == "binding":
+            annotations = {"annotations": body["metadata"]["annotations"]}
+            body = {"metadata": annotations, "spec": {"nodeName": body["target"]["name"]}}
+        elif part == "eviction" and body["deleteOptions"].get("dryRun"):
+            return stored
+        elif part == "eviction":
+            self.evicted.append(stored["metadata"]["name"])
+        if part == "eviction" or method == "DELETE":
+            body = deleting
+        changed = body if method == "PUT" else merged(stored, body)
+        metadata = changed["metadata"]
+        if "deletionTimestamp" in metadata and not metadata.get("finalizers") and plural != "pods":
+            self.remove(plural, metadata["name"], metadata.get("namespace", ""))
+            return changed
+        step = {"generation": metadata["generation"] + (changed.get("spec") != stored.get("spec"))}
+        return self._store("MODIFIED", plural, merged(changed, {"metadata": step}))
+
+    def _create(self, plural, namespace, manifest):
+        name = manifest["metadata"]["name"]
+        if (namespace, name) in self.objects[plural]:
+            raise ClusterError(409, f"{path(plural, name, namespace)} already exists")
+        given = {"uid": f"{name}-{self._version}", "creationTimestamp": self._now(), "generation": 1}
+        defaults = {"metadata": given | ({"namespace": namespace} if namespace else {})}
+        defaults |= {"status": {"phase": "Pending"}} if plural == "pods" else {}
+        return self._store("ADDED", plural, merged(defaults, json.loads(json.dumps(manifest))))
+
+    def _store(self, kind, plural, item):
+        item = self._record(kind, plural, item)
+        self.objects[plural][item["metadata"].get("namespace", ""), item["metadata"]["name"]] = item
+        return item
+
+    def _record(self, kind, plural, item):
+        self._version += 1
+        item = merged(item, {"metadata": {"resourceVersion": str(self._version)}})
+        self._events.append((plural, kind, item))
+        self._changed.set()
+        self._changed = asyncio.Event()
+        return item
+
+    def _list(self, plural, namespace, params):
+        inside = (item for (own, _), item in self.objects[plural].items() if namespace in ("", own))
+        items = [item for item in inside if selected(item, params)]
+        return {"metadata": {"resourceVersion": str(self._version)}, "items": items}
+
+    async def _watch(self, plural, params):
+        seen = int(params["resourceVersion"])
+        while True:
+            while seen < len(self._events):
+                own, kind, item = self._events[seen]
+                seen += 1
+                if own == plural:
+                    event = {"type": kind if selected(item, params) else "DELETED", "object": item}
+                    yield json.dumps(event).encode() + b"\n"
+            await self._changed.wait()
+
+    def _now(self):
+        return datetime.fromtimestamp(int(self._clock.wall()), UTC).isoformat()

@@ -1,0 +1,129 @@
+"""The real extender and the real operator's reconcilers, on the API server in memory."""
+
+import asyncio
+from types import SimpleNamespace
+
+import msgspec
+from prometheus_client import CollectorRegistry
+
+from kubeplace.api.nodes import read_node
+from kubeplace.cluster.cache import Cache
+from kubeplace.cluster.client import path
+from kubeplace.extender.binding import Binder
+from kubeplace.extender.decisions import Decisions
+from kubeplace.extender.holds import Holds
+from kubeplace.extender.metrics import Metrics
+from kubeplace.extender.waiting import Waiting
+from kubeplace.extender.wire import BindRequest, Offer
+from kubeplace.operator.allocations import AllocationSync
+from kubeplace.operator.evictor import Evictor
+from kubeplace.operator.sharing.arbiter import Arbiter
+from tests.memory.api_server import MemoryClient
+from tests.memory.loop import LoopClock
+
+UNSCHEDULABLE = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+
+
+def refused(pod):
+    """As it is once kube-scheduler has found no node for it."""
+    return pod | {"status": {"conditions": [UNSCHEDULABLE]}}
+
+
+class Cluster:
+    """Objects may come in lists. A Node brings its providers."""
+
+    def __init__(self, *objects):
+        self.clock, self.nodes, self._tasks = LoopClock(), {}, []
+        self.api = MemoryClient(self.clock)
+        self.add(*objects)
+
+    def add(self, *objects):
+        for item in objects:
+            if isinstance(item, list):
+                self.add(*item)
+                continue
+            self.api.add(item)
+            if item["kind"] == "Node":
+                self.nodes[item["metadata"]["name"]] = item
+                self.api.add(*read_node(item).manifests)
+
+    def start(self, job):
+        self._tasks.append(asyncio.create_task(job))
+
+    async def wait(self, seconds=0.01):
+        await asyncio.sleep(seconds)
+        for task in self._tasks:
+            assert not task.done(), task.exception()
+
+    async def cache(self, **options):
+        cache = Cache(self.api, policies=True, **options)
+        self.start(cache.run())
+        await cache.wait_synced()
+        return cache
+
+    async def extender(self, *, best_only=False):
+        return Extender(self, await self.cache(), best_only=best_only)
+
+    async def operator(self):
+        cache = await self.cache()
+        nodes, evictor = SimpleNamespace(nodes=self.nodes, version=0), Evictor(self.api, CollectorRegistry())
+        preemptor = Arbiter(
+            self.api, cache, nodes, evictor, "kubeplace", evicts=True, gang_seconds=60, clock=self.clock
+        )
+        allocations = AllocationSync(self.api, cache, lambda _: False, "kubeplace", 30)
+        cache.mirror.watchers.append(allocations.queue.add)
+        self.start(preemptor.run())
+        self.start(allocations.queue.run())
+        await allocations.sweep()
+
+    async def evicted(self, seconds=10):
+        """The pods that an operator evicts within this time."""
+        await self.operator()
+        await self.wait(seconds)
+        return sorted(self.api.evicted)
+
+    async def edit(self, name, change):
+        await self.api.patch(path("pods", name, "default"), change)
+        await self.wait()
+
+    def claim(self, name):
+        return self.api.objects["allocations"].get(("default", name))
+
+    def rooms(self):
+        """The nodes on which room is held."""
+        specs = (claim["spec"] for claim in self.api.objects["allocations"].values())
+        return sorted(spec["nodeName"] for spec in specs if "heldFor" in spec)
+
+    def events(self):
+        return [(event["reason"], event["message"]) for event in self.api.objects["events"].values()]
+
+
+class Extender:
+    def __init__(self, cluster, cache, *, best_only):
+        self._cluster, self.mirror, self.registry = cluster, cache.mirror, CollectorRegistry()
+        metrics, holds = Metrics(self.registry), Holds(cache.mirror)
+        waiting = Waiting(cluster.api, cache.mirror, metrics)
+        self._decisions = Decisions(cache.mirror, holds, waiting, None, metrics, best_only=best_only)
+        self._binder = Binder(cluster.api, cache, holds, metrics)
+        cluster.start(waiting.run())
+
+    def _offer(self, name, nodes):
+        body = {"Pod": self._cluster.api.pod(name), "NodeNames": nodes or list(self._cluster.nodes)}
+        return msgspec.convert(body, Offer)
+
+    async def filter(self, name, nodes=None):
+        await self._cluster.wait()
+        return await self._decisions.filter(self._offer(name, nodes))
+
+    async def prioritize(self, name, nodes=None):
+        return {one.host: one.score for one in await self._decisions.prioritize(self._offer(name, nodes))}
+
+    async def bind(self, name, node):
+        """Returns the cards that the Binding named."""
+        uid = self._cluster.api.pod(name)["metadata"]["uid"]
+        await self._binder.bind(BindRequest(name, "default", node, uid))
+        return self._cluster.api.pod(name)["metadata"]["annotations"]["kubeplace.io/cards"]
+
+    def rejections(self):
+        (family,) = (one for one in self.registry.collect() if one.name == "kubeplace_rejections")
+        return {one.labels["reason"]: one.value for one in family.samples if one.name.endswith("_total")}
