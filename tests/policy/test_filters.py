@@ -240,7 +240,7 @@ def test_a_host_without_the_groups_label_is_refused():
 
 
 def test_a_key_that_no_reply_could_hold_is_refused():
-    with pytest.raises(InputError, match="unknown key"):
+    with pytest.raises(InputError, match="invalid Unicode character"):
         Fleet(*THREE).passed(pod(annotations={SPECS: r'"capabilities:\ud800": a'}))
 
 
