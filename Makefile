@@ -69,7 +69,7 @@ image:
 
 crds: .venv/all.installed
 	$(BIN)/python -m kubeplace.api.crds crds charts/kubeplace/files/crds
-	$(BIN)/python -m kubeplace.api.aliases > charts/kubeplace/files/counted-resources.yaml
+	$(BIN)/python -m kubeplace.workload.aliases > charts/kubeplace/files/counted-resources.yaml
 
 constraints: | $(BIN)/python
 	$(BIN)/pip install --quiet --upgrade --upgrade-strategy eager --editable '.[dev,fuzz]'

@@ -9,15 +9,16 @@ from collections import Counter, defaultdict
 from benchmarks.exact import most_freed
 from benchmarks.harness import Targets, trace_files
 from kubeplace.api.audits import MAX_MOVES, AuditSpec
-from kubeplace.api.holdings import Holding, LivePod, allocation_manifest
-from kubeplace.api.nodes import read_node
-from kubeplace.api.pods import read_pod
+from kubeplace.discovery.nodes import read_node
 from kubeplace.planning.board import Facts
 from kubeplace.planning.planner import plan
-from kubeplace.planning.world import World
+from kubeplace.scheduling.snapshot import Snapshot
 from kubeplace.simulator.fleet import Fleet
 from kubeplace.simulator.simulate import simulate
 from kubeplace.simulator.trace import read_trace
+from kubeplace.state.claims import Holding, allocation_manifest
+from kubeplace.state.pods import LivePod
+from kubeplace.workload.pods import read_pod
 
 FULLNESS, TURNOVER = 0.8, 2000
 BUDGETS = 10, 50, 200
@@ -61,7 +62,7 @@ def snapshot(nodes, running, waiting=()):
 
 
 def planned(objects, goal, budget):
-    world = World(objects)
+    world = Snapshot(objects)
     assert not world.problems, world.problems[:3]
     return plan(world, AuditSpec.model_validate({"goal": goal, "maxMoves": budget}), Facts())["plan"]["moves"]
 

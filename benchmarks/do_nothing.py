@@ -15,11 +15,12 @@ import msgspec
 import uvloop
 from aiohttp import web
 
-from kubeplace.api.holdings import Holding, LivePod, allocation_manifest
-from kubeplace.api.pods import read_pod
 from kubeplace.cluster import claims
 from kubeplace.cluster.client import Client, path
 from kubeplace.cluster.watch import Watch
+from kubeplace.state.claims import Holding, allocation_manifest
+from kubeplace.state.pods import LivePod
+from kubeplace.workload.pods import read_pod
 
 
 def reply(body):

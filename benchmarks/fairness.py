@@ -15,16 +15,17 @@ from itertools import count
 import numpy as np
 
 from benchmarks.harness import Targets, trace_files
-from kubeplace.api.holdings import LivePod, allocation_manifest
-from kubeplace.api.pods import read_pod
-from kubeplace.api.takeover import takeover
-from kubeplace.planning.sharing.grants import Applicant, Granting, Means
-from kubeplace.planning.sharing.line import Line
-from kubeplace.planning.sharing.nominations import nominations
-from kubeplace.planning.sharing.petitions import is_worth_it, means_of, petitions
-from kubeplace.planning.sharing.preemption import Budgets, fit_on
-from kubeplace.planning.world import World
+from kubeplace.scheduling.gangs import Means, Member, WorkloadPlacer
+from kubeplace.scheduling.nominations import nominations
+from kubeplace.scheduling.pending import is_worth_it, means_of, pending_workloads
+from kubeplace.scheduling.preemption import Budgets, fit_on
+from kubeplace.scheduling.queue import Queue
+from kubeplace.scheduling.rooms import take_room
+from kubeplace.scheduling.snapshot import Snapshot
 from kubeplace.simulator.trace import read_trace
+from kubeplace.state.claims import allocation_manifest
+from kubeplace.state.pods import LivePod
+from kubeplace.workload.pods import read_pod
 
 WEIGHTS = {"a": 1, "b": 2, "c": 3}
 BACKLOG, HOUR, WARM_UP = 16, 3600, 4 * 3600
@@ -42,8 +43,8 @@ class Simulation:
             }
             for name, weight in WEIGHTS.items()
         ]
-        self._world = World([*(node.manifest() for node in nodes), *(tenants if quotas else ())])
-        self._mirror, self._line = self._world.mirror, Line(self._world.mirror)
+        self._world = Snapshot([*(node.manifest() for node in nodes), *(tenants if quotas else ())])
+        self._mirror, self._line = self._world.mirror, Queue(self._world.mirror)
         self._arbitrated = 0.0
         self._sizes, self._draw, self._serials = sizes, random.Random(seed), count()
         self._waiting, self._ends, self._held, self.now = {}, [], {name: np.zeros(3) for name in WEIGHTS}, 0.0
@@ -86,7 +87,7 @@ class Simulation:
     def _try(self, key):
         mirror, pod, (manifest, size) = self._mirror, self._mirror.pods[key], self._waiting[key]
         case = mirror.catalogue.case(pod.namespace, pod.name, pod.needs)
-        if taken := takeover(mirror, pod, case):
+        if taken := take_room(mirror, pod, case):
             holding = taken.holding
         else:
             rows = self._world.rows
@@ -119,13 +120,15 @@ class Simulation:
 
     def _arbitrate(self):
         mirror, world = self._mirror, self._world
-        waiting, self._arbitrated = petitions(mirror, "kubeplace"), self.now
+        waiting, self._arbitrated = pending_workloads(mirror, "kubeplace"), self.now
         for petition in waiting:
             if Means.WAIT in means_of(mirror, petition, set(WEIGHTS), self.now):
                 (pod,), everywhere = petition.pods, np.ones(len(world.names), bool)
                 case = mirror.catalogue.case(pod.namespace, pod.name, pod.needs)
-                one = Applicant(pod, case, self._waiting[pod.key][0], everywhere)
-                grant = Granting(mirror, world.names, world.rules, Budgets()).grant([one], 1, Means.WAIT)
+                one = Member(pod, case, self._waiting[pod.key][0], everywhere)
+                grant = WorkloadPlacer(mirror, world.names, world.rules, Budgets()).grant(
+                    [one], 1, Means.WAIT
+                )
                 if grant and is_worth_it(petition, Means.WAIT, grant):
                     self._store(*nominations(mirror, petition, grant, patient=True))
 

@@ -10,14 +10,15 @@ import msgspec
 
 from benchmarks.harness import trace_files
 from kubeplace.api import names
-from kubeplace.api.holdings import Holding, LivePod, allocation_manifest
-from kubeplace.api.nodes import read_node
-from kubeplace.api.pods import read_pod
+from kubeplace.discovery.nodes import read_node
 from kubeplace.operator.stored import FIELD_MANAGER
 from kubeplace.operator.writes import to_apply
 from kubeplace.placement.amounts import ONE, format_amount, parse_amount
 from kubeplace.placement.names import GPU_MEMORY, MEMORY, PGPU, VCPU
 from kubeplace.simulator.trace import TraceNode, TracePod, read_trace
+from kubeplace.state.claims import Holding, allocation_manifest
+from kubeplace.state.pods import LivePod
+from kubeplace.workload.pods import read_pod
 
 THEN = "2025-01-01T00:00:00Z"
 NAMESPACES = ["default", *(f"team-{number}" for number in range(100))]

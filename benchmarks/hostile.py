@@ -19,12 +19,12 @@ from types import SimpleNamespace
 from typing import Any
 
 from kubeplace.api import names
-from kubeplace.api.cards import MAX_CONTAINERS
 from kubeplace.api.names import Json
-from kubeplace.api.nodes import read_node
-from kubeplace.api.seats import MAX_UNLIKE_CARDS
 from kubeplace.cluster.cache import Cache
+from kubeplace.discovery.nodes import read_node
 from kubeplace.placement.errors import InputError
+from kubeplace.state.unclaimed import MAX_UNLIKE_CARDS
+from kubeplace.workload.cards import MAX_CONTAINERS
 
 FIRST, LATER = 20, 2
 PODS = 40

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from kubeplace.api.reports import Card
-from tests.api.discovery.machines import gpu_xml, plug, smi_xml, write_tree
+from tests.discovery.machines import gpu_xml, plug, smi_xml, write_tree
 
 GPU_CLASS, ACCELERATOR = "0x030200", "0x120000"
 COMMAND = [sys.executable, "-P", "-m", "kubeplace.agent.probe"]

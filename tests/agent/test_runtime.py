@@ -4,7 +4,7 @@ import pytest
 
 from kubeplace.agent import cdi
 from kubeplace.agent.runtime import SETTING, Mps, bypass
-from kubeplace.api.discovery.nvidia_smi import read_usage
+from kubeplace.discovery.nvidia_smi import read_usage
 from tests.host import Host
 
 CONFIG = "/etc/nvidia-container-runtime/config.toml"

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.api.discovery.machines import gpu_xml, resource_slice, smi_xml, specs
+from tests.discovery.machines import gpu_xml, resource_slice, smi_xml, specs
 from tests.manifests import kubeplace, node
 
 XML = smi_xml(gpu_xml(0), gpu_xml(1, "<gpu_recovery_action>Reset</gpu_recovery_action>"))

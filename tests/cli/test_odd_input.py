@@ -5,9 +5,9 @@ from unittest.mock import AsyncMock
 import pytest
 
 from kubeplace.advisor.fit import what_if
-from kubeplace.api.manifests import parse_manifests
 from kubeplace.cli import questions
-from tests.api.discovery.machines import dra_device, resource_slice
+from kubeplace.state.manifests import parse_manifests
+from tests.discovery.machines import dra_device, resource_slice
 from tests.manifests import GPU, kubeplace, node, pod
 
 FROM_A_CHART = """

@@ -12,7 +12,7 @@ from tests.e2e.definitions import foreign_kind
 from tests.e2e.test_policy import EXAMPLES
 from tests.e2e.test_sharing import fill, member, names, quota
 from tests.manifests import GPU, MILLI, node, pod, report, resource
-from tests.planning.test_trust import workload
+from tests.scheduling.test_trust import workload
 
 TEMPLATE = yaml.safe_load((EXAMPLES / "node-template.yaml").read_text())
 KEPT = "cluster-autoscaler.kubernetes.io/scale-down-disabled"

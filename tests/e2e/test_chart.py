@@ -9,11 +9,11 @@ import pytest
 import requests
 import yaml
 
-from kubeplace.api.aliases import counted_resources
 from kubeplace.api.names import OUR_GROUPS
 from kubeplace.sandbox.chart import chart_folder
 from kubeplace.sandbox.control import running
 from kubeplace.sandbox.programs import find_programs, installed
+from kubeplace.workload.aliases import counted_resources
 from tests.e2e.cluster import Cluster, free_port, until
 from tests.manifests import NVIDIA, allocation, command, kubeplace, node, pod
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.api.discovery.machines import dra_device, gpu, resource_slice
+from tests.discovery.machines import dra_device, gpu, resource_slice
 from tests.e2e.cluster import condition, until
 from tests.manifests import API, GPU, NVIDIA, node, pod
 

@@ -10,7 +10,7 @@ from kubeplace.advisor.explain import pending
 from kubeplace.cluster.client import Client
 from kubeplace.cluster.snapshot import snapshot
 from kubeplace.placement.rejections import Rejection
-from kubeplace.planning.world import World
+from kubeplace.scheduling.snapshot import Snapshot
 from tests.e2e.cluster import condition, until
 from tests.e2e.test_faults import frozen
 from tests.e2e.test_plugins import node_metrics
@@ -180,7 +180,7 @@ CASES = {
 def explained(cluster):
     async def ask():
         async with Client(cluster.site.kubeconfig) as client:
-            return pending(World(await snapshot(client)), cluster.get("pods", "p"))
+            return pending(Snapshot(await snapshot(client)), cluster.get("pods", "p"))
 
     return asyncio.run(ask())
 

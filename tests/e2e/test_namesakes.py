@@ -6,11 +6,11 @@ The API server loses these races in about one round of 20 if the write is a plai
 import asyncio
 from contextlib import suppress
 
-from kubeplace.api.holdings import LivePod
 from kubeplace.api.names import FINALIZER, NUDGED
-from kubeplace.api.pods import read_pod
 from kubeplace.cluster import claims
 from kubeplace.cluster.client import Client, ClusterError, path
+from kubeplace.state.pods import LivePod
+from kubeplace.workload.pods import read_pod
 from tests.manifests import allocation, pod
 
 ROUNDS, RIVALS = 150, 3

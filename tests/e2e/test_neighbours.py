@@ -11,7 +11,7 @@ from tests.e2e.test_faults import frozen
 from tests.e2e.test_policy import EXAMPLES
 from tests.e2e.test_sharing import HIGH, fill, member, names, quota
 from tests.manifests import GPU, MILLI, NVIDIA, command, node, pod, policy
-from tests.planning.test_trust import workload
+from tests.scheduling.test_trust import workload
 
 pytestmark = pytest.mark.usefixtures("high_priority")
 

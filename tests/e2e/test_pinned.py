@@ -5,10 +5,10 @@ import time
 
 import pytest
 
-from kubeplace.api.holdings import Holding
 from kubeplace.cluster.cache import Cache
 from kubeplace.cluster.client import Client
 from kubeplace.operator.allocations import AllocationSync
+from kubeplace.state.claims import Holding
 from tests.e2e.cluster import until
 from tests.manifests import GPU, MILLI, node, pod
 

@@ -7,9 +7,10 @@ from contextlib import contextmanager
 import pytest
 import yaml
 
-from kubeplace.api import aliases, names
+from kubeplace.api import names
 from kubeplace.sandbox.chart import chart_folder
 from kubeplace.sandbox.programs import find_programs
+from kubeplace.workload import aliases
 from tests.e2e.cluster import Cluster, until
 from tests.manifests import GPU, MEMORY, MILLI, NVIDIA, container, pod
 

@@ -5,7 +5,7 @@ from tests.manifests import GPU, MILLI, SPECS, node, room
 from tests.memory.cluster import Cluster
 from tests.memory.loop import in_virtual_time
 from tests.planning.clusters import running, waiting
-from tests.planning.test_grants import SPOT, gang
+from tests.scheduling.test_gangs import SPOT, gang
 
 NUDGED = "kubeplace.io/nudged"
 

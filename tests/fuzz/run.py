@@ -20,7 +20,7 @@ from tests.fuzz.mutations import MAX_BYTES, mutate, stretch
 # It would print a line for each module.
 with redirect_stderr(io.StringIO()), atheris.instrument_imports(include=["kubeplace", "toscaparser"]):
     # The product loads this one late, which would leave it without coverage.
-    import kubeplace.api.characters.tosca  # noqa: F401
+    import kubeplace.workload.characters.tosca  # noqa: F401
     from tests.fuzz.targets import MAX_SECONDS, TARGETS
 
 # Recording coverage makes the code several times slower.

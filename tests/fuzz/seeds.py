@@ -1,6 +1,6 @@
 """Valid inputs, all made up, from which the fuzzers start."""
 
-from tests.api.discovery.machines import dra_device, gpu, gpu_xml, resource_slice, smi_xml
+from tests.discovery.machines import dra_device, gpu, gpu_xml, resource_slice, smi_xml
 
 CHARACTER = "busy: (vcpus = 2 Cores OR cpu_util > 90 % weight -3) and memory.usage >= 1.5GB; gpu_util < 5"
 TOSCA = """watcher:

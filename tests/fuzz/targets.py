@@ -15,27 +15,19 @@ import msgspec
 
 from kubeplace.agent import cdi
 from kubeplace.agent.fpga import read_bitstreams
-from kubeplace.api import aliases, names
-from kubeplace.api.characters.forms import read_characters
-from kubeplace.api.characters.units import read_values
-from kubeplace.api.discovery.dra import share_of
-from kubeplace.api.discovery.hami import REGISTER
-from kubeplace.api.discovery.nfd import vendors_present
-from kubeplace.api.discovery.node_facts import NodeFacts
-from kubeplace.api.discovery.nvidia_list import with_list
-from kubeplace.api.discovery.nvidia_smi import read_usage, read_xml
-from kubeplace.api.discovery.nvidia_topology import with_topology
-from kubeplace.api.discovery.pools import pools, read_slice
-from kubeplace.api.discovery.xbutil import read_xbutil
-from kubeplace.api.extra_specs import parse_extra_specs
-from kubeplace.api.holdings import LivePod
-from kubeplace.api.manifests import load, parse_manifests
-from kubeplace.api.mirror import Mirror
-from kubeplace.api.needs import needs_of
-from kubeplace.api.node_rules import ruled
-from kubeplace.api.nodes import read_cards, read_node
-from kubeplace.api.pods import read_pod
+from kubeplace.api import names
 from kubeplace.api.selectors import parse_selector, selects
+from kubeplace.discovery.dra import share_of
+from kubeplace.discovery.hami import REGISTER
+from kubeplace.discovery.nfd import vendors_present
+from kubeplace.discovery.node_facts import NodeFacts
+from kubeplace.discovery.node_rules import ruled
+from kubeplace.discovery.nodes import read_cards, read_node
+from kubeplace.discovery.nvidia_list import with_list
+from kubeplace.discovery.nvidia_smi import read_usage, read_xml
+from kubeplace.discovery.nvidia_topology import with_topology
+from kubeplace.discovery.pools import pools, read_slice
+from kubeplace.discovery.xbutil import read_xbutil
 from kubeplace.extender import wire
 from kubeplace.placement import query
 from kubeplace.placement.amounts import format_amount, parse_amount
@@ -46,6 +38,15 @@ from kubeplace.rest import bodies
 from kubeplace.rest.call import Call
 from kubeplace.rest.records import checked_uuid
 from kubeplace.simulator.trace import read_trace
+from kubeplace.state.manifests import load, parse_manifests
+from kubeplace.state.mirror import Mirror
+from kubeplace.state.pods import LivePod
+from kubeplace.workload import aliases
+from kubeplace.workload.characters.forms import read_characters
+from kubeplace.workload.characters.units import read_values
+from kubeplace.workload.extra_specs import parse_extra_specs
+from kubeplace.workload.needs import needs_of
+from kubeplace.workload.pods import read_pod
 from tests.fuzz import seeds
 
 # Of CPU time. Linear work on the longest input takes a fraction of this, and quadratic work a multiple.

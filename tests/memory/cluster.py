@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import msgspec
 from prometheus_client import CollectorRegistry
 
-from kubeplace.api.nodes import read_node
 from kubeplace.cluster.cache import Cache
 from kubeplace.cluster.client import path
+from kubeplace.discovery.nodes import read_node
 from kubeplace.extender.binding import Binder
 from kubeplace.extender.decisions import Decisions
 from kubeplace.extender.holds import Holds
@@ -17,7 +17,7 @@ from kubeplace.extender.waiting import Waiting
 from kubeplace.extender.wire import BindRequest, Offer
 from kubeplace.operator.allocations import AllocationSync
 from kubeplace.operator.evictor import Evictor
-from kubeplace.operator.sharing.arbiter import Arbiter
+from kubeplace.operator.preemption.preemptor import Preemptor
 from tests.memory.api_server import MemoryClient
 from tests.memory.loop import LoopClock
 
@@ -67,7 +67,7 @@ class Cluster:
     async def operator(self):
         cache = await self.cache()
         nodes, evictor = SimpleNamespace(nodes=self.nodes, version=0), Evictor(self.api, CollectorRegistry())
-        preemptor = Arbiter(
+        preemptor = Preemptor(
             self.api, cache, nodes, evictor, "kubeplace", evicts=True, gang_seconds=60, clock=self.clock
         )
         allocations = AllocationSync(self.api, cache, lambda _: False, "kubeplace", 30)

@@ -5,7 +5,7 @@ from tests.manifests import GPU, node
 from tests.memory.cluster import Cluster, refused
 from tests.memory.loop import in_virtual_time
 from tests.planning.clusters import running, waiting
-from tests.planning.test_grants import gang
+from tests.scheduling.test_gangs import gang
 
 
 def urgent(name="p", limits=None, **fields):

@@ -1,8 +1,8 @@
 import asyncio
 
-from kubeplace.api.mirror import Mirror
 from kubeplace.operator.status import StatusReport, Trickle
 from kubeplace.operator.stored import Record, Stored
+from kubeplace.state.mirror import Mirror
 
 
 def test_usage_trickles_during_a_burst_of_claims_and_none_is_lost():

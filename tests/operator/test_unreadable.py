@@ -1,11 +1,11 @@
 import pytest
 
-from kubeplace.api.node_rules import ruled
-from kubeplace.api.nodes import read_node
 from kubeplace.api.policy_kinds import RuleSpec
 from kubeplace.api.schema import read_spec, reading
 from kubeplace.cluster.auditing import _touched
 from kubeplace.cluster.clock import now, read_stamp
+from kubeplace.discovery.node_rules import ruled
+from kubeplace.discovery.nodes import read_node
 from kubeplace.operator.conditions import attempt, validity
 from kubeplace.operator.optimising.audits import _due
 from kubeplace.placement.forest import Fault

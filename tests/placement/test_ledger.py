@@ -4,8 +4,8 @@ from dataclasses import replace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kubeplace.api.manifests import load
 from kubeplace.placement.providers import Provider
+from kubeplace.state.manifests import load
 from tests.manifests import inventory, node, provider
 from tests.placement.worlds import random_inventory, random_world
 

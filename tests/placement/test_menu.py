@@ -4,13 +4,13 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kubeplace.api.manifests import load
 from kubeplace.placement.menu import Menu
 from kubeplace.placement.parts import parts_of
 from kubeplace.placement.plan import Plan
 from kubeplace.placement.query import parse_query
 from kubeplace.placement.rejections import Rejection
 from kubeplace.placement.search import Search
+from kubeplace.state.manifests import load
 from tests.manifests import node
 from tests.placement.worlds import random_request, random_world
 

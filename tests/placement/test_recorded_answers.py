@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from kubeplace.api.manifests import load
 from kubeplace.cli.ledger import allocation_request
 from kubeplace.placement.candidates import candidates
 from kubeplace.placement.query import parse_query
+from kubeplace.state.manifests import load
 
 FLEETS = json.loads(Path(__file__).with_name("candidates.json").read_text())
 

@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kubeplace.api.manifests import load
 from kubeplace.placement.candidates import candidates
 from kubeplace.placement.parts import parts_of
 from kubeplace.placement.plan import Plan
 from kubeplace.placement.query import parse_query
 from kubeplace.placement.rejections import Rejection, TooComplex
 from kubeplace.placement.search import Search
+from kubeplace.state.manifests import load
 from tests.manifests import allocation, node
 from tests.placement.brute_force import brute_force, lineage
 from tests.placement.worlds import random_request, random_world

@@ -9,7 +9,7 @@ from kubeplace.api.audits import AuditSpec, PlanSpec
 from kubeplace.api.schema import read_spec
 from kubeplace.planning.board import Facts
 from kubeplace.planning.planner import plan
-from kubeplace.planning.world import World
+from kubeplace.scheduling.snapshot import Snapshot
 from tests.manifests import GPU, MILLI, allocation, pod
 
 
@@ -48,7 +48,7 @@ def running(name, node, *cards, milli=1000, cpu=1, **more):
 
 def planned(objects, goal, facts=None, **spec):
     flat = [item for entry in objects for item in (entry if isinstance(entry, list) else [entry])]
-    world = World(flat)
+    world = Snapshot(flat)
     assert not world.problems
     result = plan(world, read_spec(AuditSpec, {"goal": goal, **spec}, strict=True), Facts(**facts or {}))
     read_spec(PlanSpec, result["plan"], strict=True)

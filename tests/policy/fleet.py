@@ -1,8 +1,8 @@
 """Manifests in, and where a pod goes out."""
 
-from kubeplace.api.manifests import load
-from kubeplace.api.needs import needs_of
-from kubeplace.api.pods import read_pod
+from kubeplace.state.manifests import load
+from kubeplace.workload.needs import needs_of
+from kubeplace.workload.pods import read_pod
 from tests.manifests import pod
 
 

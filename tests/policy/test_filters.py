@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kubeplace.api.holdings import Holding
 from kubeplace.placement.errors import InputError
 from kubeplace.policy.conditions import condition
 from kubeplace.policy.interfaces import Hints, Subject
 from kubeplace.policy.variables import NUMBERS
+from kubeplace.state.claims import Holding
 from tests.manifests import GPU, MILLI, SPECS, allocation, node, pod, policy, resource
 from tests.policy.fleet import Fleet, running
 from tests.policy.test_weighers import MEMBER, SHARE, in_aggregates

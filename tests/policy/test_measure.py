@@ -9,16 +9,16 @@ from hypothesis import strategies as st
 from kubeplace.advisor.advice import advise
 from kubeplace.advisor.page import page
 from kubeplace.advisor.usage import usage
-from kubeplace.api.holdings import Holding, followed
 from kubeplace.operator.metrics import LedgerMetrics
 from kubeplace.placement.measure import cards_held
-from kubeplace.planning.world import World
 from kubeplace.policy.cost import holding_cost, host_price
+from kubeplace.scheduling.snapshot import Snapshot
+from kubeplace.state.claims import Holding, followed
 from tests.manifests import GPU, MEMORY, MILLI, NVIDIA, SPECS, allocation, node, pod, resource
 from tests.planning.clusters import waiting
-from tests.planning.test_grants import victims
 from tests.policy.fleet import Fleet
 from tests.policy.test_quotas import cards, quota
+from tests.scheduling.test_gangs import victims
 
 H100, SEVENTH = "NVIDIA-H100-80GB-HBM3", "nvidia.com/mig-1g.10gb"
 PRICES = (
@@ -48,7 +48,7 @@ def on(host, limits, count=1):
 
 def figures(*objects):
     """The GPUs in all, and those in use by usage, by the quota and by the operator's gauge."""
-    world = World([*objects, quota(cards(limit=99))])
+    world = Snapshot([*objects, quota(cards(limit=99))])
     used, quotas = usage(world, lambda _: True), world.mirror.hosts.quotas
     (gpus,) = (row for row in used["class"] if row["class"] == "PGPU")
     capacity, gauge, _ = (
@@ -95,7 +95,9 @@ def test_the_least_memory_is_over_a_limit_of_nothing():
 
 
 def test_two_spellings_of_a_model_are_one_row_and_a_slice_is_in_its_cards():
-    world = World([node("a", 1, model="NVIDIA H100 80GB HBM3"), node("b", 2, model="h100-80gb-hbm3"), mig()])
+    world = Snapshot(
+        [node("a", 1, model="NVIDIA H100 80GB HBM3"), node("b", 2, model="h100-80gb-hbm3"), mig()]
+    )
     used = usage(world, lambda _: True)
     assert [row["capacity"] for row in used["model"]] == [4]
     assert len(re.findall("<h3>", page(world, used, [], "", None))) == 1
@@ -128,7 +130,7 @@ def test_asking_for_more_never_costs_less(asks):
 def test_advice_sends_no_memory_to_a_card_that_may_lack_it():
     def texts(*nodes):
         asking = waiting("p", {MEMORY: "20Gi"})
-        world = World([*nodes, asking])
+        world = Snapshot([*nodes, asking])
         return [one["text"] for one in advise(world, asking, world.trial(asking)) if NVIDIA in one["text"]]
 
     large = node("a100", 1, mode="vendor", model="A100", memory=40960)

@@ -6,10 +6,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kubeplace.api.manifests import load
-from kubeplace.api.needs import needs_of
-from kubeplace.api.pods import read_pod
-from kubeplace.api.policies import build
 from kubeplace.api.policy_kinds import PolicySpec
 from kubeplace.placement.rejections import Rejection
 from kubeplace.policy.fragmentation import Fragmentation
@@ -17,6 +13,10 @@ from kubeplace.policy.hosts import Hosts
 from kubeplace.policy.interfaces import Shape
 from kubeplace.policy.placer import Placer
 from kubeplace.policy.policies import Policy
+from kubeplace.state.manifests import load
+from kubeplace.state.policies import build
+from kubeplace.workload.needs import needs_of
+from kubeplace.workload.pods import read_pod
 from tests.manifests import GPU, MEMORY, MILLI, MODELS, NVIDIA, SPECS, allocation, container, node, pod
 from tests.placement.brute_force import brute_force
 from tests.placement.worlds import World, random_inventory, random_request, random_world

@@ -1,10 +1,10 @@
 import asyncio
 from unittest.mock import AsyncMock, Mock
 
-from kubeplace.api.needs import needs_of
-from kubeplace.api.pods import read_pod
 from kubeplace.extender.waiting import Waiting
 from kubeplace.policy.json_filter import JsonFilter
+from kubeplace.workload.needs import needs_of
+from kubeplace.workload.pods import read_pod
 from tests.manifests import node, pod
 from tests.policy.fleet import Fleet
 

@@ -1,4 +1,4 @@
-# Generated from kubeplace.api.aliases by `make crds`.
+# Generated from kubeplace.workload.aliases by `make crds`.
 - nvidia.com/gpu
 - nvidia.com/gpu.shared
 - amd.com/gpu

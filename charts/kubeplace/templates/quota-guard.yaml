@@ -9,7 +9,7 @@
 {{- range .Values.cells }}
 {{- $schedulers = append $schedulers (printf "%s-%s" $.Values.schedulerName .) }}
 {{- end }}
-{{- /* These two follow kubeplace.api.names and kubeplace.api.aliases, and a test compares them. */}}
+{{- /* These two follow kubeplace.api.names and kubeplace.workload.aliases, and a test compares them. */}}
 {{- $families := `^(kubeplace[.]io/(gpu|gpu-milli|gpu-memory|fpga)$|nvidia[.]com/mig-|amd[.]com/[a-z]px_nps[0-9]+$|xilinx[.]com/fpga-|amd[.]com/xilinx_|fpga[.]intel[.]com/)` }}
 {{- $annotations := list "gpu-fraction" "gpu-memory" "gpu-fraction-num-devices" }}
 {{- range $name, $alias := .Values.requestNames }}

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Mapping
 
 from kubeplace.api import names
-from kubeplace.api.discovery.nfd import vendors_present
-from kubeplace.api.discovery.node_facts import NodeFacts
-from kubeplace.api.discovery.nvidia_labels import INVALID
-from kubeplace.api.manifests import Evidence
-from kubeplace.api.nodes import NodeReading
 from kubeplace.api.reports import units
 from kubeplace.cli.output import printable
+from kubeplace.discovery.nfd import vendors_present
+from kubeplace.discovery.node_facts import NodeFacts
+from kubeplace.discovery.nodes import NodeReading
+from kubeplace.discovery.nvidia_labels import INVALID
 from kubeplace.placement.names import NVLINK, PCIE_SWITCH
+from kubeplace.state.manifests import Evidence
 
 _HEADINGS = "PROVIDER", "MODEL", "MIB", "RESERVED", "NUMA", "RESOURCE", "NOTES"
 _LINKS = {NVLINK: "NVLink group", PCIE_SWITCH: "PCIe switch"}

@@ -14,9 +14,9 @@ def character(
     output: Output = Format.TEXT,
 ) -> None:
     """Evaluate a workload character: true, false or unknown. Exits 1 unless it is true."""
-    from kubeplace.api.characters.forms import read_character
-    from kubeplace.api.characters.units import read_values
     from kubeplace.policy.characters import Unknown
+    from kubeplace.workload.characters.forms import read_character
+    from kubeplace.workload.characters.units import read_values
 
     read = read_character(expression)
     truth = read.condition.evaluate(read_values(values or ()))

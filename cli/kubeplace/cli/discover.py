@@ -15,9 +15,9 @@ from kubeplace.cli.output import NO, complain_of, print_json, tell
 from kubeplace.placement.errors import InputError, quote
 
 if TYPE_CHECKING:
-    from kubeplace.api.manifests import Evidence
-    from kubeplace.api.nodes import NodeReading
     from kubeplace.api.reports import Card
+    from kubeplace.discovery.nodes import NodeReading
+    from kubeplace.state.manifests import Evidence
 
 _Read = TypeVar("_Read")
 
@@ -42,10 +42,10 @@ def discover(
     """
     from kubeplace.agent.probe import probe
     from kubeplace.agent.sysfs import Findings, located, pci_functions
-    from kubeplace.api.discovery.xbutil import read_xbutil
     from kubeplace.api.names import derived
     from kubeplace.api.reports import ReportSpec
     from kubeplace.cli.card_table import remarks, table
+    from kubeplace.discovery.xbutil import read_xbutil
 
     machines = _machines({"Node": node, "ResourceSlice": resource_slices, "DeviceReport": device_report})
     cards = _nvidia(nvidia_smi, nvidia_smi_list, nvidia_smi_topology)
@@ -90,7 +90,7 @@ def _from_file(file: Path, read: Callable[[str], _Read]) -> _Read:
 
 
 def _machines(files: dict[str, list[Path] | None]) -> defaultdict[str, "Evidence"]:
-    from kubeplace.api.manifests import Evidence, gather, parse_manifests
+    from kubeplace.state.manifests import Evidence, gather, parse_manifests
 
     machines: defaultdict[str, Evidence] = defaultdict(Evidence)
 
@@ -114,9 +114,9 @@ def _machines(files: dict[str, list[Path] | None]) -> defaultdict[str, "Evidence
 
 
 def _nvidia(xml: Path | None, listing: Path | None, topology: Path | None) -> list["Card"]:
-    from kubeplace.api.discovery.nvidia_list import read_list, with_list
-    from kubeplace.api.discovery.nvidia_smi import read_xml
-    from kubeplace.api.discovery.nvidia_topology import read_topology, with_topology
+    from kubeplace.discovery.nvidia_list import read_list, with_list
+    from kubeplace.discovery.nvidia_smi import read_xml
+    from kubeplace.discovery.nvidia_topology import read_topology, with_topology
 
     cards = _from_file(xml, read_xml) if xml else []
     if listing:
@@ -128,7 +128,7 @@ def _nvidia(xml: Path | None, listing: Path | None, topology: Path | None) -> li
 
 def _numbered(given: list["Card"], probed: Sequence["Card"]) -> list["Card"]:
     """A file speaks for its vendor's cards of that kind, and the others follow them."""
-    from kubeplace.api.discovery.precedence import family
+    from kubeplace.discovery.precedence import family
 
     cards, decided = list(given), set(map(family, given))
     for card in probed:

@@ -23,8 +23,8 @@ from kubeplace.placement.amounts import to_json
 from kubeplace.placement.errors import InputError, quote
 
 if TYPE_CHECKING:
-    from kubeplace.api.mirror import Mirror
     from kubeplace.placement.plan import Candidate
+    from kubeplace.state.mirror import Mirror
 
 MAX_CANDIDATES = 100_000
 
@@ -130,7 +130,7 @@ def _line(request: dict[str, Any]) -> str:
 def _read(
     files: list[Path] | None, kubeconfig: Path | None, context: str | None, *, with_labels: bool = False
 ) -> tuple["Mirror", list[str]]:
-    from kubeplace.api.manifests import faults, load
+    from kubeplace.state.manifests import faults, load
 
     if files:
         return load(read_objects(files))
@@ -141,8 +141,8 @@ def _read(
 
 
 def read_objects(files: list[Path]) -> list[Any]:
-    from kubeplace.api.manifests import parse_manifests
     from kubeplace.simulator.tables import read_text
+    from kubeplace.state.manifests import parse_manifests
 
     objects = []
     for file in files:

@@ -62,7 +62,7 @@ def _options(
 ) -> None:
     """Place Kubernetes pods on nodes, and on the GPUs and FPGAs inside them."""
     if request_names := os.environ.get("KUBEPLACE_REQUEST_NAMES"):
-        from kubeplace.api.aliases import extend
+        from kubeplace.workload.aliases import extend
 
         extend(request_names)
 

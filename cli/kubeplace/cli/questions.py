@@ -26,7 +26,7 @@ from kubeplace.placement.errors import InputError, quote
 
 if TYPE_CHECKING:
     from kubeplace.cluster.client import Client
-    from kubeplace.planning.world import World
+    from kubeplace.scheduling.snapshot import Snapshot
 
 UserKey = Annotated[
     str,
@@ -49,10 +49,10 @@ def _objects(kubeconfig: Path | None, context: str | None) -> list[Json]:
     return with_cluster(kubeconfig, context, snapshot)
 
 
-def _world(files: list[Path] | None, kubeconfig: Path | None, context: str | None) -> "World":
-    from kubeplace.planning.world import World
+def _world(files: list[Path] | None, kubeconfig: Path | None, context: str | None) -> "Snapshot":
+    from kubeplace.scheduling.snapshot import Snapshot
 
-    world = World(read_objects(files) if files else _objects(kubeconfig, context), strict=bool(files))
+    world = Snapshot(read_objects(files) if files else _objects(kubeconfig, context), strict=bool(files))
     complain_of(world.problems)
     return world
 
@@ -177,9 +177,9 @@ def explain(
 async def _explain_one(client: "Client", given: str, namespace: str | None) -> Json:
     from kubeplace.advisor.explain import bound, finished, pending, preempted
     from kubeplace.advisor.forecast import forecast
-    from kubeplace.api.pods import read_pod
     from kubeplace.cluster.client import ClusterError, path
     from kubeplace.cluster.snapshot import list_all
+    from kubeplace.workload.pods import read_pod
 
     scope, _, name = given.rpartition("/")
     where = scope if scope not in ("", "pod", "pods", "po") else namespace or client.namespace()
@@ -217,15 +217,15 @@ async def _explain_all(
     return (pending(world, pod, starts) for pod in pods)
 
 
-async def _world_around(client: "Client", pods: list[Json]) -> "World":
+async def _world_around(client: "Client", pods: list[Json]) -> "Snapshot":
     """A caller who may not list the cluster still learns what these pods themselves say."""
     from kubeplace.advisor.explain import scheduler_says
     from kubeplace.cluster.client import ClusterError
     from kubeplace.cluster.snapshot import snapshot
-    from kubeplace.planning.world import World, name_of
+    from kubeplace.scheduling.snapshot import Snapshot, name_of
 
     try:
-        return World(await snapshot(client))
+        return Snapshot(await snapshot(client))
     except ClusterError:
         for pod in pods:
             tell(f"kube-scheduler's last word on {name_of(pod)}: {scheduler_says(pod) or 'none yet'}")

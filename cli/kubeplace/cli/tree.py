@@ -6,12 +6,12 @@ from dataclasses import asdict
 
 from rich.text import Text
 
-from kubeplace.api.mirror import Mirror
 from kubeplace.api.names import Json
 from kubeplace.cli.output import printable
 from kubeplace.placement.amounts import ONE, format_amount, parse_quantity
 from kubeplace.placement.forest import MAX_DEPTH
 from kubeplace.placement.names import CARD_CLASSES, DISABLED
+from kubeplace.state.mirror import Mirror
 
 _HOLDERS_SHOWN = 4
 

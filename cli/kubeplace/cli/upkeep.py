@@ -47,7 +47,7 @@ def audit(
     context: Context = None,
 ) -> None:
     """Compare the ledger with pods and Nodes. Exits 1 if findings remain."""
-    from kubeplace.operator import audit as ledger
+    from kubeplace.operator import ledger_check as ledger
 
     found = left = with_cluster(kubeconfig, context, lambda client: ledger.audit(client, scheduler_name))
     if repair and found:

@@ -8,10 +8,10 @@ from pathlib import Path
 import yaml
 
 from kubeplace.api.crds import KINDS
-from kubeplace.api.manifests import parse_manifests
 from kubeplace.api.names import Json
 from kubeplace.cluster.client import Client, path
 from kubeplace.placement.errors import InputError
+from kubeplace.state.manifests import parse_manifests
 
 # Not the names of a real installation, so that one can be tried beside it.
 RELEASE = NAMESPACE = "kubeplace-sandbox"

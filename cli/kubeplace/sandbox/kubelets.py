@@ -8,12 +8,12 @@ import msgspec
 from msgspec import Raw
 
 from kubeplace.api.names import Json
-from kubeplace.api.pods import Pod
 from kubeplace.cluster.cache import decode_pod
 from kubeplace.cluster.client import STRATEGIC, Client, ClusterError, path
 from kubeplace.cluster.clock import stamp
 from kubeplace.cluster.queue import WorkQueue
 from kubeplace.cluster.watch import Watch
+from kubeplace.workload.pods import Pod
 
 _DEFAULT_MAX_PODS = "110"
 

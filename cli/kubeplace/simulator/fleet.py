@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from kubeplace.api.catalogue import DEFAULT
-from kubeplace.api.holdings import Holding
-from kubeplace.api.manifests import load
 from kubeplace.api.names import Json, derived
-from kubeplace.api.needs import Needs, needs_of
-from kubeplace.api.pods import read_pod
 from kubeplace.placement.plan import Candidate
 from kubeplace.policy.placer import Placer
 from kubeplace.policy.policies import Policy
 from kubeplace.simulator.outcome import Placement
 from kubeplace.simulator.trace import TraceNode, TracePod
+from kubeplace.state.catalogue import DEFAULT
+from kubeplace.state.claims import Holding
+from kubeplace.state.manifests import load
+from kubeplace.workload.needs import Needs, needs_of
+from kubeplace.workload.pods import read_pod
 
 
 class Fleet:

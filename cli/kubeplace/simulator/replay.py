@@ -11,14 +11,14 @@ from msgspec import Raw
 
 from kubeplace.api import names
 from kubeplace.api.names import Json, derived
-from kubeplace.api.nodes import read_node
-from kubeplace.api.pods import Pod
 from kubeplace.cluster.cache import decode_pod
 from kubeplace.cluster.client import Client, ClusterError, path
 from kubeplace.cluster.watch import Watch
+from kubeplace.discovery.nodes import read_node
 from kubeplace.placement.errors import InputError
 from kubeplace.simulator.outcome import Outcome, Placement, Report
 from kubeplace.simulator.trace import LABELS, Trace
+from kubeplace.workload.pods import Pod
 
 SELECTOR = ",".join(f"{key}={value}" for key, value in LABELS.items())
 

@@ -1,6 +1,3 @@
-"""Between Kubernetes' objects and the core, with no I/O.
+"""The models, schemas and names of kubeplace's own resources. This package holds no state and does no I/O."""
 
-Our resources' models and schemas, a pod's request, a node's providers, and the `Mirror` that keeps a ledger
-equal to a set of such objects. The servers, the simulator and the CLI all read objects through here, so a
-pod means the same to each.
-"""
+import kubeplace._moved  # noqa: F401

@@ -4,6 +4,11 @@ import hashlib
 import re
 from typing import Any, TypeAlias
 
+from kubeplace.placement.names import DISK, MEMORY, VCPU
+
+# Kubernetes' name: the resource class, and the size of its unit.
+NATIVE = {"cpu": (VCPU, 1), "memory": (MEMORY, 2**20), "ephemeral-storage": (DISK, 2**30)}
+
 Json: TypeAlias = dict[str, Any]
 
 GROUP = "kubeplace.io"

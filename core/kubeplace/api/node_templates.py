@@ -5,8 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from kubeplace.api import names
-from kubeplace.api.names import Json
-from kubeplace.api.native import NATIVE
+from kubeplace.api.names import NATIVE, Json
 from kubeplace.api.schema import Label, Model, Name, Resource, Status, reading
 from kubeplace.placement.amounts import MAX_UNITS, parse_quantity
 from kubeplace.placement.errors import InputError

@@ -1,15 +1,15 @@
-"""The model of a Reservation, and the Allocations that hold its room."""
+"""The model of a Reservation."""
 
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Literal
+from importlib import import_module
+from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, WithJsonSchema
 
-from kubeplace.api import names
-from kubeplace.api.holdings import Holding
-from kubeplace.api.names import Json, derived
+from kubeplace._moved import forward
+from kubeplace.api.names import Json
 from kubeplace.api.policy_kinds import Text
-from kubeplace.api.resources import RESERVED, Predecessors, Takers, Uses, amounts_of
+from kubeplace.api.resources import Predecessors, Takers, Uses
 from kubeplace.api.schema import Label, Model, Name, Resource, Status, Time, reading, rules
 from kubeplace.placement.errors import InputError
 
@@ -38,8 +38,9 @@ class Place(Model):
     """Allocations, as NAMESPACE/NAME, that are about to go. Their room is this Reservation's as they do."""
 
     @property
-    def holding(self) -> Holding:
-        return Holding(self.node_name, amounts_of(self.resources), {})
+    def holding(self) -> Any:
+        """Serve the programs that were written before `state.reservations.holding_of`."""
+        return import_module("kubeplace.state.reservations").holding_of(self)
 
 
 class ReservationSpec(Takers):
@@ -133,18 +134,4 @@ def room_name(uid: str, slot: int) -> str:
     return f"reservation-{uid}-{slot}"
 
 
-def room_manifest(metadata: Json, spec: ReservationSpec, slot: int, holding: Holding) -> Json:
-    """Without a finalizer: nothing runs in a room, so it may go with its Reservation at any time."""
-    consumer = {"kind": "Reservation", "name": metadata["name"], "uid": metadata["uid"]}
-    return {
-        "apiVersion": names.API_VERSION,
-        "kind": "Allocation",
-        "metadata": {
-            "name": room_name(metadata["uid"], slot),
-            "namespace": metadata["namespace"],
-            "labels": {names.NODE: derived(holding.node or "", names.MAX_LABEL)},
-            "annotations": {names.CARDS: holding.describe_cards()},
-            "ownerReferences": [{"apiVersion": names.API_VERSION, **consumer}],
-        },
-        "spec": {"consumer": consumer, **holding.spec(), "supply": RESERVED, "heldFor": spec.held_for()},
-    }
+forward(__name__)

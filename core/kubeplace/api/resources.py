@@ -28,7 +28,7 @@ from kubeplace.api.schema import (
 from kubeplace.placement import providers as core
 from kubeplace.placement.amounts import ONE
 from kubeplace.placement.errors import InputError
-from kubeplace.policy.sharing import Manners
+from kubeplace.policy.shared_cards import SharedCardRules
 
 
 def _at_most(low: str, high: str) -> str:
@@ -193,8 +193,8 @@ class CardRules(Model):
     one_namespace: bool = False
     """A card serves the pods of one namespace at a time."""
 
-    def to_core(self) -> Manners:
-        return Manners(self.max_pods, self.one_namespace)
+    def to_core(self) -> SharedCardRules:
+        return SharedCardRules(self.max_pods, self.one_namespace)
 
 
 class Takers(Model):

@@ -8,7 +8,6 @@ from urllib.parse import urlsplit
 import aiohttp
 
 from kubeplace.api.audits import AuditSpec
-from kubeplace.api.characters.stated import read
 from kubeplace.api.names import Json
 from kubeplace.api.schema import reading
 from kubeplace.cluster import measuring
@@ -19,7 +18,8 @@ from kubeplace.placement.errors import InputError, quote
 from kubeplace.planning.board import Facts
 from kubeplace.planning.planner import check_goal, plan, pod_metrics_for
 from kubeplace.planning.rules import Rules
-from kubeplace.planning.world import World
+from kubeplace.scheduling.snapshot import Snapshot
+from kubeplace.workload.characters.stated import read
 
 _BY = "by (namespace, pod)"
 _OWN = '{container!="", pod!=""}'
@@ -45,7 +45,7 @@ def check_audit(audit: AuditSpec) -> None:
     """Raises InputError for what would make every run fail, whatever is in the cluster."""
     with reading("spec.goal", audit.goal):
         check_goal(audit.goal)
-    nothing = World([])
+    nothing = Snapshot([])
     for number, rule in enumerate(audit.rules):
         with reading(f"spec.rules.{number}.expression", rule.expression):
             Rules(nothing, [rule])
@@ -74,7 +74,7 @@ def _check_metrics(audit: AuditSpec, wanted: set[str]) -> None:
 
 async def run_audit(client: Client, name: str, audit: AuditSpec, scheduler: str) -> Json:
     check_audit(audit)
-    world = World(await snapshot(client))
+    world = Snapshot(await snapshot(client))
     budgets, volumes, claims, plans = await asyncio.gather(
         *(list_all(client, *kind) for kind in _BESIDE.items())
     )

@@ -11,15 +11,15 @@ from msgspec import Raw
 from prometheus_client import CollectorRegistry, Gauge
 
 from kubeplace.api import names
-from kubeplace.api.holdings import Claim
-from kubeplace.api.mirror import Mirror
 from kubeplace.api.names import Json
-from kubeplace.api.pod_reader import PodReader
-from kubeplace.api.pod_reader import decode_pod as decode_pod
-from kubeplace.api.pods import Pod
 from kubeplace.cluster.client import Client
 from kubeplace.cluster.kueue import KueueWatch
 from kubeplace.cluster.watch import Watch, Watches, by_uid
+from kubeplace.state.claims import Claim
+from kubeplace.state.mirror import Mirror
+from kubeplace.state.pod_reader import PodReader
+from kubeplace.state.pod_reader import decode_pod as decode_pod
+from kubeplace.workload.pods import Pod
 
 # Told (plural, key, manifest or None) for each provider, inventory and Allocation, after the mirror.
 Observer: TypeAlias = Callable[[str, str, Json | None], None]

@@ -6,11 +6,12 @@ from collections.abc import Iterable
 from http import HTTPStatus
 
 from kubeplace.api import names
-from kubeplace.api.holdings import Claim, Holding, LivePod, allocation_manifest, claim_key
 from kubeplace.api.names import Json
-from kubeplace.api.pods import read_pod
 from kubeplace.cluster.cache import Cache
 from kubeplace.cluster.client import Client, ClusterError, path
+from kubeplace.state.claims import Claim, Holding, allocation_manifest
+from kubeplace.state.pods import LivePod, claim_key
+from kubeplace.workload.pods import read_pod
 
 _RETRIES = 5
 

@@ -6,10 +6,10 @@ from contextlib import suppress
 import msgspec
 from msgspec import Raw
 
-from kubeplace.api.mirror import Mirror
 from kubeplace.api.names import KUEUE, Json
 from kubeplace.cluster.client import Client, ClusterError
 from kubeplace.cluster.watch import Watch
+from kubeplace.state.mirror import Mirror
 
 _DISCOVERY_SECONDS = 10.0
 

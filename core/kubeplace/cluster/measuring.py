@@ -6,12 +6,13 @@ import aiohttp
 import msgspec
 from msgspec import Struct
 
-from kubeplace.api.native import NATIVE, read_quantity
+from kubeplace.api.names import NATIVE
 from kubeplace.api.policy_kinds import MetricEntry
 from kubeplace.cluster.client import Client, ClusterError
 from kubeplace.cluster.fetching import fetch
 from kubeplace.placement.amounts import ONE
 from kubeplace.placement.forest import Forest
+from kubeplace.workload.native import read_quantity
 
 UNREADABLE = TimeoutError, aiohttp.ClientError, ClusterError, ValueError, RecursionError
 

@@ -7,12 +7,13 @@ from http import HTTPStatus
 import msgspec
 from msgspec import Raw
 
-from kubeplace.api import crds, manifests
+from kubeplace.api import crds
 from kubeplace.api.names import GROUP, KUEUE, Json
 from kubeplace.cluster.cache import UNFINISHED
 from kubeplace.cluster.client import Client, ClusterError
 from kubeplace.cluster.kueue import workloads_address
 from kubeplace.cluster.watch import Watch
+from kubeplace.state import manifests
 
 _ESSENTIAL = {"Node": "nodes", "Pod": "pods"}
 _OURS = {kind.__name__: kind.plural for kind in crds.KINDS if kind.__name__ in manifests.KINDS}

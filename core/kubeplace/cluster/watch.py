@@ -12,10 +12,10 @@ import aiohttp
 import msgspec
 from msgspec import Raw, Struct
 
-from kubeplace.api.holdings import claim_key
 from kubeplace.cluster.client import Client, ClusterError, path
 from kubeplace.cluster.nesting import within_depth
 from kubeplace.placement.errors import InputError
+from kubeplace.state.pods import claim_key
 
 log = logging.getLogger(__name__)
 

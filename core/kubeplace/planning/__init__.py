@@ -3,3 +3,5 @@
 Strategies only propose. Whether a pod fits, and where it is best off, is always the core's answer, so a plan
 holds what the extender would decide. Nothing here does I/O: `kubeplace.cluster.auditing` brings the facts.
 """
+
+import kubeplace._moved  # noqa: F401

@@ -14,8 +14,6 @@ from typing import Literal
 import numpy as np
 
 from kubeplace.api.audits import AuditSpec, Finding
-from kubeplace.api.catalogue import Case
-from kubeplace.api.holdings import Holding, claim_key
 from kubeplace.api.names import SCHEDULER_NAME, Json
 from kubeplace.api.selectors import selects
 from kubeplace.placement.errors import InputError
@@ -24,10 +22,13 @@ from kubeplace.placement.measure import cards_held
 from kubeplace.placement.names import DISABLED, MEMORY, VCPU
 from kubeplace.planning.obstacles import Obstacles, pause_obstacle
 from kubeplace.planning.rules import Rules
-from kubeplace.planning.stock_rules import is_ready, labels_of, unchecked
-from kubeplace.planning.volumes import Volumes, claims_of
-from kubeplace.planning.world import World, key_of, name_of, unbound
 from kubeplace.policy.interfaces import Mask, Values
+from kubeplace.scheduling.node_filters import is_ready, labels_of, unchecked
+from kubeplace.scheduling.snapshot import Snapshot, key_of, name_of, unbound
+from kubeplace.scheduling.volumes import Volumes, claims_of
+from kubeplace.state.catalogue import Case
+from kubeplace.state.claims import Holding
+from kubeplace.state.pods import claim_key
 
 # Choices of cards on one node that are tried against rules.
 _CHOICES = 4
@@ -66,7 +67,7 @@ class Step:
 class Board:
     """Pods and other consumers go by their keys in the ledger. Masks are in the order of `world.names`."""
 
-    def __init__(self, world: World, audit: AuditSpec, facts: Facts) -> None:
+    def __init__(self, world: Snapshot, audit: AuditSpec, facts: Facts) -> None:
         self.world, self.audit, self.facts = world, audit, facts
         self.position = {name: position for position, name in enumerate(world.names)}
         selector = audit.scope.node_selector.manifest()

@@ -12,14 +12,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kubeplace.api.catalogue import Case
-from kubeplace.api.holdings import Holding
 from kubeplace.placement.measure import cards_held
 from kubeplace.placement.plan import Candidate
 from kubeplace.placement.trees import Layout, Tree
 from kubeplace.planning.board import Board, Step
-from kubeplace.planning.victims import Victims, Wanted
 from kubeplace.policy.interfaces import Mask, Shape
+from kubeplace.scheduling.victims import Victims, Wanted
+from kubeplace.state.catalogue import Case
+from kubeplace.state.claims import Holding
 
 # For one pod: the sets that are tried with free places alone, those tried with displacing, and the searches.
 _DIRECT_SETS = 200

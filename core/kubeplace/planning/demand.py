@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from kubeplace.api.names import Json
-from kubeplace.api.needs import needs_of
 from kubeplace.api.node_templates import TemplateSpec
-from kubeplace.api.pods import read_pod
 from kubeplace.placement.measure import CARD_KINDS
 from kubeplace.placement.names import GPU_MEMORY
-from kubeplace.planning.stock_rules import labels_of
-from kubeplace.planning.world import World, key_of, name_of
 from kubeplace.policy.quotas import Item, Quotas
 from kubeplace.policy.server_groups import HOST
+from kubeplace.scheduling.node_filters import labels_of
+from kubeplace.scheduling.snapshot import Snapshot, key_of, name_of
+from kubeplace.workload.needs import needs_of
+from kubeplace.workload.pods import read_pod
 
 ONE_HOST = HOST, "kubernetes.io/hostname"
 
@@ -55,7 +55,7 @@ def demand(
     left = sorted(units, key=lambda unit: _size(unit.pods[0]), reverse=True)
     for name, template in sorted(templates.items()):
         count = max(min(template.max_new_nodes, sum(len(unit.pods) for unit in left)), 1)
-        world = World([*steering, *(template.node(f"new-{number}") for number in range(count))])
+        world = Snapshot([*steering, *(template.node(f"new-{number}") for number in range(count))])
         if problems := [problem for problem in world.problems if problem.startswith("Node new-")]:
             found.problems[name] = problems[0].partition(": ")[2]
         elif template.max_new_nodes:
@@ -74,7 +74,7 @@ def _size(pod: Json) -> tuple[int, int]:
 
 class _Packing:
     def __init__(
-        self, template: str, world: World, quotas: Quotas, charged: dict[str, Counter[Item]]
+        self, template: str, world: Snapshot, quotas: Quotas, charged: dict[str, Counter[Item]]
     ) -> None:
         self._template, self._world, self._quotas, self._charged = template, world, quotas, charged
         self.opened, self.remark = 0, ""

@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from kubeplace.api import names
-from kubeplace.api.holdings import LivePod
-from kubeplace.api.mirror import Mirror
 from kubeplace.api.names import Json
-from kubeplace.api.pods import read_pod
 from kubeplace.api.selectors import selects
-from kubeplace.planning.stock_rules import finds, labels_of, required_terms
-from kubeplace.planning.world import World, name_of, unbound
+from kubeplace.scheduling.node_filters import finds, labels_of, required_terms
+from kubeplace.scheduling.snapshot import Snapshot, name_of, unbound
+from kubeplace.state.mirror import Mirror
+from kubeplace.state.pods import LivePod
+from kubeplace.workload.pods import read_pod
 
 # Each with the one value that lets the pod move. Any other, a misspelt one too, keeps it where it is.
 _PINS = {
@@ -89,7 +89,7 @@ def pause_obstacle(mirror: Mirror, pod: Json) -> str:
 
 
 class Obstacles:
-    def __init__(self, world: World, budgets: Sequence[Json]) -> None:
+    def __init__(self, world: Snapshot, budgets: Sequence[Json]) -> None:
         self._world = world
         self._budgets = defaultdict[str, list[Json]](list)
         for budget in budgets:

@@ -5,7 +5,6 @@ from contextlib import suppress
 from importlib.metadata import entry_points
 
 from kubeplace.api.audits import MAX_FINDINGS, AuditSpec
-from kubeplace.api.characters.stated import read
 from kubeplace.api.names import Json
 from kubeplace.placement.amounts import ONE
 from kubeplace.placement.errors import InputError, quote
@@ -14,7 +13,8 @@ from kubeplace.placement.names import PGPU
 from kubeplace.planning.board import Board, Facts, Step
 from kubeplace.planning.goals import balance, compliance, consolidate, defragment, drain, quality
 from kubeplace.planning.obstacles import controller_of
-from kubeplace.planning.world import World
+from kubeplace.scheduling.snapshot import Snapshot
+from kubeplace.workload.characters.stated import read
 
 _ENTRY_POINTS = "kubeplace.strategies"
 _BUILT_IN: dict[str, Callable[[Board], None]] = {
@@ -49,7 +49,7 @@ def strategy(goal: str) -> Callable[[Board], None]:
     return loaded
 
 
-def pod_metrics_for(world: World, audit: AuditSpec) -> set[str]:
+def pod_metrics_for(world: Snapshot, audit: AuditSpec) -> set[str]:
     """The names of those that the audit needs."""
     if audit.goal != "quality-of-service":
         follows = {audit.load.follows or ""} - {"", *balance.REQUESTS} if audit.load else set()
@@ -61,7 +61,7 @@ def pod_metrics_for(world: World, audit: AuditSpec) -> set[str]:
     return {metric for one in characters for metric in one.live_metrics}
 
 
-def plan(world: World, audit: AuditSpec, facts: Facts) -> Json:
+def plan(world: Snapshot, audit: AuditSpec, facts: Facts) -> Json:
     """The world is left as the plan would leave it."""
     board = Board(world, audit, facts)
     _indicate(board)

@@ -5,18 +5,18 @@ from importlib.util import find_spec
 from typing import Any
 
 from kubeplace.api.audits import CelRule
-from kubeplace.api.holdings import Holding
 from kubeplace.api.names import Json
 from kubeplace.placement.amounts import ONE
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.measure import cards_held
-from kubeplace.planning.world import World
+from kubeplace.scheduling.snapshot import Snapshot
+from kubeplace.state.claims import Holding
 
 _VARIABLES = "pod", "node", "cards", "neighbours"
 
 
 class Rules:
-    def __init__(self, world: World, rules: Sequence[CelRule]) -> None:
+    def __init__(self, world: Snapshot, rules: Sequence[CelRule]) -> None:
         if not find_spec("celpy"):
             raise InputError("rules in CEL need an extra: install kubeplace with [cel] or [all]")
         import celpy

@@ -4,3 +4,5 @@ Those that look inside a tree see only a request and a nameless state. That lets
 until the state is gone, and evaluate about twenty states for a pod instead of every node. Those that need a
 host's name, labels or neighbours run for each pod, on arrays over all hosts.
 """
+
+import kubeplace._moved  # noqa: F401

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kubeplace.placement.rejections import Rejection
-from kubeplace.policy.interfaces import Look, Mask, Values, Weigher
+from kubeplace.policy.interfaces import FilterContext, Mask, Values, Weigher
 
 # kube-scheduler cuts its message off, and counts equal reasons together.
 _MAX_REASONS = 5
@@ -28,7 +28,7 @@ class AnswerFilter:
 
     plugin: str
 
-    def refuse(self, look: Look) -> Iterator[tuple[Rejection, Mask]]:
+    def refuse(self, look: FilterContext) -> Iterator[tuple[Rejection, Mask]]:
         nodes = defaultdict[str, list[str]](list)
         for node, reason in look.pod.answers.get(self.plugin, {}).items():
             if isinstance(reason, str):
@@ -48,7 +48,7 @@ class AnswerWeigher(Weigher):
     def __init__(self, plugin: str) -> None:
         self._plugin = plugin
 
-    def weigh_hosts(self, look: Look) -> Values | None:
+    def weigh_hosts(self, look: FilterContext) -> Values | None:
         answer = look.pod.answers.get(self._plugin, {})
         given = {node: value for node, value in answer.items() if not isinstance(value, str)}
         if not given:

@@ -10,7 +10,7 @@ from kubeplace.placement.errors import quote
 from kubeplace.placement.rejections import Rejection
 from kubeplace.policy.conditions import condition
 from kubeplace.policy.hosts import Hosts
-from kubeplace.policy.interfaces import Look, Mask
+from kubeplace.policy.interfaces import FilterContext, Mask
 from kubeplace.policy.variables import NUMBERS, text_of
 
 
@@ -27,7 +27,7 @@ class SpecUnmet(Rejection):
 class ComputeCapabilities:
     """A key is one of JsonFilter's variables, or else a node label."""
 
-    def refuse(self, look: Look) -> Iterator[tuple[Rejection, Mask]]:
+    def refuse(self, look: FilterContext) -> Iterator[tuple[Rejection, Mask]]:
         for key, wanted in look.pod.hints.capabilities:
             if key in NUMBERS:
                 values, where = np.unique(NUMBERS[key](look.hosts)[look.rows], return_inverse=True)
@@ -40,7 +40,7 @@ class ComputeCapabilities:
 
 
 class AggregateExtraSpecs:
-    def refuse(self, look: Look) -> Iterator[tuple[Rejection, Mask]]:
+    def refuse(self, look: FilterContext) -> Iterator[tuple[Rejection, Mask]]:
         for key, wanted in look.pod.hints.aggregate_specs:
             test = partial(_metadata_matches, look.hosts, key, wanted)
             met = look.hosts.column(("aggregate spec", key, wanted), test, np.bool_)[look.rows]

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from kubeplace.policy.interfaces import Look, Values, Weigher
+from kubeplace.policy.interfaces import FilterContext, Values, Weigher
 
 
 class Characters(Weigher):
     """The host's pods that share a kind with this one, once for each kind that they share."""
 
-    def weigh_hosts(self, look: Look) -> Values | None:
+    def weigh_hosts(self, look: FilterContext) -> Values | None:
         if not look.pod.kinds:
             return None
         index = look.hosts.ledger.index

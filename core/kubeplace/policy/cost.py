@@ -12,7 +12,7 @@ from kubeplace.placement.names import MEMORY, SUPPLIES, VCPU
 from kubeplace.placement.providers import Price, Uses
 from kubeplace.placement.trees import Layout
 from kubeplace.policy.hosts import Aggregate, Hosts
-from kubeplace.policy.interfaces import Free, Look, Shape, Values, Weigher
+from kubeplace.policy.interfaces import FilterContext, Free, Shape, Values, Weigher
 
 _OF_A_NODE = VCPU, MEMORY, *CARD_KINDS
 _KINDS: dict[str | None, int] = {"reserved": 1, "spot": 2}
@@ -133,7 +133,7 @@ class Cost(Weigher):
                 cost += prices[number] * ((before[:, cells] - after[:, cells]) / capacities).max(axis=1)
         return cost.round(9)
 
-    def weigh_hosts(self, look: Look) -> Values:
+    def weigh_hosts(self, look: FilterContext) -> Values:
         hosts, index = look.hosts, look.hosts.ledger.index
         prices = hosts.column("price", lambda node: node_price(hosts, node))[look.rows]
         if not prices.any():

@@ -18,7 +18,7 @@ from kubeplace.placement.names import DISABLED
 from kubeplace.placement.providers import Price
 from kubeplace.placement.trees import State
 from kubeplace.policy.quotas import Quotas
-from kubeplace.policy.sharing import Manners, Sharing
+from kubeplace.policy.shared_cards import SharedCardRules, SharedCards
 
 Column = NDArray[Any]
 
@@ -60,14 +60,14 @@ class Occupant(NamedTuple):
     kinds: frozenset[str] = frozenset()
     # The cards that it has only a part of, while any policy has rules for those; and its own policy's.
     shared: tuple[str, ...] = ()
-    manners: Manners | None = None
+    manners: SharedCardRules | None = None
 
 
 class Hosts:
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
         self.quotas = Quotas(ledger)
-        self.sharing = Sharing()
+        self.sharing = SharedCards()
         # Whether Kueue is installed. Until it is, its labels exempt no pod from anything.
         self.kueue = False
         self.labels: dict[str, Mapping[str, str]] = {}

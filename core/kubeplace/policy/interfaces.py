@@ -7,13 +7,14 @@ from typing import Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from kubeplace._moved import forward
 from kubeplace.placement.amounts import Amount
 from kubeplace.placement.index import Indexes
 from kubeplace.placement.rejections import Rejection
 from kubeplace.placement.requests import Request
 from kubeplace.placement.trees import Layout, State
 from kubeplace.policy.hosts import Hosts
-from kubeplace.policy.sharing import Manners
+from kubeplace.policy.shared_cards import SharedCardRules
 
 Values: TypeAlias = NDArray[np.float64]
 Mask: TypeAlias = NDArray[np.bool_]
@@ -67,7 +68,7 @@ class Subject:
     answers: Mapping[str, Mapping[str, str | float]] = field(default_factory=dict)
     # Of its workload characters.
     kinds: frozenset[str] = frozenset()
-    manners: Manners | None = None
+    manners: SharedCardRules | None = None
     # The rows that it must leave to the waiting pods of another tenant, and that tenant.
     yields: tuple[frozenset[int], str] | None = None
 
@@ -77,7 +78,7 @@ class Subject:
 
 
 @dataclass(frozen=True, slots=True)
-class Look:
+class FilterContext:
     """One pod, and the rows of the hosts that are still in the running."""
 
     shape: Shape
@@ -95,7 +96,7 @@ class Filter(Protocol):
 
 
 class HostFilter(Protocol):
-    def refuse(self, look: Look) -> Iterable[tuple[Rejection, Mask]]:
+    def refuse(self, look: FilterContext) -> Iterable[tuple[Rejection, Mask]]:
         """Each reason, and which of the rows it refuses. It is asked anew for each pod."""
 
 
@@ -114,10 +115,13 @@ class Weigher:
         """A value for each candidate, from what is free before and after it. `layout` is a family."""
         raise NotImplementedError
 
-    def weigh_hosts(self, look: Look) -> Values | None:
+    def weigh_hosts(self, look: FilterContext) -> Values | None:
         """A value for each row, from anything about the host. None if it has nothing to say."""
         return None
 
     def observe(self, shape: Shape) -> bool:
         """Learn of a new pod. True if that outdates the values given so far."""
         return False
+
+
+forward(__name__)

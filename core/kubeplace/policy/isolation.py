@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kubeplace.placement.rejections import Rejection
-from kubeplace.policy.interfaces import Look, Mask
+from kubeplace.policy.interfaces import FilterContext, Mask
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +24,7 @@ class Isolated(Rejection):
 
 
 class MultiTenancy:
-    def refuse(self, look: Look) -> Iterator[tuple[Rejection, Mask]]:
+    def refuse(self, look: FilterContext) -> Iterator[tuple[Rejection, Mask]]:
         hosts, namespace = look.hosts, look.pod.namespace
         named = {name: aggregate.tenants for name, aggregate in hosts.aggregates.items() if aggregate.tenants}
 
@@ -39,7 +39,7 @@ class MultiTenancy:
 
 
 class IsolatedAggregates:
-    def refuse(self, look: Look) -> Iterator[tuple[Rejection, Mask]]:
+    def refuse(self, look: FilterContext) -> Iterator[tuple[Rejection, Mask]]:
         hosts, request = look.hosts, look.shape.request
         guarded = frozenset[str]().union(
             *(aggregate.required_traits for aggregate in hosts.aggregates.values())

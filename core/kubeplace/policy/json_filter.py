@@ -15,7 +15,7 @@ from kubeplace.placement.errors import InputError, quote
 from kubeplace.placement.rejections import Rejection
 from kubeplace.policy.conditions import ORDERS, as_number
 from kubeplace.policy.hosts import Column
-from kubeplace.policy.interfaces import Look, Mask, Query
+from kubeplace.policy.interfaces import FilterContext, Mask, Query
 from kubeplace.policy.variables import HOST, LABELS, METRICS, NUMBERS, PASSING, text_of
 
 MAX_LENGTH, MAX_DEPTH, MAX_TERMS = 16384, 32, 512
@@ -122,7 +122,7 @@ class JsonFilter:
     sources: Mapping[str, str]
     query: Query = ()
 
-    def refuse(self, look: Look) -> Iterator[tuple[Rejection, Mask]]:
+    def refuse(self, look: FilterContext) -> Iterator[tuple[Rejection, Mask]]:
         if not (query := self.query or look.pod.hints.query):
             return
         everywhere = np.ones(len(look.rows), np.bool_)
@@ -132,7 +132,7 @@ class JsonFilter:
             rejection = QueryFails("policy's" if self.query else "pod's", curable=True)
             yield rejection, everywhere & ~self._truth(query, look, {})
 
-    def _truth(self, term: _Term, look: Look, known: _Known) -> Mask:
+    def _truth(self, term: _Term, look: FilterContext, known: _Known) -> Mask:
         if not isinstance(term, tuple):
             return np.array(bool(term))
         operator, first, *rest = term
@@ -151,7 +151,7 @@ class JsonFilter:
         results = [order(value, other) & present & there for other, there in others]
         return np.asarray(reduce(np.logical_or if operator == "in" else np.logical_and, results))
 
-    def _value(self, term: str | float, look: Look, *, numeric: bool) -> tuple[Column, Mask]:
+    def _value(self, term: str | float, look: FilterContext, *, numeric: bool) -> tuple[Column, Mask]:
         """Also says where there is one. A missing number is NaN, which fails every comparison by itself."""
         hosts, always = look.hosts, np.array(True)
         if not (isinstance(term, str) and term[:1] == "$"):

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kubeplace._moved import forward
 from kubeplace.placement.names import FPGA, GPU_MEMORY, MEMORY, PGPU, VCPU
 from kubeplace.placement.rejections import Rejection
 from kubeplace.placement.trees import Layout
 from kubeplace.policy.cards import cards_of
-from kubeplace.policy.interfaces import Free, Look, Mask, Shape, Values, Weigher
+from kubeplace.policy.interfaces import FilterContext, Free, Mask, Shape, Values, Weigher
 
 FAILURES = "failures"
 
@@ -29,7 +30,7 @@ class PodLimit:
     starting: bool
     most: int
 
-    def refuse(self, look: Look) -> Iterator[tuple[Rejection, Mask]]:
+    def refuse(self, look: FilterContext) -> Iterator[tuple[Rejection, Mask]]:
         pods = look.hosts.pods(starting=self.starting)[look.rows]
         own = look.hosts.overridden("filter", "IoOps" if self.starting else "NumInstances", self.most)
         limits = np.full(len(pods), self.most) if own is None else own[look.rows]
@@ -38,7 +39,7 @@ class PodLimit:
             yield Crowded(self.starting, int(most), curable=True), full & (limits == most)
 
 
-class Room(Weigher):
+class FreeAmount(Weigher):
     """What is free of a class, so a positive multiplier spreads."""
 
     floor = 0
@@ -46,7 +47,7 @@ class Room(Weigher):
     def __init__(self, resource_class: str) -> None:
         self._class = resource_class
 
-    def weigh_hosts(self, look: Look) -> Values:
+    def weigh_hosts(self, look: FilterContext) -> Values:
         return look.hosts.amounts(self._class)[0][look.rows]
 
 
@@ -54,12 +55,12 @@ class Pods(Weigher):
     def __init__(self, *, starting: bool) -> None:
         self._starting, self.floor = starting, 0 if starting else None
 
-    def weigh_hosts(self, look: Look) -> Values:
+    def weigh_hosts(self, look: FilterContext) -> Values:
         return look.hosts.pods(starting=self._starting)[look.rows]
 
 
 class Pci(Weigher):
-    def weigh_hosts(self, look: Look) -> Values:
+    def weigh_hosts(self, look: FilterContext) -> Values:
         free = look.hosts.amounts(PGPU)[0] + look.hosts.amounts(FPGA)[0]
         values: Values = np.maximum(100 - free[look.rows], 1)
         return values
@@ -68,7 +69,7 @@ class Pci(Weigher):
 class BuildFailure(Weigher):
     sign = -1
 
-    def weigh_hosts(self, look: Look) -> Values | None:
+    def weigh_hosts(self, look: FilterContext) -> Values | None:
         if not look.hosts.has_readings(FAILURES):
             return None
         return np.nan_to_num(look.hosts.readings(FAILURES)[look.rows])
@@ -80,7 +81,7 @@ class Load(Weigher):
     def __init__(self, label: str | None = None) -> None:
         self._label = label
 
-    def weigh_hosts(self, look: Look) -> Values:
+    def weigh_hosts(self, look: FilterContext) -> Values:
         asked = {ask.resource_class for group in look.shape.request.groups for ask in group.asks}
         main = next((name for name in (PGPU, GPU_MEMORY, FPGA, VCPU, MEMORY) if name in asked), VCPU)
         (free, total), rows = look.hosts.amounts(main), look.rows
@@ -99,3 +100,6 @@ class CardLoad(Weigher):
         taken, used = cards.taken(before, after), 1 - cards.free(before) / cards.capacity
         values: Values = ((taken * used).sum(axis=1) / np.maximum(taken.sum(axis=1), 1)).round(6)
         return values
+
+
+forward(__name__)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kubeplace.placement.rejections import Rejection
-from kubeplace.policy.interfaces import Look, Mask, Values, Weigher
+from kubeplace.policy.interfaces import FilterContext, Mask, Values, Weigher
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +40,7 @@ class MetricTooHigh(Rejection):
 class MetricsFilter:
     metrics: Sequence[Metric]
 
-    def refuse(self, look: Look) -> Iterator[tuple[Rejection, Mask]]:
+    def refuse(self, look: FilterContext) -> Iterator[tuple[Rejection, Mask]]:
         for metric in self.metrics:
             values = look.hosts.readings(metric.source)[look.rows]
             yield NoReading(metric.name), np.isnan(values)
@@ -54,7 +54,7 @@ class MetricsWeigher(Weigher):
     def __init__(self, metrics: Sequence[Metric]) -> None:
         self._metrics = metrics
 
-    def weigh_hosts(self, look: Look) -> Values:
+    def weigh_hosts(self, look: FilterContext) -> Values:
         total = np.zeros(len(look.rows))
         for metric in self._metrics:
             values = look.hosts.readings(metric.source)[look.rows] * metric.ratio

@@ -15,10 +15,10 @@ from kubeplace.placement.providers import UNLIMITED, Cell
 from kubeplace.placement.rejections import NoProvider, Rejection
 from kubeplace.placement.trees import State, Tree
 from kubeplace.policy.hosts import Hosts
-from kubeplace.policy.interfaces import Look, Mask, Shape, Subject, Values
+from kubeplace.policy.interfaces import FilterContext, Mask, Shape, Subject, Values
 from kubeplace.policy.policies import Policy
 from kubeplace.policy.server_groups import CARD, Spread
-from kubeplace.policy.sharing import CardClosed
+from kubeplace.policy.shared_cards import CardClosed
 from kubeplace.policy.table import FITS, Table
 from kubeplace.policy.terms import refuse_by_terms
 
@@ -40,7 +40,7 @@ class Decision:
     passed: Indexes
     # The hosts that have the room, and that a filter refused.
     vetoes: list[tuple[Rejection, Indexes]]
-    _look: Look
+    _look: FilterContext
     _policy: Policy
     _table: Table
     _slots: Indexes
@@ -100,7 +100,7 @@ class Placer:
         slots = index.slot_of_row[rows]
         table.refresh(slots)
         passed, vetoes = (table.verdicts[slots] == FITS).nonzero()[0], []
-        look = Look(shape, pod, self._hosts, rows[passed])
+        look = FilterContext(shape, pod, self._hosts, rows[passed])
         for rule in (
             *(rule.refuse for rule in self.policy.host_filters),
             self._refuse_by_card,
@@ -118,7 +118,7 @@ class Placer:
 
     def refusals(self, shape: Shape, rows: Indexes, pod: Subject) -> Iterator[tuple[Rejection, Mask]]:
         """What the filters hold against these hosts, whether they have the room or not."""
-        look = Look(shape, pod, self._hosts, rows)
+        look = FilterContext(shape, pod, self._hosts, rows)
         for rule in self.policy.host_filters:
             yield from rule.refuse(look)
 
@@ -204,7 +204,7 @@ class Placer:
 
         return Tree.arrange(tree.state.layout, tree.names, used)
 
-    def _refuse_by_card(self, look: Look) -> list[tuple[Rejection, Mask]]:
+    def _refuse_by_card(self, look: FilterContext) -> list[tuple[Rejection, Mask]]:
         """Only hosts with members need a search of their own."""
         spread = self._by_card(look.pod)
         classes = (ask.resource_class for group in look.shape.request.groups for ask in group.asks)
@@ -219,7 +219,7 @@ class Placer:
                 )
         return [(spread.rejection, refused[look.rows])]
 
-    def _refuse_by_sharing(self, look: Look) -> list[tuple[Rejection, Mask]]:
+    def _refuse_by_sharing(self, look: FilterContext) -> list[tuple[Rejection, Mask]]:
         if not self._hosts.sharing.enabled:
             return []
         refused = [
@@ -229,7 +229,7 @@ class Placer:
         ]
         return [(CardClosed(curable=True), np.array(refused, np.bool_))]
 
-    def _refuse_by_terms(self, look: Look) -> Iterator[tuple[Rejection, Mask]]:
+    def _refuse_by_terms(self, look: FilterContext) -> Iterator[tuple[Rejection, Mask]]:
         return refuse_by_terms(look, lambda node: self.choose(look.shape, node, look.pod))
 
     def _table(self, shape: Shape) -> Table:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kubeplace.policy.interfaces import Filter, HostFilter, Look, Values, Weigher
+from kubeplace.policy.interfaces import Filter, FilterContext, HostFilter, Values, Weigher
 
 # What a step in the topology's order is worth: more than ordinary weighers, and less than a failure.
 _LEVEL_STEP = 100.0
@@ -44,7 +44,7 @@ class Policy:
         """Of the terms `by_tree`."""
         return np.array([term.multiplier for term in self.by_tree], np.float64)
 
-    def scores(self, look: Look, of_trees: Values) -> Iterator[tuple[str, Values]]:
+    def scores(self, look: FilterContext, of_trees: Values) -> Iterator[tuple[str, Values]]:
         """What each weigher adds to each host's weight, given a row of values for each term `by_tree`."""
         stored: dict[int, Values] = dict(zip(map(id, self.by_tree), of_trees, strict=True))
         # Most weighers have nothing to say of most pods.
@@ -73,7 +73,7 @@ class Policy:
             ranks[order[1:]] = np.diff(np.array(keys)[:, order]).any(axis=0).cumsum()
             yield "Topology", ranks * _LEVEL_STEP
 
-    def winner(self, look: Look, weights: Values) -> int:
+    def winner(self, look: FilterContext, weights: Values) -> int:
         """With a seed, the draw depends on nothing but it, the pod's name and the hosts."""
         if self.subset_size == 1:
             return int(weights.argmax())

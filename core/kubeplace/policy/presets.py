@@ -13,7 +13,7 @@ from kubeplace.policy.hosts import Aggregate
 from kubeplace.policy.interfaces import HostFilter, Weigher
 from kubeplace.policy.isolation import IsolatedAggregates, MultiTenancy
 from kubeplace.policy.json_filter import JsonFilter
-from kubeplace.policy.load import BuildFailure, CardLoad, Load, Pci, Pods, Room
+from kubeplace.policy.load import BuildFailure, CardLoad, FreeAmount, Load, Pci, Pods
 from kubeplace.policy.metrics import Metric, MetricsWeigher
 from kubeplace.policy.preferences import PreferredTraits
 from kubeplace.policy.server_groups import ServerGroups, SoftGroup
@@ -43,9 +43,9 @@ def weighers(
 ) -> dict[str, tuple[Weigher, float]]:
     """With each one's default multiplier, which is Nova's where Nova has the weigher."""
     return {
-        "RAM": (Room(MEMORY), 1),
-        "CPU": (Room(VCPU), 1),
-        "Disk": (Room(DISK), 1),
+        "RAM": (FreeAmount(MEMORY), 1),
+        "CPU": (FreeAmount(VCPU), 1),
+        "Disk": (FreeAmount(DISK), 1),
         "IoOps": (Pods(starting=True), -1),
         "NumInstances": (Pods(starting=False), 0),
         "PCI": (Pci(), 1),

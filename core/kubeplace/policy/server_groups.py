@@ -8,7 +8,7 @@ import numpy as np
 
 from kubeplace.placement.rejections import Rejection
 from kubeplace.policy.hosts import Hosts, Occupant, ServerGroup, Stage
-from kubeplace.policy.interfaces import Look, Mask, Subject, Values, Weigher
+from kubeplace.policy.interfaces import FilterContext, Mask, Subject, Values, Weigher
 
 HOST, CARD = "host", "card"
 
@@ -71,7 +71,7 @@ class Spread:
     def rejection(self) -> Rejection:
         return GroupRule(self.name, self.group, curable=not self.group.together)
 
-    def on_rows(self, look: Look, domains: Iterable[str]) -> Values:
+    def on_rows(self, look: FilterContext, domains: Iterable[str]) -> Values:
         """How many of these domains each host is in, or has as cards."""
         hosts, wanted = look.hosts, Counter(domains)
         if self.group.domain not in (HOST, CARD):
@@ -99,7 +99,7 @@ def group_conflict(hosts: Hosts, key: str, claimant: Occupant) -> Rejection | No
 class ServerGroups:
     """For hosts and labels. Cards are barred in the search, by the `Placer`."""
 
-    def refuse(self, look: Look) -> Iterator[tuple[Rejection, Mask]]:
+    def refuse(self, look: FilterContext) -> Iterator[tuple[Rejection, Mask]]:
         spread = Spread.of(look.hosts, look.pod)
         if spread is None or not spread.group.hard or spread.group.domain == CARD:
             return
@@ -121,7 +121,7 @@ class SoftGroup(Weigher):
     def __init__(self, *, together: bool) -> None:
         self._together = together
 
-    def weigh_hosts(self, look: Look) -> Values | None:
+    def weigh_hosts(self, look: FilterContext) -> Values | None:
         group = look.hosts.groups.get(look.pod.group)
         if not group or group.hard or group.together != self._together:
             return None

@@ -12,7 +12,7 @@ import numpy as np
 from kubeplace.placement.plan import Candidate
 from kubeplace.placement.rejections import Rejection
 from kubeplace.policy.cost import holding_cost, node_price
-from kubeplace.policy.interfaces import Look, Mask
+from kubeplace.policy.interfaces import FilterContext, Mask
 from kubeplace.policy.requested import requested_uses
 
 
@@ -34,7 +34,7 @@ class OutOfTurn(Rejection):
 
 
 def refuse_by_terms(
-    look: Look, choose: Callable[[str], Candidate | Rejection]
+    look: FilterContext, choose: Callable[[str], Candidate | Rejection]
 ) -> Iterator[tuple[Rejection, Mask]]:
     hosts, bid, namespace = look.hosts, look.pod.hints.bid, look.pod.namespace
     bid = math.inf if bid is None else bid
@@ -46,7 +46,7 @@ def refuse_by_terms(
 
 
 def _by_charge(
-    look: Look, bid: float, choose: Callable[[str], Candidate | Rejection], *, limited: bool
+    look: FilterContext, bid: float, choose: Callable[[str], Candidate | Rejection], *, limited: bool
 ) -> dict[Rejection, Mask]:
     hosts, namespace = look.hosts, look.pod.namespace
     index, found = hosts.ledger.index, dict[Rejection, Mask]()

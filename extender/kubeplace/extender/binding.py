@@ -9,10 +9,6 @@ from itertools import count
 
 import msgspec
 
-from kubeplace.api.catalogue import Case
-from kubeplace.api.holdings import Holding, LivePod, claim_key
-from kubeplace.api.takeover import lodging, takeover
-from kubeplace.api.verdicts import SHOWN, Weighed, card_scores
 from kubeplace.cluster import claims
 from kubeplace.cluster.cache import Cache
 from kubeplace.cluster.client import Client, ClusterError
@@ -20,7 +16,12 @@ from kubeplace.extender.holds import Holds
 from kubeplace.extender.metrics import Metrics
 from kubeplace.extender.wire import BindRequest
 from kubeplace.placement.errors import InputError
-from kubeplace.planning.sharing.preemption import fit_on
+from kubeplace.scheduling.preemption import fit_on
+from kubeplace.scheduling.rooms import borrow_room, take_room
+from kubeplace.scheduling.verdicts import SHOWN, Weighed, card_scores
+from kubeplace.state.catalogue import Case
+from kubeplace.state.claims import Holding
+from kubeplace.state.pods import LivePod, claim_key
 
 log = logging.getLogger(__name__)
 
@@ -91,11 +92,11 @@ class Binder:
     async def _attempt(self, pod: LivePod, case: Case, node: str, *, at_random: bool) -> None:
         verdict = self._holds.verdict(pod.key)
         mirror = self._cache.mirror
-        taken = takeover(mirror, pod, case, [node])
+        taken = take_room(mirror, pod, case, [node])
         if not taken and case.pod.hints.bid is not None:
             with mirror.without(pod.key):
                 fits = fit_on(mirror, case, node)
-            taken = None if fits else lodging(mirror, pod.key, case, [node])
+            taken = None if fits else borrow_room(mirror, pod.key, case, [node])
         if taken:
             holding = taken.holding
         else:

@@ -8,15 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kubeplace.api.catalogue import Case
-from kubeplace.api.descriptions import describe
-from kubeplace.api.holdings import Holding, LivePod, claim_key
-from kubeplace.api.mirror import Mirror
-from kubeplace.api.needs import outline_of
-from kubeplace.api.pods import Pod
-from kubeplace.api.policies import plugins_of
-from kubeplace.api.takeover import Takeover, lodging, takeover
-from kubeplace.api.verdicts import verdict_of
 from kubeplace.extender.holds import Holds
 from kubeplace.extender.metrics import Metrics
 from kubeplace.extender.plugins import Answer, Plugins
@@ -24,10 +15,20 @@ from kubeplace.extender.waiting import Waiting
 from kubeplace.extender.wire import FilterReply, HostScore, NodeList, Offer
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.plan import Candidate
-from kubeplace.planning.sharing.allowances import Throttled
 from kubeplace.policy.interfaces import Shape
 from kubeplace.policy.placer import Decision
 from kubeplace.policy.variables import NUMBERS
+from kubeplace.scheduling.allowances import Throttled
+from kubeplace.scheduling.rooms import Takeover, borrow_room, take_room
+from kubeplace.scheduling.verdicts import verdict_of
+from kubeplace.state.catalogue import Case
+from kubeplace.state.claims import Holding
+from kubeplace.state.mirror import Mirror
+from kubeplace.state.pods import LivePod, claim_key
+from kubeplace.state.policies import plugins_of
+from kubeplace.workload.descriptions import describe
+from kubeplace.workload.needs import outline_of
+from kubeplace.workload.pods import Pod
 
 MAX_SCORE = 10
 _REMEMBERED_PODS = 50_000
@@ -111,7 +112,7 @@ class Decisions:
     def _decide(self, offer: Offer, nodes: list[str], pod: LivePod, case: Case) -> FilterReply:
         """Raises InputError if the pod must be placed nowhere for now."""
         key, needs = _key(offer.pod), pod.needs.whole()
-        if taken := takeover(self._mirror, pod, case, nodes):
+        if taken := take_room(self._mirror, pod, case, nodes):
             return self._into_room(offer, nodes, case, taken)
 
         rows = self._mirror.ledger.index.rows(nodes)
@@ -134,7 +135,7 @@ class Decisions:
             verdict = verdict_of(case, decision, nodes) if chosen else None
         if fitting:
             self._waiting.fits(key)
-        elif taken := lodging(self._mirror, key, case, nodes):
+        elif taken := borrow_room(self._mirror, key, case, nodes):
             return self._into_room(offer, nodes, case, taken)
         else:
             self._waiting.add(

@@ -5,10 +5,10 @@ Binds are asynchronous: the next pod's filter arrives before this pod's bind, an
 
 import asyncio
 
-from kubeplace.api.holdings import Holding
-from kubeplace.api.mirror import Mirror
-from kubeplace.api.verdicts import Verdict
 from kubeplace.policy.interfaces import Subject
+from kubeplace.scheduling.verdicts import Verdict
+from kubeplace.state.claims import Holding
+from kubeplace.state.mirror import Mirror
 
 HOLD_SECONDS = 5.0
 

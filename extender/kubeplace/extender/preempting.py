@@ -1,11 +1,11 @@
 """The preempt verb. kube-scheduler's own preemption knows nothing of cards, gangs or guarantees."""
 
-from kubeplace.api.holdings import LivePod
-from kubeplace.api.mirror import Mirror
 from kubeplace.extender.wire import MetaVictims, PreemptRequest
 from kubeplace.placement.errors import InputError
-from kubeplace.planning.sharing.precedence import gang_at_bind, grounds
-from kubeplace.planning.sharing.preemption import fit_on, without
+from kubeplace.scheduling.eviction_rules import gang_at_bind, grounds
+from kubeplace.scheduling.preemption import fit_on, without
+from kubeplace.state.mirror import Mirror
+from kubeplace.state.pods import LivePod
 
 
 def approve(mirror: Mirror, request: PreemptRequest) -> dict[str, MetaVictims]:

@@ -5,11 +5,11 @@ import logging
 
 import aiohttp
 
-from kubeplace.api.mirror import Mirror
 from kubeplace.api.policy_kinds import MetricEntry
 from kubeplace.cluster.client import Client
 from kubeplace.cluster.measuring import UNREADABLE, of_nodes
 from kubeplace.extender.metrics import Metrics
+from kubeplace.state.mirror import Mirror
 
 log = logging.getLogger(__name__)
 

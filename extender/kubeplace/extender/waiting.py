@@ -9,11 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kubeplace.api.catalogue import Case
-from kubeplace.api.holdings import LivePod
-from kubeplace.api.mirror import Mirror
-from kubeplace.api.needs import Needs
-from kubeplace.api.takeover import lodging, takeover
 from kubeplace.cluster import claims
 from kubeplace.cluster.client import Client, ClusterError
 from kubeplace.extender.metrics import Metrics
@@ -21,10 +16,15 @@ from kubeplace.extender.plugins import REST_SECONDS
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.index import Indexes
 from kubeplace.placement.rejections import Rejection
-from kubeplace.planning.sharing.line import Line
 from kubeplace.policy.answers import PluginRefuses
 from kubeplace.policy.interfaces import Mask
 from kubeplace.policy.terms import OutOfTurn
+from kubeplace.scheduling.queue import Queue
+from kubeplace.scheduling.rooms import borrow_room, take_room
+from kubeplace.state.catalogue import Case
+from kubeplace.state.mirror import Mirror
+from kubeplace.state.pods import LivePod
+from kubeplace.workload.needs import Needs
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class Waiting:
         self._waiters: dict[str, _Waiter] = {}
         # The ledger's relief and the catalogue's version at the last look; and the hosts' relief.
         self._checked, self._checked_hosts = _NEVER, -1
-        self._line = Line(mirror)
+        self._line = Queue(mirror)
         mirror.watchers.append(self._consumer_changed)
         self.allowances = self._line.allowances
         # The pods that are to be read when their namespace has the time for it, and since when.
@@ -201,7 +201,7 @@ class Waiting:
         """The rows with room for this very pod."""
         pod, index = self._mirror.pods.get(key), self._mirror.ledger.index
         try:
-            taken = pod and (takeover(self._mirror, pod, case) or lodging(self._mirror, key, case))
+            taken = pod and (take_room(self._mirror, pod, case) or borrow_room(self._mirror, key, case))
         except InputError:
             return 0
         return free | 1 << int(index.rows([taken.holding.node or ""])[0]) if taken else free

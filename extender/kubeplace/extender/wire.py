@@ -5,9 +5,9 @@ from typing import Annotated, TypeVar
 import msgspec
 from msgspec import Meta, Raw, Struct
 
-from kubeplace.api.pods import Pod
 from kubeplace.cluster.nesting import within_depth
 from kubeplace.placement.errors import InputError
+from kubeplace.workload.pods import Pod
 
 _Text = Annotated[str, Meta(min_length=1, max_length=253)]
 

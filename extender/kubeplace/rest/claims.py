@@ -5,7 +5,6 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from kubeplace.api.holdings import Holding
 from kubeplace.api.names import Json
 from kubeplace.cluster.client import ClusterError
 from kubeplace.placement.amounts import format_amount
@@ -17,6 +16,7 @@ from kubeplace.rest.consumers import Change, Changing
 from kubeplace.rest.errors import ApiError, conflict
 from kubeplace.rest.records import ALLOCATIONS, CHANGING, Record
 from kubeplace.rest.writes import WATCH_SECONDS
+from kubeplace.state.claims import Holding
 
 log = logging.getLogger(__name__)
 

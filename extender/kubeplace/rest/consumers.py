@@ -8,7 +8,6 @@ from http import HTTPStatus
 
 import msgspec
 
-from kubeplace.api.holdings import claim_key
 from kubeplace.api.schema import MAX_ENTRIES
 from kubeplace.placement.amounts import ONE
 from kubeplace.placement.errors import InputError
@@ -17,6 +16,7 @@ from kubeplace.rest import bodies, errors, records
 from kubeplace.rest.records import Record
 from kubeplace.rest.store import Store
 from kubeplace.rest.vocabulary import CLASSES
+from kubeplace.state.pods import claim_key
 
 UNKNOWN = "unknown"
 # After this long, a change is taken for one whose server died. Its late writes then fail their precondition.

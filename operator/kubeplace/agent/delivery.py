@@ -14,12 +14,13 @@ from kubeplace.agent.nri import RefusedError, waits_for_agent
 from kubeplace.agent.runtime import Mps
 from kubeplace.agent.view import NodeView
 from kubeplace.api import names
-from kubeplace.api.holdings import Holding, LivePod, claim_key
-from kubeplace.api.needs import Needs
 from kubeplace.api.resources import AllocationSpec
 from kubeplace.api.schema import read_spec
 from kubeplace.cluster.claims import allocation_path, fetch_pod
 from kubeplace.cluster.client import Client, ClusterError
+from kubeplace.state.claims import Holding
+from kubeplace.state.pods import LivePod, claim_key
+from kubeplace.workload.needs import Needs
 
 log = logging.getLogger(__name__)
 

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from math import ceil
 
 from kubeplace.agent.nri import CARDS_VARIABLE
-from kubeplace.api.holdings import Holding
-from kubeplace.api.needs import Needs
 from kubeplace.api.reports import Card, Unit
 from kubeplace.placement.amounts import ONE, Amount
 from kubeplace.placement.names import GPU_MEMORY, PGPU
 from kubeplace.placement.providers import Inventory
+from kubeplace.state.claims import Holding
+from kubeplace.workload.needs import Needs
 
 # NVIDIA's runtime would otherwise add the cards that the image asks for, which is often all.
 NO_CARDS = {CARDS_VARIABLE: "", "NVIDIA_VISIBLE_DEVICES": "void"}

@@ -15,13 +15,13 @@ from kubeplace.agent.nri_messages import Synchronize
 from kubeplace.agent.runtime import Mps, bypass
 from kubeplace.agent.view import NodeView
 from kubeplace.api import names
-from kubeplace.api.holdings import LivePod, claim_key
 from kubeplace.api.reports import Holder, ReportSpec
 from kubeplace.cluster.client import Client, ClusterError, path
 from kubeplace.cluster.events import warn
 from kubeplace.cluster.monitor import Monitor, MonitorAddress
 from kubeplace.cluster.queue import WorkQueue
 from kubeplace.placement.errors import InputError
+from kubeplace.state.pods import LivePod, claim_key
 
 log = logging.getLogger(__name__)
 

@@ -13,16 +13,17 @@ from kubeplace.agent.hardware import Hardware
 from kubeplace.agent.sysfs import attribute
 from kubeplace.agent.view import NodeView
 from kubeplace.api import names
-from kubeplace.api.discovery.values import MIB
-from kubeplace.api.holdings import Holding, LivePod
 from kubeplace.api.reports import Card, Holder, Overdraft
 from kubeplace.api.resources import AllocationSpec
 from kubeplace.api.schema import read_spec
 from kubeplace.cluster.claims import allocation_path
 from kubeplace.cluster.client import Client
 from kubeplace.cluster.clock import now, stamp
+from kubeplace.discovery.values import MIB
 from kubeplace.placement.amounts import ONE
 from kubeplace.placement.names import GPU_MEMORY
+from kubeplace.state.claims import Holding
+from kubeplace.state.pods import LivePod
 
 IDLE = timedelta(minutes=10)
 # As the cgroupfs and the systemd driver write a pod's UID; a static pod's has no dashes.

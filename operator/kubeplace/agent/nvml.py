@@ -9,10 +9,10 @@ from typing import Any
 import pynvml
 
 from kubeplace.agent.sysfs import Findings
-from kubeplace.api.discovery.nvidia import LOST, ailment, dividing_memory, with_profile
-from kubeplace.api.discovery.values import MIB, pci_address, reading
 from kubeplace.api.names import NVIDIA_GPU
 from kubeplace.api.reports import Card, Slice, Usage
+from kubeplace.discovery.nvidia import LOST, ailment, dividing_memory, with_profile
+from kubeplace.discovery.values import MIB, pci_address, reading
 from kubeplace.placement.errors import InputError
 
 _RECOVERIES = {1: "Reset", 2: "Reboot", 3: "Drain P2P", 4: "Drain and Reset"}

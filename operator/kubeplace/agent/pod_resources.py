@@ -12,9 +12,9 @@ from grpclib.exceptions import GRPCError, StreamTerminatedError
 from pure_protobuf.annotations import Field
 from pure_protobuf.message import BaseMessage
 
-from kubeplace.api.holdings import LivePod
 from kubeplace.api.names import is_vendor_card
 from kubeplace.api.reports import Card, Holder
+from kubeplace.state.pods import LivePod
 
 _SECONDS = 10
 

@@ -15,11 +15,11 @@ from pathlib import Path
 from kubeplace.agent.sysfs import DISPLAY, Findings, attribute, located, pci_functions
 from kubeplace.agent.sysfs_fpgas import intel_fpgas, xilinx_fpgas
 from kubeplace.agent.sysfs_gpus import amd_gpus, intel_gpus
-from kubeplace.api.discovery.nvidia_list import with_list
-from kubeplace.api.discovery.nvidia_smi import read_usage, read_xml
-from kubeplace.api.discovery.nvidia_topology import with_topology
-from kubeplace.api.discovery.values import reading
 from kubeplace.api.reports import Card, Slice, Usage
+from kubeplace.discovery.nvidia_list import with_list
+from kubeplace.discovery.nvidia_smi import read_usage, read_xml
+from kubeplace.discovery.nvidia_topology import with_topology
+from kubeplace.discovery.values import reading
 from kubeplace.placement.errors import InputError
 
 _NVIDIA = "0x10de"

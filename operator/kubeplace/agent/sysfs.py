@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kubeplace.api.discovery.values import number, pci_address
 from kubeplace.api.reports import Card, Usage
+from kubeplace.discovery.values import number, pci_address
 
 DISPLAY, ACCELERATOR = "0x03", "0x12"
 

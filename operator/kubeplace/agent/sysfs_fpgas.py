@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from kubeplace.agent.sysfs import ACCELERATOR, Findings, Function, attribute
-from kubeplace.api.discovery.fpga_names import identifier, intel_resources, xilinx_resources
 from kubeplace.api.reports import Card
+from kubeplace.discovery.fpga_names import identifier, intel_resources, xilinx_resources
 
 _INTEL, _XILINX = "0x8086", "0x10ee"
 # Intel's class of accelerators has NPUs too, so without a driver only these ids are known to be FPGAs.

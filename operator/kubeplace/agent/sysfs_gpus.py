@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kubeplace.agent.sysfs import ACCELERATOR, DISPLAY, Findings, Function, attribute
-from kubeplace.api.discovery.values import MIB, number
 from kubeplace.api.reports import Card, Slice
+from kubeplace.discovery.values import MIB, number
 
 _AMD, _INTEL = "0x1002", "0x8086"
 _VGA = "0x0300"

@@ -6,14 +6,14 @@ import msgspec
 from msgspec import Raw
 
 from kubeplace.api import names
-from kubeplace.api.holdings import LivePod
 from kubeplace.api.names import Json
-from kubeplace.api.native import read_quantity
 from kubeplace.api.reports import ReportSpec
 from kubeplace.api.schema import read_spec
 from kubeplace.cluster.cache import UNFINISHED, decode_pod
 from kubeplace.cluster.client import Client
 from kubeplace.cluster.watch import Watch, Watches, by_uid
+from kubeplace.state.pods import LivePod
+from kubeplace.workload.native import read_quantity
 
 
 class NodeView(Watches):

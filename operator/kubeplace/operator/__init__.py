@@ -4,3 +4,5 @@ Kopf watches Nodes. Its handlers only fill work queues: it keeps no state on use
 retry, and it reports no deletion that a broken watch missed. Each queue's worker compares what is with
 what should be, and a periodic sweep gives it every key again.
 """
+
+import kubeplace._moved  # noqa: F401

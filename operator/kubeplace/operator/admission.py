@@ -16,11 +16,11 @@ import msgspec
 from aiohttp import web
 
 from kubeplace.api.names import SCHEDULER_NAME, Json
-from kubeplace.api.pods import Pod
 from kubeplace.cluster.client import STRATEGIC, Client, ClusterError, path
 from kubeplace.cluster.listening import CERTIFICATE, listen, self_signed
 from kubeplace.cluster.monitor import Monitor, MonitorAddress
 from kubeplace.placement.errors import InputError
+from kubeplace.workload.pods import Pod
 
 log = logging.getLogger(__name__)
 

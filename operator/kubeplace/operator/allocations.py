@@ -5,9 +5,7 @@ from collections.abc import Callable
 from http import HTTPStatus
 
 from kubeplace.api import names
-from kubeplace.api.holdings import Claim, Holding, LivePod, followed
 from kubeplace.api.reports import ReportSpec
-from kubeplace.api.seats import seat, suffices
 from kubeplace.cluster import claims
 from kubeplace.cluster.cache import Cache
 from kubeplace.cluster.client import Client, ClusterError
@@ -15,6 +13,9 @@ from kubeplace.cluster.queue import WorkQueue
 from kubeplace.operator.corrections import Given, corrected, given_by_pod
 from kubeplace.operator.quota_gate import QuotaGate
 from kubeplace.placement.ledger import Ledger
+from kubeplace.state.claims import Claim, Holding, followed
+from kubeplace.state.pods import LivePod
+from kubeplace.state.unclaimed import guess_holding, suffices
 
 _WORKERS = 8
 _CLAIM_SECONDS = 20.0
@@ -171,7 +172,7 @@ class AllocationSync:
         """Often the pod took over the cards of one whose claim has not gone yet."""
         ledger = self._mirror.ledger
         with ledger.without(pod.key):
-            other = followed(ledger, pod.needs, seat(ledger, pod))
+            other = followed(ledger, pod.needs, guess_holding(ledger, pod))
             ledger.allocate(pod.key, other.uses)
             if other.cards and _will_do(ledger, pod, other, adopted=True):
                 return other

@@ -6,21 +6,22 @@ from fractions import Fraction
 import msgspec
 from msgspec import Raw, Struct
 
+from kubeplace._moved import forward
 from kubeplace.api import names
-from kubeplace.api.discovery.dra import share_of
-from kubeplace.api.discovery.pools import pools
-from kubeplace.api.holdings import Holding
-from kubeplace.api.mirror import Mirror
 from kubeplace.api.names import Json, derived
-from kubeplace.api.native import read_quantity
 from kubeplace.cluster.claims import allocation_path
 from kubeplace.cluster.client import Client
 from kubeplace.cluster.queue import WorkQueue
 from kubeplace.cluster.watch import Meta
+from kubeplace.discovery.dra import share_of
+from kubeplace.discovery.pools import pools
 from kubeplace.operator.sources import Sources
 from kubeplace.operator.stored import FIELD_MANAGER
 from kubeplace.placement.names import CARD_CLASSES
 from kubeplace.placement.providers import Cell
+from kubeplace.state.claims import Holding
+from kubeplace.state.mirror import Mirror
+from kubeplace.workload.native import read_quantity
 
 _WORKERS = 4
 
@@ -38,7 +39,7 @@ class _Claim(Struct):
     status: Json = {}
 
 
-class ClaimSync:
+class ResourceClaimSync:
     """Its keys are those of the Allocations, which are named after their claims' UIDs."""
 
     def __init__(self, client: Client, mirror: Mirror, sources: Sources) -> None:
@@ -138,3 +139,6 @@ def _manifest(claim: Meta, holding: Holding) -> Json:
         },
         "spec": {"consumer": {"kind": "External", **owner}, **spec},
     }
+
+
+forward(__name__)

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 
 from prometheus_client import CollectorRegistry, Counter
 
-from kubeplace.api.holdings import LivePod
 from kubeplace.api.names import Json
-from kubeplace.api.standing import MAX_NOTICE_SECONDS, MIN_NOTICE_SECONDS
 from kubeplace.cluster.client import Client, path
 from kubeplace.cluster.events import warn
 from kubeplace.cluster.eviction import evict
 from kubeplace.operator.stored import FIELD_MANAGER
+from kubeplace.state.pods import LivePod
+from kubeplace.workload.priority import MAX_NOTICE_SECONDS, MIN_NOTICE_SECONDS
 
 PREEMPTED = "Preempted"
 NOTICE_SECONDS = MIN_NOTICE_SECONDS

@@ -13,28 +13,28 @@ from msgspec import Raw
 from prometheus_client import Counter
 
 from kubeplace.api.names import SCHEDULER_NAME, Json
-from kubeplace.api.pods import Pod
 from kubeplace.api.reports import ReportSpec
 from kubeplace.cluster.cache import Cache
 from kubeplace.cluster.client import Client, ClusterError
 from kubeplace.cluster.lease import Lease
 from kubeplace.cluster.monitor import Monitor, MonitorAddress
+from kubeplace.operator.accounts import Accounts
 from kubeplace.operator.allocations import AllocationSync
-from kubeplace.operator.dra import ClaimSync
+from kubeplace.operator.dra import ResourceClaimSync
 from kubeplace.operator.evictor import Evictor
 from kubeplace.operator.metrics import LedgerMetrics
 from kubeplace.operator.nodes import NodeSync
 from kubeplace.operator.notices import Notices
 from kubeplace.operator.optimising.optimiser import Optimiser
+from kubeplace.operator.preemption.overdrafts import Overdrafts
+from kubeplace.operator.preemption.preemptor import Preemptor
 from kubeplace.operator.scaling.demand import Scaling
 from kubeplace.operator.scaling.placeholders import PlaceholderSettings
-from kubeplace.operator.sharing.accounts import Accounts
-from kubeplace.operator.sharing.arbiter import Arbiter
-from kubeplace.operator.sharing.overdrafts import Overdrafts
 from kubeplace.operator.sources import Sources
 from kubeplace.operator.status import StatusReport
 from kubeplace.operator.steering import Steering
 from kubeplace.operator.stored import FIELD_MANAGER, Record, Stored
+from kubeplace.workload.pods import Pod
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +82,7 @@ class Operator:
         mirror = self._cache.mirror
         self._notices = Notices(client, mirror, settings.scheduler_name)
         self._sources = Sources(client, self._source_changed, self._report_changed, self._claim_changed)
-        self._dra = ClaimSync(client, mirror, self._sources)
+        self._dra = ResourceClaimSync(client, mirror, self._sources)
         self._steering = Steering(client, lambda: self._nodes.sweep())
         self._nodes = NodeSync(
             client,
@@ -179,7 +179,7 @@ class Operator:
         accounts = Accounts(client, mirror)
         mirror.watchers.append(accounts.consumer_changed)
         self._monitor.registry.register(accounts)
-        arbiter = Arbiter(
+        arbiter = Preemptor(
             client,
             self._cache,
             self._nodes,

@@ -7,10 +7,10 @@ from functools import lru_cache
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from kubeplace.api.mirror import Mirror
 from kubeplace.placement.amounts import ONE, Amount, Exact
 from kubeplace.placement.measure import CARD_KINDS, fleet_capacity, measured
 from kubeplace.placement.providers import Uses
+from kubeplace.state.mirror import Mirror
 
 # Users name classes, so only those with the most inventories get a series.
 _MAX_CLASSES = 50

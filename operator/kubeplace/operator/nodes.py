@@ -4,21 +4,21 @@ from collections.abc import Callable, Mapping
 from http import HTTPStatus
 from typing import Any, NamedTuple
 
-from kubeplace.api.discovery.hami import REGISTER
-from kubeplace.api.discovery.providers import Trouble, provider
-from kubeplace.api.mirror import Mirror
 from kubeplace.api.names import KEPT, Json
-from kubeplace.api.node_rules import ruled
-from kubeplace.api.nodes import NodeReading, read_node
 from kubeplace.api.policy_kinds import RuleSpec
 from kubeplace.cluster.client import Client, ClusterError, path
 from kubeplace.cluster.events import warn
 from kubeplace.cluster.queue import WorkQueue
+from kubeplace.discovery.hami import REGISTER
+from kubeplace.discovery.node_rules import ruled
+from kubeplace.discovery.nodes import NodeReading, read_node
+from kubeplace.discovery.providers import Trouble, provider
 from kubeplace.operator.sources import Sources
 from kubeplace.operator.stored import FIELD_MANAGER, Address, Record, Stored
 from kubeplace.operator.writes import to_apply
 from kubeplace.placement.counting import COUNTED
 from kubeplace.placement.names import DISABLED
+from kubeplace.state.mirror import Mirror
 
 _PLURALS = {"ResourceProvider": "resourceproviders", "Inventory": "inventories"}
 _WORKERS = 8

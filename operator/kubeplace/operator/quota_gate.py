@@ -6,12 +6,13 @@ quota. Elsewhere the vendor's plugin has handed them over already, and the pod c
 
 from contextlib import ExitStack
 
-from kubeplace.api.holdings import Holding, LivePod
-from kubeplace.api.mirror import Mirror
 from kubeplace.cluster.client import Client
 from kubeplace.cluster.events import warn
 from kubeplace.operator.stored import FIELD_MANAGER
 from kubeplace.placement.rejections import Rejection
+from kubeplace.state.claims import Holding
+from kubeplace.state.mirror import Mirror
+from kubeplace.state.pods import LivePod
 
 OVER_QUOTA = "OverQuota"
 

@@ -6,12 +6,12 @@ from collections.abc import Callable
 import msgspec
 from msgspec import Raw
 
-from kubeplace.api.discovery.pools import SliceSpec, read_slice
 from kubeplace.api.names import Json
 from kubeplace.api.reports import ReportSpec
 from kubeplace.api.schema import read_spec
 from kubeplace.cluster.client import Client, ClusterError, path
 from kubeplace.cluster.watch import Watch, Watches, by_uid
+from kubeplace.discovery.pools import SliceSpec, read_slice
 
 _DRA = path("resourceslices").rpartition("/")[0]
 _RETRY_SECONDS = 1.0

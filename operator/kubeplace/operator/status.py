@@ -6,17 +6,17 @@ from collections.abc import Callable
 from http import HTTPStatus
 from itertools import islice
 
-from kubeplace.api.discovery.providers import Trouble
-from kubeplace.api.mirror import Mirror
 from kubeplace.api.names import Json
 from kubeplace.cluster.claims import allocation_path
 from kubeplace.cluster.client import Client, ClusterError, path
 from kubeplace.cluster.queue import WorkQueue
+from kubeplace.discovery.providers import Trouble
 from kubeplace.operator.conditions import Condition, ready, stamped
 from kubeplace.operator.stored import Record, Stored
 from kubeplace.placement.amounts import ONE, format_amount, parse_amount
 from kubeplace.placement.forest import Fault
 from kubeplace.placement.names import CARD_CLASSES, DISABLED
+from kubeplace.state.mirror import Mirror
 
 # A busy inventory is written at most this often.
 _COALESCE_SECONDS = 1.0

@@ -8,19 +8,19 @@ from http import HTTPStatus
 import msgspec
 from msgspec import Raw
 
-from kubeplace.api.extra_specs import read_extra_specs
 from kubeplace.api.names import Json
-from kubeplace.api.node_rules import check_rule
-from kubeplace.api.policies import build
 from kubeplace.api.policy_kinds import FlavorSpec, PolicySpec, RuleSpec
 from kubeplace.api.quotas import QuotaSpec
 from kubeplace.api.schema import read_spec, reading
 from kubeplace.cluster.client import JSON_PATCH, Client, ClusterError, path
 from kubeplace.cluster.queue import WorkQueue
 from kubeplace.cluster.watch import Watch, Watches
+from kubeplace.discovery.node_rules import check_rule
 from kubeplace.operator.conditions import attempt, validity
 from kubeplace.placement.forest import Fault
 from kubeplace.policy.json_filter import parse_query
+from kubeplace.state.policies import build
+from kubeplace.workload.extra_specs import read_extra_specs
 
 
 def _check_policy(spec: Json) -> None:

@@ -3,19 +3,19 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from kubeplace.api.catalogue import Case
-from kubeplace.api.holdings import Holding
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.names import DISABLED
 from kubeplace.placement.rejections import Rejection, WrongAggregates, WrongRoot, WrongTraits
 from kubeplace.planning.board import Board
 from kubeplace.policy.capabilities import SpecUnmet
 from kubeplace.policy.hosts import Occupant, Stage
-from kubeplace.policy.interfaces import Look
+from kubeplace.policy.interfaces import FilterContext
 from kubeplace.policy.isolation import Isolated, OtherTenants
 from kubeplace.policy.json_filter import JsonFilter, is_lasting
 from kubeplace.policy.load import Crowded
 from kubeplace.policy.server_groups import NoDomain, Spread
+from kubeplace.state.catalogue import Case
+from kubeplace.state.claims import Holding
 
 # A taint or a cordon is about new pods, and so is a filter on what is free or how busy a host is.
 _STOCK = "NodeSelector", "NodeAffinity", "PodAntiAffinity"
@@ -84,7 +84,7 @@ def _against_policy(board: Board, key: str, case: Case) -> list[str]:
         if isinstance(rule, JsonFilter) and is_lasting(rule.query) and is_lasting(case.pod.hints.query):
             found += [
                 why
-                for why, refused in rule.refuse(Look(case.shape, case.pod, mirror.hosts, rows))
+                for why, refused in rule.refuse(FilterContext(case.shape, case.pod, mirror.hosts, rows))
                 if refused.any()
             ]
     # A provider that is out of service is a matter for maintenance.

@@ -2,10 +2,10 @@
 
 from collections.abc import Hashable
 
-from kubeplace.api.holdings import Holding
 from kubeplace.planning.board import Board, Step
 from kubeplace.planning.clearing import Clearing
-from kubeplace.planning.world import key_of
+from kubeplace.scheduling.snapshot import key_of
+from kubeplace.state.claims import Holding
 
 
 def defragment(board: Board) -> None:

@@ -8,8 +8,8 @@ from kubeplace.placement.names import DISABLED
 from kubeplace.planning.board import Board, Step
 from kubeplace.planning.clearing import Clearing
 from kubeplace.planning.obstacles import controller_of
-from kubeplace.planning.stock_rules import is_ready
-from kubeplace.planning.world import key_of
+from kubeplace.scheduling.node_filters import is_ready
+from kubeplace.scheduling.snapshot import key_of
 
 # A kubelet that restarts is not Ready for less than this.
 _GRACE = timedelta(seconds=60)

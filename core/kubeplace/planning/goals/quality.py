@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import combinations
 
-from kubeplace.api.characters.stated import read, requested
 from kubeplace.placement.errors import InputError
 from kubeplace.planning.board import Board, Step
 from kubeplace.policy.characters import Character, Unknown
+from kubeplace.workload.characters.stated import read, requested
 
 
 @dataclass

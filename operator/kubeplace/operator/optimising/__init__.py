@@ -1,1 +1,1 @@
-"""Reservations, Audits and ActionPlans: room that is held, and pods that are moved into it."""
+"""Runs Audits, and carries out their ActionPlans by moving pods into room that is held for them."""

@@ -8,8 +8,6 @@ from itertools import groupby
 
 from kubeplace.api import names
 from kubeplace.api.audits import Move, PlanSpec
-from kubeplace.api.holdings import Claim, claim_key
-from kubeplace.api.mirror import Mirror
 from kubeplace.api.names import Json
 from kubeplace.api.reservations import MAX_SECONDS, room_name
 from kubeplace.cluster.client import Client, ClusterError, path
@@ -20,7 +18,11 @@ from kubeplace.cluster.snapshot import list_all
 from kubeplace.operator.conditions import write_status
 from kubeplace.operator.optimising.rechecks import Rechecks, StaleError, key_of_move, name_of_move
 from kubeplace.operator.stored import FIELD_MANAGER
-from kubeplace.planning import obstacles, stock_rules
+from kubeplace.planning import obstacles
+from kubeplace.scheduling import node_filters
+from kubeplace.state.claims import Claim
+from kubeplace.state.mirror import Mirror
+from kubeplace.state.pods import claim_key
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 # Room that is not free at once may belong to a pod that is just ending.
@@ -276,4 +278,4 @@ class Moving:
 
     async def _is_up(self, name: str | None) -> bool:
         node = name and await self._client.get(path("nodes", name))
-        return bool(node and stock_rules.is_ready(node))
+        return bool(node and node_filters.is_ready(node))

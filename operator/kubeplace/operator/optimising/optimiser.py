@@ -10,7 +10,7 @@ from kubeplace.operator.nodes import NodeSync
 from kubeplace.operator.optimising.audits import AuditSync
 from kubeplace.operator.optimising.plans import PlanSync
 from kubeplace.operator.optimising.rechecks import Rechecks
-from kubeplace.operator.optimising.reservations import ReservationSync
+from kubeplace.operator.reservations.sync import ReservationSync
 
 
 class Optimiser:

@@ -10,7 +10,6 @@ from msgspec import Raw
 
 from kubeplace.api import names
 from kubeplace.api.audits import PlanSpec, is_object_name
-from kubeplace.api.mirror import Mirror
 from kubeplace.api.names import Json
 from kubeplace.api.schema import read_spec
 from kubeplace.cluster.client import Client, ClusterError, path
@@ -24,6 +23,7 @@ from kubeplace.operator.optimising.rechecks import Rechecks, StaleError
 from kubeplace.placement.errors import InputError, quote
 from kubeplace.placement.forest import Fault
 from kubeplace.placement.names import DISABLED
+from kubeplace.state.mirror import Mirror
 
 log = logging.getLogger(__name__)
 

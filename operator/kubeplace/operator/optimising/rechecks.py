@@ -3,12 +3,7 @@
 from collections.abc import Mapping
 
 from kubeplace.api.audits import Move
-from kubeplace.api.holdings import Claim, claim_key
-from kubeplace.api.mirror import Mirror
 from kubeplace.api.names import Json
-from kubeplace.api.needs import needs_of
-from kubeplace.api.pods import read_pod
-from kubeplace.api.takeover import fit_in
 from kubeplace.cluster.cache import UNFINISHED
 from kubeplace.cluster.client import Client, path
 from kubeplace.cluster.snapshot import list_all
@@ -20,8 +15,14 @@ from kubeplace.planning.obstacles import (
     own_obstacle,
     pause_obstacle,
 )
-from kubeplace.planning.stock_rules import StockRules, depends_on_pods, is_ready
-from kubeplace.planning.world import is_movable, key_of, name_of, unbound
+from kubeplace.scheduling.node_filters import NodeFilters, depends_on_pods, is_ready
+from kubeplace.scheduling.rooms import fit_in
+from kubeplace.scheduling.snapshot import is_movable, key_of, name_of, unbound
+from kubeplace.state.claims import Claim
+from kubeplace.state.mirror import Mirror
+from kubeplace.state.pods import claim_key
+from kubeplace.workload.needs import needs_of
+from kubeplace.workload.pods import read_pod
 
 _CONTROLLERS = "ReplicaSet", "ReplicationController", "StatefulSet", "Job"
 _REPLACEMENT = "(a replacement that is being tried)"
@@ -121,7 +122,7 @@ class Rechecks:
         others = await self._pods_on(name)
         if depends_on_pods(pod):
             others = await list_all(self._client, "Pod", "pods", UNFINISHED)
-        rules = StockRules({name: node, **self._nodes} | {name: node})
+        rules = NodeFilters({name: node, **self._nodes} | {name: node})
         for other in others:
             rules.put(key_of(other), other, None if key_of(other) == but else other["spec"].get("nodeName"))
         return next((rule.text for rule, refused in rules.refusals(pod) if refused[0]), "")

@@ -8,12 +8,12 @@ import asyncio
 import logging
 from collections.abc import Iterable
 
-from kubeplace.api.mirror import Mirror
 from kubeplace.api.names import AWAITED
 from kubeplace.cluster.claims import amend
 from kubeplace.cluster.client import Client, ClusterError
 from kubeplace.cluster.snapshot import list_all
-from kubeplace.planning.world import key_of
+from kubeplace.scheduling.snapshot import key_of
+from kubeplace.state.mirror import Mirror
 
 log = logging.getLogger(__name__)
 

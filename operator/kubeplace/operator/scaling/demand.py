@@ -7,22 +7,22 @@ import time
 import msgspec
 from msgspec import Raw
 
-from kubeplace.api.mirror import Mirror
 from kubeplace.api.names import MAX_LABEL, Json, derived
 from kubeplace.api.node_templates import TemplateSpec
 from kubeplace.api.schema import read_spec
 from kubeplace.cluster.client import Client, ClusterError, path
 from kubeplace.cluster.watch import Watch
 from kubeplace.operator.conditions import INVALID, Condition, attempt, stamped, write_status
-from kubeplace.operator.dossiers import Dossiers
+from kubeplace.operator.lookups import Lookups
 from kubeplace.operator.nodes import NodeSync
 from kubeplace.operator.scaling.awaited import Awaited
-from kubeplace.operator.scaling.homeless import Homeless
-from kubeplace.operator.scaling.keeping import Keeping
 from kubeplace.operator.scaling.placeholders import Placeholders, PlaceholderSettings
+from kubeplace.operator.scaling.scale_down import ScaleDownGuard
+from kubeplace.operator.scaling.unschedulable import UnschedulablePods
 from kubeplace.placement.forest import Fault
 from kubeplace.planning.demand import demand
-from kubeplace.planning.world import World
+from kubeplace.scheduling.snapshot import Snapshot
+from kubeplace.state.mirror import Mirror
 
 log = logging.getLogger(__name__)
 
@@ -43,10 +43,10 @@ class Scaling:
         self, client: Client, mirror: Mirror, nodes: NodeSync, scheduler: str, settings: PlaceholderSettings
     ) -> None:
         self._client, self._mirror, self._nodes = client, mirror, nodes
-        self._dossiers = Dossiers(client, mirror, nodes)
-        self._homeless = Homeless(mirror, self._dossiers, scheduler, settings.namespace)
+        self._dossiers = Lookups(client, mirror, nodes)
+        self._homeless = UnschedulablePods(mirror, self._dossiers, scheduler, settings.namespace)
         self._placeholders = Placeholders(client, settings, self._homeless.is_known)
-        self._awaited, self._keeping = Awaited(client, mirror), Keeping(client, mirror, nodes)
+        self._awaited, self._keeping = Awaited(client, mirror), ScaleDownGuard(client, mirror, nodes)
         # By the name as a label's value.
         self._manifests: dict[str, Json] = {}
         self._templates: dict[str, TemplateSpec] = {}
@@ -68,7 +68,7 @@ class Scaling:
             template = self._templates[label] = read_spec(TemplateSpec, spec)
             template.check()
             # A round makes such a world for every template, and must not fail for one.
-            World([template.node("new")])
+            Snapshot([template.node("new")])
 
         outcome = attempt(adopt, manifest["spec"])
         if isinstance(outcome, Fault):

@@ -1,0 +1,173 @@
+"""The smallest changes that would let a waiting pod fit. The core has said yes to each."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+
+import numpy as np
+
+from kubeplace.advisor import edits
+from kubeplace.api.names import DEVICES, Json
+from kubeplace.placement.amounts import Exact, format_amount
+from kubeplace.placement.candidates import useful_lenders
+from kubeplace.placement.measure import cards_held
+from kubeplace.placement.names import DISABLED, MANAGED, UNDELIVERABLE
+from kubeplace.placement.rejections import WrongUnits
+from kubeplace.scheduling.node_filters import CORDONED
+from kubeplace.scheduling.snapshot import UNKNOWN_NODE, Snapshot, Trial, is_movable, key_of, name_of
+
+_MOST = 6
+_NODES_TRIED = 20
+_CURED_BY_LEAVING = ("TooManyPods", "NodePorts", "PodAntiAffinity")
+
+
+def advise(world: Snapshot, pod: Json, trial: Trial) -> list[Json]:
+    """Each has a `text` and a `node` that would do, and a changed `pod`, a `waitFor` or an `action`."""
+    rejections = trial.rejections()
+    curable = [at for why, at in rejections if why.curable]
+    curable += [at for rule, at in trial.removed if rule.name in _CURED_BY_LEAVING]
+    odd = [why for why, _ in rejections if isinstance(why, WrongUnits)]
+    refused = np.concatenate([np.zeros(0, np.intp), *(at for _, at in rejections)]).tolist()
+    found = list(checked(world, [*_amounts(world, pod, odd), *edits.relaxations(pod, world)]))[: _MOST - 2]
+    if trial.case and curable:
+        found += _wait(world, pod, trial, np.concatenate(curable).tolist())
+    found += _actions(world, pod, refused)
+    return found[:_MOST] or list(checked(world, edits.sacrifices(pod, world)))[:_MOST]
+
+
+def _home(world: Snapshot, trial: Trial) -> str | None:
+    best = trial.decision.best if trial.decision else None
+    return None if best is None else world.names[trial.offered[best]]
+
+
+def checked(world: Snapshot, changes: Iterable[edits.Edit]) -> Iterator[Json]:
+    for text, changed in changes:
+        if node := _home(world, world.trial(changed)):
+            metadata = {
+                k: v
+                for k, v in changed["metadata"].items()
+                if k in ("name", "namespace", "labels", "annotations")
+            }
+            yield {
+                "text": text,
+                "node": node,
+                "pod": {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": changed["spec"]},
+            }
+
+
+def _amounts(world: Snapshot, pod: Json, odd: list[WrongUnits]) -> Iterator[edits.Edit]:
+    """For each amount, the most that fits; the least cut comes first."""
+    cuts = []
+    for knob in edits.knobs(pod, world):
+        low, high = 0, knob.steps
+        while high - low > 1:
+            middle = (low + high) // 2
+            low, high = (middle, high) if len(world.trial(knob.at(middle)[1]).passed) else (low, middle)
+        if low:
+            cuts.append((1 - low / knob.steps, knob.at(low)))
+        for why in odd:
+            if knob.name.endswith(f":{why.resource_class}"):
+                rules = why.inventory
+                below = min(why.wanted, rules.max_unit) // rules.step_size * rules.step_size
+                text = format_amount(max(below, -(-rules.min_unit // rules.step_size) * rules.step_size))
+                if not low or knob.spelled(low) != text:
+                    change = 1 - below / why.wanted
+                    cuts.append(
+                        (change, (f"ask for {knob.name} {text} instead of {knob.text}", knob.turned(text)))
+                    )
+    yield from (edit for _, edit in sorted(cuts, key=lambda cut: cut[0]))
+
+
+def _wait(world: Snapshot, pod: Json, trial: Trial, positions: list[int]) -> list[Json]:
+    """The fewest pods found whose end would free a node, none of them needlessly."""
+    mirror, own = world.mirror, key_of(pod)
+    assert trial.case
+    pools = {lender.name for lender in useful_lenders(mirror.ledger, trial.case.shape.request)}
+    elsewhere = {
+        key for key, claim in mirror.claims.items() if any(p in pools for p, _ in claim.holding.uses)
+    }
+    elsewhere |= mirror.hosts.members.get(trial.case.pod.group, {}).keys()
+    best: tuple[list[str], int] | None = None
+    for position in sorted(positions, key=lambda at: len(mirror.keys_on(world.names[at]))):
+        leaving = [
+            key
+            for key in sorted({*mirror.keys_on(world.names[position]), *elsewhere} - {own})
+            if _ends(world, key)
+        ]
+        needed = _needed(world, pod, position, leaving, len(best[0]) - 1 if best else len(leaving))
+        best = (needed, position) if needed else best
+        if best and len(best[0]) == 1:
+            break
+    if not best:
+        return []
+    names = sorted(name_of(world.pods[key]) if key in world.pods else f"allocation/{key}" for key in best[0])
+    return [{"text": f"wait for {', '.join(names)} to end", "node": world.names[best[1]], "waitFor": names}]
+
+
+def _ends(world: Snapshot, key: str) -> bool:
+    return key not in world.pods or is_movable(world.pods[key])
+
+
+def _needed(world: Snapshot, pod: Json, position: int, keys: list[str], most: int) -> list[str] | None:
+    """Takes them all away, and brings back each that it can: the smallest first."""
+
+    def fits() -> bool:
+        return bool(len(world.trial(pod, only=position).passed))
+
+    away = {key: ExitStack() for key in sorted(keys, key=lambda key: _size(world, key))}
+    needed: list[str] = []
+    try:
+        for key, stack in away.items():
+            stack.enter_context(world.without(key))
+        if not fits():
+            return None
+        for key, stack in away.items():
+            stack.close()
+            if not fits():
+                stack.enter_context(world.without(key))
+                needed.append(key)
+                if len(needed) > most:
+                    return None
+        return needed
+    finally:
+        for stack in away.values():
+            stack.close()
+
+
+def _size(world: Snapshot, key: str) -> tuple[Exact, int]:
+    claim = world.mirror.claims.get(key)
+    holding = claim.holding if claim else world.mirror.seat_of(key)
+    uses = holding.uses if holding else {}
+    return cards_held(world.mirror.ledger.forest, uses), sum(uses.values())
+
+
+def _actions(world: Snapshot, pod: Json, refused: list[int]) -> Iterator[Json]:
+    """What an administrator could do to one node."""
+    for rule, action, text in (
+        (CORDONED, "uncordon", "uncordon {}"),
+        (
+            UNKNOWN_NODE,
+            "startOperator",
+            "get the kubeplace operator running, so that it makes providers for {}",
+        ),
+    ):
+        if node := _home(world, world.trial(pod, waive=[rule])):
+            yield {"text": text.format(node), "node": node, "action": action}
+    ledger = world.mirror.ledger
+    for action, adds, removes, text in (
+        ("manage", {MANAGED}, set[str](), f"hand {{}}'s cards to kubeplace ({DEVICES}=managed)"),
+        ("mendAgent", set(), {UNDELIVERABLE}, "mend the agent on {0}: `kubectl describe rp {0}` says how"),
+        ("enable", set(), {DISABLED}, "enable {} again"),
+    ):
+        roots = (
+            (at, ledger.forest.providers.get(ledger.forest.root_of_node(world.names[at]) or ""))
+            for at in refused
+        )
+        changed = [(at, r) for at, r in roots if r and (r.traits | adds) - removes != r.traits]
+        for position, root in changed[:_NODES_TRIED]:
+            ledger.set_provider(root.name, replace(root, traits=(root.traits | adds) - removes))
+            node = _home(world, world.trial(pod, only=position))
+            ledger.set_provider(root.name, root)
+            if node:
+                yield {"text": text.format(node), "node": node, "action": action}
+                break

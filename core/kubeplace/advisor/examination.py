@@ -1,0 +1,104 @@
+"""Gathers what the doctor's checks read, with the caller's rights, and asks what the accounts may do."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from http import HTTPStatus
+
+from kubeplace.advisor import doctor, rights
+from kubeplace.advisor.doctor import Symptom
+from kubeplace.api.names import Json
+from kubeplace.cluster import reviews
+from kubeplace.cluster.client import Client, ClusterError
+from kubeplace.cluster.snapshot import list_all
+from kubeplace.placement.errors import InputError
+from kubeplace.state.manifests import parse_manifests
+
+_OURS = {"labelSelector": "app.kubernetes.io/name=kubeplace"}
+_OTHERS_RIGHTS = "other accounts' rights"
+
+
+class Examination:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._hidden: list[str] = []
+
+    async def symptoms(self) -> list[Symptom]:
+        found = await self._all()
+        if self._hidden:
+            problem = f"you may not read {', '.join(self._hidden)}, so the checks that need them did not run"
+            found.append(Symptom("Permissions", "you", problem, "run this as a cluster administrator"))
+        return sorted(set(found))
+
+    async def _all(self) -> list[Symptom]:
+        server = (await self._client.call("GET", "/version"))["gitVersion"]
+        deployments = await self._list("deployments", _OURS)
+        found = [*doctor.of_versions(server, deployments)]
+        found += doctor.of_definitions(await self._list("customresourcedefinitions"))
+        for holder in await self._list("configmaps", _OURS):
+            if text := holder.get("data", {}).get("config.yaml"):
+                found += of_scheduler_file(f"configmap/{holder['metadata']['name']}", text)
+        reports = {one["metadata"]["name"]: one["spec"] for one in await self._list("devicereports")}
+        slices = defaultdict[str, list[Json]](list)
+        for one in await self._list("resourceslices"):
+            slices[one["spec"].get("nodeName", "")].append(one)
+        for node in await self._list("nodes"):
+            name = node["metadata"]["name"]
+            found += doctor.of_node(node, reports.get(name, {}), slices[name])
+        return found + await self._of_rights(deployments)
+
+    async def _list(self, plural: str, selectors: dict[str, str] | None = None) -> list[Json]:
+        try:
+            return await list_all(self._client, "", plural, selectors)
+        except ClusterError as error:
+            if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN):
+                raise
+            self._hidden += [plural] * (error.status == HTTPStatus.FORBIDDEN)
+            return []
+
+    async def _of_rights(self, deployments: Sequence[Json]) -> list[Symptom]:
+        """The accounts' once it is installed, and before that the caller's own."""
+        found, client = [], self._client
+        bindings = await self._list("clusterrolebindings", _OURS)
+        for binding in bindings:
+            component = binding["metadata"]["labels"].get("app.kubernetes.io/component", "")
+            for subject in binding.get("subjects", ()):
+                user = {"user": f"system:serviceaccount:{subject.get('namespace')}:{subject['name']}"}
+                if lacking := await self._lacking(user, rights.needed(component, subject, deployments)):
+                    cure = "run `helm upgrade` with this release's chart, which restores its roles"
+                    found.append(
+                        Symptom(
+                            "Permissions",
+                            f"serviceaccount/{subject['name']}",
+                            f"it may not {rights.named(lacking)}",
+                            cure,
+                        )
+                    )
+        address = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+        mine = {
+            r: await client.create(address, {"spec": rights.attributes(r)})
+            for r in (() if bindings else rights.TO_INSTALL)
+        }
+        if lacking := [right for right, review in mine.items() if not review["status"]["allowed"]]:
+            problem = f"you may not {rights.named(lacking)}, which the chart needs"
+            found.append(Symptom("Permissions", "you", problem, "have a cluster administrator install it"))
+        return found
+
+    async def _lacking(self, user: Json, needed: Sequence[str]) -> list[str]:
+        try:
+            return [r for r in needed if not await reviews.permits(self._client, user, rights.attributes(r))]
+        except ClusterError as error:
+            if error.status != HTTPStatus.FORBIDDEN:
+                raise
+            self._hidden += [_OTHERS_RIGHTS] * (_OTHERS_RIGHTS not in self._hidden)
+            return []
+
+
+def of_scheduler_file(subject: str, text: str) -> list[Symptom]:
+    try:
+        (config,) = (
+            one for one in parse_manifests(text) if "extenders" in one or "profiles" in one or "kind" in one
+        )
+        return list(doctor.of_scheduler(subject, config))
+    except (InputError, ValueError, TypeError, AttributeError) as error:
+        problem = f"it is not one KubeSchedulerConfiguration: {error}"
+        return [Symptom("Scheduler", subject, problem, "compare it with what `helm get notes` prints")]

@@ -1,0 +1,168 @@
+"""Why a pod waits, or why it is where it is."""
+
+import re
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+
+import msgspec
+import numpy as np
+
+from kubeplace.advisor import edits
+from kubeplace.advisor.advice import advise, checked
+from kubeplace.advisor.slips import Blocker, blocker, notes
+from kubeplace.api import names
+from kubeplace.api.names import Json
+from kubeplace.cluster.clock import stamp
+from kubeplace.placement.index import Indexes
+from kubeplace.scheduling.rooms import gang_state
+from kubeplace.scheduling.snapshot import Snapshot, Trial, key_of, name_of
+from kubeplace.scheduling.verdicts import Verdict
+from kubeplace.state.rooms import matches
+from kubeplace.workload.pods import read_pod
+
+_MISSES = 3
+# Of the reasons in kube-scheduler's message, those that a snapshot cannot give.
+_BEYOND = re.compile(
+    r"[:,] (\d+) ((?:node\(s\) [^,.]*(?:[vV]olume|topology spread|zone)|cannot allocate|Plugin |Metric "
+    r"|Host has no fresh|Insufficient (?:hugepages|[a-z0-9.-]+/)).*?)"
+    r"(?=, \d+ |\. (?:preemption|no new claims)|\.?$)"
+)
+
+_TURN = re.compile(r"Waiting its turn: .*? fair share")
+
+
+def scheduler_says(pod: Json) -> str:
+    refusal = read_pod(pod).refusal
+    return refusal.message if refusal else ""
+
+
+def finished(pod: Json) -> Json:
+    """Its Allocation, and the decision on record in it, go when it ends."""
+    return {"pod": name_of(pod), "state": pod["status"]["phase"], "node": pod["spec"].get("nodeName", "")}
+
+
+def bound(pod: Json, allocation: Json | None) -> Json:
+    annotations = allocation["metadata"].get("annotations", {}) if allocation else {}
+    try:
+        verdict = msgspec.to_builtins(msgspec.json.decode(annotations[names.VERDICT], type=Verdict))
+    except (KeyError, msgspec.DecodeError):
+        verdict = None
+    found = {"pod": name_of(pod), "state": "Bound", "node": pod["spec"]["nodeName"]}
+    return found | {
+        "cards": annotations.get(names.CARDS, ""),
+        "scheduler": pod["spec"].get("schedulerName"),
+        "verdict": verdict,
+    }
+
+
+def preempted(name: str, events: list[Json]) -> Json | None:
+    """From the Events about a pod, which outlive it for an hour."""
+    told = [event for event in events if event.get("reason") in ("Preempted", "Moved")]
+    latest = max(told, key=lambda event: event["metadata"]["creationTimestamp"], default=None)
+    return latest and {"pod": name, "state": "Evicted", "why": latest["message"]}
+
+
+def standing(world: Snapshot, pod: Json) -> list[str]:
+    """What holds it back, or holds room for it, beyond the nodes' own room."""
+    mirror, live = world.mirror, world.mirror.pods.get(key_of(pod))
+    if live is None:
+        return []
+    gang = mirror.roster.gang_of(live)
+    found = [live.standing.error, (gang.error or gang_state(mirror, live, gang)) if gang else ""]
+    for room in mirror.rooms.in_namespace(live.namespace):
+        if (terms := room.held_for) and matches(terms, live):
+            before = [*terms.after, *(claim.key for claim in mirror.rooms.lodgers(room))]
+            ending = ", ".join(sorted(name_of(world.pods[key]) for key in before if key in world.pods))
+            who = (
+                "Room is held for it" if terms.nominees else f"Reservation {room.consumer} holds room for it"
+            )
+            paused = ", and is paused" * terms.paused
+            found.append(
+                f"{who} on {room.holding.node}{paused}" + (f", once {ending} has ended" if ending else "")
+            )
+    said = scheduler_says(pod)
+    found += [match[0] for match in [_TURN.search(said)] if match]
+    return list(dict.fromkeys(filter(None, found)))[: _MISSES + 1]
+
+
+def pending(world: Snapshot, pod: Json, starts: Mapping[str, datetime] | None = None) -> Json:
+    """`starts` is a forecast."""
+    blocked, said = blocker(world, pod), scheduler_says(pod)
+    trial = _trial(world, pod, blocked)
+    fitting = [world.names[position] for position in trial.passed]
+    steps = list(funnel(world, trial))
+    beyond = [
+        {"rule": "Live", "reason": text, "removed": int(count)} for count, text in _BEYOND.findall(said)
+    ]
+    if blocked:
+        beyond, advice = [], _past_the_blocker(world, blocked)
+    else:
+        advice = _past_live_filters(world, pod, trial, beyond) if fitting else advise(world, pod, trial)
+    return {
+        "pod": name_of(pod),
+        "state": "Gated" if pod["spec"].get("schedulingGates") else "Pending",
+        "scheduler": pod["spec"].get("schedulerName", "default-scheduler"),
+        "schedulerSays": said,
+        "standing": standing(world, pod),
+        "ignored": [] if blocked else notes(world, pod),
+        "expectedStart": stamp(start) if (start := (starts or {}).get(key_of(pod))) else None,
+        "nodes": len(world.names),
+        "funnel": steps,
+        "beyondTheSnapshot": beyond,
+        "unchecked": [] if blocked else world.unchecked(pod, trial),
+        "fitsOn": len(fitting),
+        "nearestMisses": [] if fitting else _misses(world, trial),
+        "advice": advice,
+    }
+
+
+def _trial(world: Snapshot, pod: Json, blocked: Blocker | None) -> Trial:
+    if blocked:
+        everywhere = np.arange(len(world.names))
+        return Trial([(blocked.rule, everywhere)], everywhere[:0])
+    return world.trial(pod)
+
+
+def _past_the_blocker(world: Snapshot, blocked: Blocker) -> list[Json]:
+    """Return its cure, if the pod would then fit."""
+    cured = blocked.cure and not blocker(world, blocked.cure[1])
+    return list(checked(world, [blocked.cure])) if blocked.cure and cured else []
+
+
+def in_brief(world: Snapshot, pod: Json) -> Json:
+    """The last step of its funnel."""
+    trial = _trial(world, pod, blocker(world, pod))
+    why = "There are no nodes"
+    for step in funnel(world, trial):
+        why = f"{step['reason']} (on {step['removed']:,} of {len(world.names):,} nodes)"
+    why = next(iter(standing(world, pod)), "It would fit now" if len(trial.passed) else why)
+    return {"pod": name_of(pod), "why": why}
+
+
+def funnel(world: Snapshot, trial: Trial) -> Iterator[Json]:
+    steps: list[tuple[str, str, Indexes]] = [(rule.name, rule.text, at) for rule, at in trial.removed]
+    # What no departure could cure goes first, so the last step is the one that is worth waiting on.
+    for why, at in sorted(trial.rejections(), key=lambda step: (step[0].curable, -len(step[1]))):
+        steps.append((type(why).__name__, str(why), at))
+    left = len(world.names)
+    for rule, reason, positions in steps:
+        left -= len(positions)
+        examples = [world.names[position] for position in positions[:_MISSES]]
+        yield {"rule": rule, "reason": reason, "removed": len(positions), "left": left, "examples": examples}
+
+
+def _misses(world: Snapshot, trial: Trial) -> list[Json]:
+    nearest = trial.decision.nearest(_MISSES) if trial.decision else []
+    return [{"node": world.names[trial.offered[position]], "reason": str(why)} for why, position in nearest]
+
+
+def _past_live_filters(world: Snapshot, pod: Json, trial: Trial, beyond: list[Json]) -> list[Json]:
+    """The snapshot lets it in, so a plugin or a metric keeps it out: a policy without those would do."""
+    if not (beyond and {"plugins", "live metrics"} & set(world.unchecked(pod, trial))):
+        return []
+    free = (
+        (text, changed)
+        for text, changed in edits.policies(pod, world)
+        if not {"plugins", "live metrics"} & set(world.unchecked(changed, world.trial(changed)))
+    )
+    return list(checked(world, free))[:1]

@@ -1,0 +1,84 @@
+"""The slips in a waiting pod's manifest, and those of them that keep it from ever starting."""
+
+from collections.abc import Iterator
+from copy import deepcopy
+from typing import NamedTuple
+
+from kubeplace.advisor.edits import Edit
+from kubeplace.api import names
+from kubeplace.api.names import Json
+from kubeplace.scheduling.node_filters import Rule, foreign_requests
+from kubeplace.scheduling.snapshot import Snapshot, key_of
+from kubeplace.workload.mistakes import keys_of_pod, only_we_read, slips, wrong_scheduler
+from kubeplace.workload.pods import read_pod
+from kubeplace.workload.spelling import RESOURCE, known_keys, nearest_key
+
+
+class Blocker(NamedTuple):
+    """Why a pod's scheduler will refuse it on every node, and the change that would end that, if any."""
+
+    rule: Rule
+    cure: Edit | None
+
+
+def notes(world: Snapshot, pod: Json) -> list[str]:
+    """Return what the pod or its Job says that is ignored."""
+    keys, live = keys_of_pod(read_pod(pod)), world.mirror.pods.get(key_of(pod))
+    found = [message for _, message in slips(keys)] + (world.mirror.roster.slips_of_job(live) if live else [])
+    asked = only_we_read(keys)
+    if asked and not _is_ours(world, pod):
+        found.append(wrong_scheduler(asked[0], _scheduler_of(pod), _our_scheduler(world)))
+    return found
+
+
+def blocker(world: Snapshot, pod: Json) -> Blocker | None:
+    """Return the first resource that the pod's scheduler looks for on a Node, and that no Node lists."""
+    ours = _is_ours(world, pod)
+    foreign = foreign_requests(pod)
+    for name in _extended_resources(pod):
+        if name in world.listed_resources or (ours and name not in foreign):
+            continue
+        nearest = nearest_key(name)
+        if nearest == name:
+            message = wrong_scheduler(name, _scheduler_of(pod), _our_scheduler(world))
+            changed = pod | {"spec": pod["spec"] | {"schedulerName": _our_scheduler(world)}}
+            cure = f"set schedulerName: {_our_scheduler(world)}", changed
+            return Blocker(Rule("WrongScheduler", message), cure) if world.installed else None
+        if nearest and known_keys()[nearest] == RESOURCE:
+            cure = f"write {nearest} instead of {name}", _renamed(pod, name, nearest)
+            return Blocker(Rule("UnknownResource", f"No node has {name}; the nearest is {nearest}"), cure)
+        return Blocker(Rule("UnknownResource", f"No node has {name}"), None)
+    return None
+
+
+def _extended_resources(pod: Json) -> Iterator[str]:
+    read = read_pod(pod).spec
+    for container in (*read.containers, *read.init_containers):
+        yield from (
+            name
+            for name, amount in container.resources.wanted().items()
+            if "/" in name and amount not in (0, "0")
+        )
+
+
+def _scheduler_of(pod: Json) -> str:
+    return str(pod["spec"].get("schedulerName") or "default-scheduler")
+
+
+def _is_ours(world: Snapshot, pod: Json) -> bool:
+    """Only the default scheduler is known not to call the extender, unless it has bound a pod through it."""
+    return _scheduler_of(pod) != "default-scheduler" or "default-scheduler" in world.our_schedulers
+
+
+def _our_scheduler(world: Snapshot) -> str:
+    return min(world.our_schedulers, key=len, default=names.SCHEDULER_NAME)
+
+
+def _renamed(pod: Json, wrong: str, right: str) -> Json:
+    changed = deepcopy(pod)
+    for container in (*changed["spec"].get("containers", ()), *changed["spec"].get("initContainers", ())):
+        for side in ("requests", "limits"):
+            amounts = (container.get("resources") or {}).get(side) or {}
+            if wrong in amounts:
+                amounts[right] = amounts.pop(wrong)
+    return changed

@@ -1,0 +1,179 @@
+"""Who holds how much, what it costs, and what is left that nobody can use."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from copy import deepcopy
+
+from kubeplace.api import names
+from kubeplace.api.models import ModelNames
+from kubeplace.api.names import Json
+from kubeplace.api.reports import ReportSpec, card_name
+from kubeplace.api.schema import read_spec
+from kubeplace.placement.amounts import ONE, Exact
+from kubeplace.placement.errors import InputError
+from kubeplace.placement.ledger import Ledger
+from kubeplace.placement.measure import CARD_KINDS, measured, physical_cards
+from kubeplace.placement.names import DISABLED, FPGA, MEMORY, PGPU, VCPU
+from kubeplace.placement.providers import Cell
+from kubeplace.policy.cost import fleet_cost, holding_cost
+from kubeplace.scheduling.node_filters import labels_of
+from kubeplace.scheduling.snapshot import Snapshot, is_movable, key_of, name_of, unbound
+from kubeplace.state.claims import Holding
+
+_COLUMNS = {"gpus": PGPU, "fpgas": FPGA, "cpus": VCPU, "memoryMib": MEMORY}
+_TIME_SLICED = ("nvidia.com/gpu.replicas", "cloud.google.com/gke-max-shared-clients-per-gpu")
+
+_Totals = defaultdict[str, defaultdict[str, Exact]]
+
+
+def holders(world: Snapshot) -> Iterator[tuple[Json, Holding]]:
+    """Each pod with what it holds. A consumer outside Kubernetes stands as a pod without a spec."""
+    for key, claim in world.mirror.claims.items():
+        outside = {"metadata": {"namespace": key.partition("/")[0], "name": claim.consumer}, "spec": {}}
+        yield world.pods.get(key, outside), world.mirror.charged(claim)
+    for key, pod in world.pods.items():
+        if key not in world.mirror.claims and (seat := world.mirror.seat_of(key)):
+            yield pod, seat
+
+
+def user_of(pod: Json, key: str) -> str:
+    """Kubernetes does not record who made a pod."""
+    metadata = pod["metadata"]
+    if key:
+        return str(((metadata.get("annotations") or {}) | labels_of(pod)).get(key, "(none)"))
+    account = pod["spec"].get("serviceAccountName", "default") if pod["spec"] else "(external)"
+    return f"{metadata.get('namespace', 'default')}/{account}"
+
+
+def usage(world: Snapshot, counts: Callable[[Json], bool], user_key: str = "") -> Json:
+    """What is used or waits is of the pods that `counts` admits; all else is the whole cluster's."""
+    ledger, hosts = world.mirror.ledger, world.mirror.hosts
+    models = ModelNames(ledger.forest)
+    by_class: _Totals = defaultdict(lambda: defaultdict(int))
+    by_model: _Totals = defaultdict(lambda: defaultdict(int))
+
+    def add(cell: Cell, what: str, amount: Exact) -> None:
+        by_class[cell[1]][what] += amount
+        if cell[1] in CARD_KINDS:
+            by_model[models.of(cell[0]) or f"(unknown {cell[1]})"][what] += amount
+
+    for cell, capacity, free in _supply(ledger):
+        add(cell, "capacity", capacity)
+        add(cell, "free", free)
+    groups: dict[str, defaultdict[str, defaultdict[str, float]]] = {
+        kind: defaultdict(lambda: defaultdict(float)) for kind in ("namespace", "user")
+    }
+    cost = 0.0
+    for pod, holding in holders(world):
+        if counts(pod):
+            price = holding_cost(hosts, holding.node, holding.uses, holding.supply)
+            amounts = defaultdict[str, Exact](int)
+            cost += price
+            for cell, amount in measured(ledger.forest, holding.uses).items():
+                add(cell, "used", amount)
+                amounts[cell[1]] += amount
+            row = {
+                "pods": 1,
+                **{k: float(amounts[name] / ONE) for k, name in _COLUMNS.items()},
+                "costPerHour": price,
+            }
+            for kind, name in (
+                ("namespace", pod["metadata"].get("namespace", "default")),
+                ("user", user_of(pod, user_key)),
+            ):
+                for column, value in row.items():
+                    groups[kind][name][column] += value
+
+    def table(key: str, totals: _Totals) -> list[Json]:
+        columns = "capacity", "used", "free"
+        return [
+            {key: name, **{c: _number(float(row[c] / ONE)) for c in columns}}
+            for name, row in sorted(totals.items())
+        ]
+
+    def ranked(kind: str) -> list[Json]:
+        rows = sorted(groups[kind].items(), key=lambda item: (-item[1]["gpus"], item[0]))
+        return [
+            {kind: name, **{column: _number(value) for column, value in row.items()}} for name, row in rows
+        ]
+
+    waiting = [pod for pod in world.waiting() if counts(pod)]
+    return {
+        "installed": world.installed,
+        "class": table("class", by_class),
+        "model": table("model", by_model),
+        "namespace": ranked("namespace"),
+        "user": ranked("user"),
+        "strandedGpus": _number(sum(stranded(world).values())),
+        "idleCards": list(idle_cards(world, counts)),
+        "costPerHour": {"used": _number(cost), "fleet": _number(fleet_cost(hosts))},
+        "waiting": {"pods": len(waiting)}
+        | ({} if world.installed or not waiting else would_fit(world, waiting)),
+    }
+
+
+def _supply(ledger: Ledger) -> Iterator[tuple[Cell, Exact, Exact]]:
+    """Yield each physical card and each other inventory, with its capacity and how much of it is free."""
+    for tree in ledger.trees():
+        state = tree.state
+        for card in physical_cards(state.layout):
+            yield (tree.names[card.number], card.kind), card.size, card.free(state)
+        for name, profile in zip(tree.names, state.layout.profiles, strict=True):
+            for resource_class, cell in profile.cells.items():
+                if resource_class not in CARD_KINDS:
+                    free = 0 if DISABLED in profile.traits else max(state.free[cell], 0)
+                    yield (name, resource_class), state.layout.capacities[cell], free
+
+
+def idle_cards(world: Snapshot, counts: Callable[[Json], bool]) -> Iterator[Json]:
+    """Each pod that holds a card which its agent has not found busy for a while."""
+    idle: dict[str, str] = {}
+    for report in world.of_kind("DeviceReport"):
+        with suppress(InputError):
+            cards = read_spec(ReportSpec, report.get("spec")).cards
+            idle |= {card_name(report["metadata"]["name"], c): c.idle_since for c in cards if c.idle_since}
+    for pod, holding in holders(world) if idle else ():
+        began = str((pod.get("status") or {}).get("startTime", ""))
+        for card in holding.cards if pod["spec"] and counts(pod) else ():
+            if card in idle:
+                yield {"card": card, "pod": name_of(pod), "idleSince": max(idle[card], began)}
+
+
+def stranded(world: Snapshot) -> dict[str, float]:
+    """By node: the free GPU that a pod like the cluster's own could not use."""
+    trees = ((node, world.mirror.ledger.tree_of_node(node)) for node in world.names)
+    return {
+        node: world.mirror.catalogue.fragmentation.stranded(tree.state) / ONE for node, tree in trees if tree
+    }
+
+
+def _number(value: float) -> int | float:
+    return int(rounded) if (rounded := round(value, 3)) == int(rounded) else rounded
+
+
+def would_fit(world: Snapshot, waiting: list[Json]) -> Json:
+    """How many of these would run: as the others stand, and had kubeplace placed those with cards too."""
+    shares = any(pod.needs.shape and pod.needs.shape.managed_only for pod in world.mirror.pods.values())
+    objects = [_managed(item) if shares and item["kind"] == "Node" else item for item in world.objects]
+    as_it_stands = Snapshot(objects)
+    now = sum(bool(as_it_stands.place(pod)) for pod in waiting)
+    with_cards = [
+        pod
+        for key, pod in world.pods.items()
+        if world.mirror.pods[key].node and world.mirror.pods[key].needs.cards.containers and is_movable(pod)
+    ]
+    moved = set(map(key_of, with_cards))
+    afresh = Snapshot([unbound(i) if i["kind"] == "Pod" and key_of(i) in moved else i for i in objects])
+    in_order = sorted(with_cards, key=lambda pod: str(pod["metadata"].get("creationTimestamp")))
+    again = sum(bool(afresh.place(unbound(pod))) for pod in (*in_order, *waiting)) - len(with_cards)
+    return {"fitNow": now, "fitIfPlacedByKubeplace": max(again, 0)}
+
+
+def _managed(node: Json) -> Json:
+    """A time-sliced node stays as it is: each of its pods would become a whole card."""
+    if any(labels_of(node).get(key, "1") not in ("0", "1") for key in _TIME_SLICED):
+        return node
+    copy = deepcopy(node)
+    copy["metadata"]["labels"] = labels_of(node) | {names.DEVICES: "managed"}
+    return copy

@@ -1,0 +1,25 @@
+"""FPGAs from a Node's resources. Those of earlier shells linger at 0, and stand for nothing."""
+
+from kubeplace.api.names import is_vendor_fpga
+from kubeplace.api.reports import Card
+from kubeplace.discovery.fpga_names import board_of
+from kubeplace.discovery.node_facts import NodeFacts, alike
+from kubeplace.discovery.values import bounded
+
+
+def fpga_cards(node: NodeFacts, vendor: str) -> list[Card]:
+    cards = []
+    for resource in filter(is_vendor_fpga, node.resources()):
+        board = board_of(resource)
+        if board.vendor == vendor:
+            cards += alike(
+                node.offered(resource),
+                kind="FPGA",
+                vendor=vendor,
+                model=resource.partition("/")[2],
+                resources=[resource],
+                shell=board.shell,
+                functions=[board.function] if board.function else [],
+            )
+            bounded(len(cards))
+    return cards

@@ -1,0 +1,100 @@
+"""From a Node, and whatever else knows its cards, to its providers and inventories."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from kubeplace.api import names
+from kubeplace.api.names import Json
+from kubeplace.api.reports import Card, ReportSpec
+from kubeplace.discovery.node_facts import NodeFacts
+from kubeplace.discovery.offers import Offer, by_the_agent, by_the_plugin
+from kubeplace.discovery.pools import SliceSpec, pools
+from kubeplace.discovery.precedence import advertised, anonymous, choose, family
+from kubeplace.discovery.providers import FINE, Trouble, branches, inventory, provider
+from kubeplace.placement.errors import InputError, quote
+from kubeplace.placement.names import MANAGED, UNDELIVERABLE
+from kubeplace.workload.native import thousandths, to_classes
+
+
+@dataclass(frozen=True, slots=True)
+class NodeReading:
+    """`manifests` has inventories first and the root last, so a tree that is written in order appears whole.
+
+    With a `problem`, the manifests may lack cards that are there. `troubles` is by provider.
+    """
+
+    manifests: list[Json]
+    problem: str = ""
+    troubles: dict[str, Trouble] = field(default_factory=dict)
+    cards: Sequence[Card] = ()
+
+
+def read_node(
+    node: Mapping[str, Json],
+    report: ReportSpec | None = None,
+    slices: Sequence[SliceSpec] = (),
+    *,
+    require_agent: bool = False,
+) -> NodeReading:
+    name, facts = node["metadata"]["name"], NodeFacts.of(node)
+    native = [
+        inventory(name, resource_class, total, FINE)
+        for resource_class, total in to_classes(thousandths(facts.allocatable)).items()
+    ]
+    problem = (report and report.discovery_problem) or ""
+    try:
+        offer = _offer(facts, report, slices)
+        below = branches(name, offer)
+    except InputError as error:
+        problem, offer = str(error), Offer([])
+        below = branches(name, offer)
+
+    undeliverable = None
+    if facts.managed:
+        silent = "no agent has reported from this node" if require_agent else None
+        undeliverable = report.delivery_problem if report else silent
+        if report and any(spec.vendor and spec.devices for spec in slices):
+            undeliverable = undeliverable or "a DRA driver hands out its cards too"
+    traits = {trait for trait, has in ((MANAGED, facts.managed), (UNDELIVERABLE, undeliverable)) if has}
+    root = provider(name, {"nodeName": name}, traits)
+    troubles = below.troubles | _root_trouble(name, problem, undeliverable, offer.lingering)
+    return NodeReading([*native, *below.inventories, *below.providers, root], problem, troubles, offer.cards)
+
+
+def read_cards(name: str, reported: Sequence[Card], slices: Sequence[SliceSpec]) -> NodeReading:
+    """For a machine without a Node object, where nothing is known of who hands the cards out."""
+    cards = choose(reported, pools(slices), ())
+    below = branches(name, Offer(cards))
+    root = provider(name, {"nodeName": name}, set())
+    return NodeReading([*below.inventories, *below.providers, root], "", below.troubles, cards)
+
+
+def _offer(node: NodeFacts, report: ReportSpec | None, slices: Sequence[SliceSpec]) -> Offer:
+    if (mode := node.labels.get(names.DEVICES, "vendor")) not in ("vendor", "managed"):
+        raise InputError(f"label {names.DEVICES}: {quote(mode)} must be vendor or managed")
+    reported, published = report.cards if report else [], pools(slices)
+    if not node.managed:
+        from_node = advertised(node, set())
+        cards = choose(reported, published, from_node)
+        return by_the_plugin(node, cards, from_node, {pool.vendor for pool in published})
+    found = set(map(family, reported))
+    from_node = advertised(node, found)
+    from_node += [] if report or published else anonymous(node, from_node)
+    return by_the_agent(node, choose(reported, published, from_node), found if report else None)
+
+
+def _root_trouble(
+    name: str, problem: str, undeliverable: str | None, lingering: set[str]
+) -> dict[str, Trouble]:
+    messages = {
+        "Undeliverable": undeliverable and f"it takes no pod that asks for cards: {undeliverable}",
+        "CardsUnreadable": problem and f"{problem}; its cards stay as they were last known",
+        "VendorResourceListed": lingering
+        and (
+            f"the Node still lists {', '.join(sorted(lingering))}, so the kubelet would refuse pods that ask "
+            "by that name: stop the vendor's plugin, and remove the key from the Node's status.capacity and "
+            "status.allocatable"
+        ),
+    }
+    found = {reason: str(message) for reason, message in messages.items() if message}
+    return {name: Trouble(next(iter(found)), "; ".join(found.values()))} if found else {}

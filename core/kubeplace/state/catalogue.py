@@ -1,0 +1,188 @@
+"""The policies, flavors, groups and aggregates in force, and what they make of one pod."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from kubeplace.api import names
+from kubeplace.api.names import Json
+from kubeplace.api.policy_kinds import AggregateSpec, FlavorSpec, GroupSpec, PolicySpec
+from kubeplace.api.quotas import QuotaSpec
+from kubeplace.api.schema import read_spec
+from kubeplace.placement.errors import InputError, quote
+from kubeplace.policy.fragmentation import Fragmentation
+from kubeplace.policy.hosts import Hosts
+from kubeplace.policy.interfaces import Shape, Subject
+from kubeplace.policy.json_filter import JsonFilter, metrics_in
+from kubeplace.policy.metrics import MetricsFilter
+from kubeplace.policy.placer import Placer
+from kubeplace.state.policies import build
+from kubeplace.workload.needs import Needs, with_flavor
+
+DEFAULT = "default"
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    """One pod, ready for a decision."""
+
+    needs: Needs
+    shape: Shape
+    pod: Subject
+    policy: str
+    placer: Placer
+
+
+class Catalogue:
+    """Each `set_` method is like the Mirror's."""
+
+    def __init__(self, hosts: Hosts, *, strict: bool = False) -> None:
+        self._hosts, self._strict = hosts, strict
+        self.policies: dict[str, PolicySpec] = {DEFAULT: PolicySpec()}
+        # Grows with each change.
+        self.version = 0
+        self._flavors: dict[str, dict[str, str]] = {}
+        self.quotas: dict[str, QuotaSpec] = {}
+        self._namespaces: dict[str, dict[str, str]] = {}
+        self._policy_of: dict[str, str] = {}
+        self._placers: dict[str, Placer] = {}
+        # The same policies, without the filters that need live metrics.
+        self._blind: dict[str, Placer] = {}
+        # One for all policies, so that an edit forgets nothing of the workload's mix.
+        self.fragmentation = Fragmentation()
+
+    def set_policy(self, name: str, manifest: Json | None) -> None:
+        self.version += 1
+        self._blind.pop(name, None)
+        if manifest is None:
+            self._placers.pop(name, None)
+            self.policies.pop(name, None)
+            self.policies.setdefault(DEFAULT, PolicySpec())
+            return
+        try:
+            self._adopt(name, manifest.get("spec"))
+        except InputError:
+            # After a restart, only the status knows what was in force.
+            if (
+                name not in self._placers
+                and (last := (manifest.get("status") or {}).get("lastGood")) is not None
+            ):
+                with suppress(InputError):
+                    self._adopt(name, last)
+            raise
+
+    def _adopt(self, name: str, stated: object) -> None:
+        spec = read_spec(PolicySpec, stated, strict=self._strict)
+        self._placers[name], self.policies[name] = self._placer(spec), spec
+        if spec.shared_cards:
+            self._hosts.sharing.enable()
+
+    def _placer(self, spec: PolicySpec) -> Placer:
+        return Placer(self._hosts, build(spec, self.fragmentation, self._hosts.aggregates))
+
+    def set_flavor(self, name: str, manifest: Json | None) -> None:
+        self.version += 1
+        if manifest is None:
+            self._flavors.pop(name, None)
+        else:
+            self._flavors[name] = read_spec(FlavorSpec, manifest.get("spec"), strict=self._strict).extra_specs
+
+    def set_group(self, key: str, manifest: Json | None) -> None:
+        self.version += 1
+        spec = manifest and read_spec(GroupSpec, manifest.get("spec"), strict=self._strict)
+        self._hosts.set_group(key, spec.to_core() if spec else None)
+
+    def set_aggregate(self, name: str, manifest: Json | None) -> None:
+        self.version += 1
+        spec = manifest and read_spec(AggregateSpec, manifest.get("spec"), strict=self._strict)
+        self._hosts.set_aggregate(name, spec.to_core() if spec else None)
+        self._forget_values()
+
+    def set_quota(self, name: str, manifest: Json | None) -> None:
+        try:
+            spec = manifest and read_spec(QuotaSpec, manifest.get("spec"), strict=self._strict)
+        except InputError:
+            # The API server lets a weight of 0 through, which must not lift the quota's limits.
+            stated = manifest and manifest.get("spec")
+            if isinstance(stated, dict) and "weight" in stated:
+                self.set_quota(
+                    name, {"spec": {key: value for key, value in stated.items() if key != "weight"}}
+                )
+            raise
+        self.quotas.pop(name, None)
+        self.quotas.update({name: spec} if spec else {})
+        self._apply_quotas()
+
+    def _apply_quotas(self) -> None:
+        """The narrowest comes first, and is the tenant of a namespace that several have."""
+        self.version += 1
+        quotas = (spec.to_core(name, self._namespaces) for name, spec in self.quotas.items())
+        self._hosts.quotas.configure(sorted(quotas, key=lambda quota: (len(quota.namespaces), quota.name)))
+
+    def set_namespace(self, name: str, manifest: Json | None) -> None:
+        metadata = manifest["metadata"] if manifest else {}
+        labels = dict(metadata.get("labels") or {})
+        policy = (metadata.get("annotations") or {}).get(names.POLICY, "").strip() or None
+        self._namespaces.pop(name, None)
+        self._namespaces.update({name: labels} if manifest else {})
+        if any(spec.namespace_selector for spec in self.quotas.values()):
+            self._apply_quotas()
+        if self._policy_of.pop(name, None) != policy:
+            self.version += 1
+        if policy:
+            self._policy_of[name] = policy
+
+    def observe(self, shape: Shape) -> None:
+        """Call once for each new pod, before deciding on it."""
+        if self.fragmentation.observe(shape):
+            self._forget_values()
+
+    def _forget_values(self) -> None:
+        for placer in (*self._placers.values(), *self._blind.values()):
+            placer.forget_values()
+
+    def resolved(self, needs: Needs) -> Needs:
+        """Return the needs read whole, with their Flavor if it exists."""
+        needs = needs.whole()
+        if needs.lacks_flavor and needs.flavor in self._flavors:
+            return with_flavor(needs, self._flavors[needs.flavor])
+        return needs
+
+    def case(self, namespace: str, name: str, needs: Needs, policy: str = "") -> Case:
+        """Raises InputError if the pod cannot be read, or names something that is not there."""
+        needs = self.resolved(needs)
+        if needs.lacks_flavor:
+            raise InputError(f"The pod's Flavor {quote(needs.flavor)} does not exist")
+        if needs.shape is None:
+            raise InputError(needs.error)
+        pod = Subject(namespace, name, needs.hints, kinds=needs.kinds())
+        if pod.group and pod.group not in self._hosts.groups:
+            raise InputError(
+                f"The pod's ServerGroup {quote(needs.hints.group)} does not exist in its namespace"
+            )
+        policy = policy or needs.policy or self._policy_of.get(namespace, DEFAULT)
+        if policy not in self.policies:
+            raise InputError(f"The PlacementPolicy {quote(policy)} does not exist, or has never been valid")
+        if policy not in self._placers:
+            self._placers[policy] = self._placer(self.policies[policy])
+        if rules := self.policies[policy].shared_cards:
+            pod = replace(pod, manners=rules.to_core())
+        return Case(needs, needs.shape, pod, policy, self._placers[policy])
+
+    def without_metrics(self, case: Case) -> Case:
+        """For a process that reads no live metrics, and whose filters would therefore refuse every host."""
+        whole = case.placer.policy
+        rules = tuple(
+            rule
+            for rule in whole.host_filters
+            if not (
+                isinstance(rule, MetricsFilter) or (isinstance(rule, JsonFilter) and metrics_in(rule.query))
+            )
+        )
+        if rules != whole.host_filters:
+            if case.policy not in self._blind:
+                self._blind[case.policy] = Placer(self._hosts, replace(whole, host_filters=rules))
+            case = replace(case, placer=self._blind[case.policy])
+        named = {metric.name for metric in self.policies[case.policy].metrics}
+        if (wanted := metrics_in(case.pod.hints.query)) and wanted <= named:
+            case = replace(case, pod=replace(case.pod, hints=replace(case.pod.hints, query=())))
+        return case

@@ -1,0 +1,230 @@
+"""What a pod holds on its node, and the Allocation that says so."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from kubeplace.api import names
+from kubeplace.api.names import NATIVE, Json, derived
+from kubeplace.api.resources import SPOT, AllocationSpec, AtBindSpec, HeldFor
+from kubeplace.placement.amounts import ONE, Amount, format_amount, to_json
+from kubeplace.placement.ledger import Ledger
+from kubeplace.placement.names import CARD_CLASSES, GPU_MEMORY, MEMORY, PGPU
+from kubeplace.placement.plan import Candidate
+from kubeplace.placement.providers import Uses, host_memory
+from kubeplace.placement.rejections import Rejection
+from kubeplace.placement.requests import ALL, Ask
+from kubeplace.policy.shared_cards import SharedCardRules
+from kubeplace.state.pods import LivePod, kinds_of
+from kubeplace.workload.container_cards import memory_percent
+from kubeplace.workload.needs import Needs
+
+
+@dataclass(frozen=True, slots=True)
+class AtBind:
+    """What a pod said of itself when it was placed. Its claim keeps this, since a pod can be edited."""
+
+    max_price: float | None = None
+    gang: str = ""
+    kinds: frozenset[str] = frozenset()
+    requests: tuple[tuple[str, Amount], ...] = ()
+    annotated: str = ""
+
+    @classmethod
+    def of(cls, pod: LivePod) -> "AtBind":
+        hints = pod.needs.hints
+        max_price = None if hints.bid == math.inf else hints.bid
+        return cls(max_price, pod.standing.gang_name, kinds_of(pod), hints.requests, pod.needs.annotated)
+
+    @classmethod
+    def stored(cls, spec: AtBindSpec) -> "AtBind":
+        requests = tuple(sorted(spec.requests.items()))
+        return cls(spec.max_price, spec.gang, frozenset(spec.kinds), requests, spec.annotated)
+
+    def spec(self) -> Json:
+        requests = {name: to_json(amount) for name, amount in self.requests}
+        optional = {"gang": self.gang, "kinds": sorted(self.kinds), "requests": requests}
+        optional["annotated"] = self.annotated
+        price = {} if self.max_price is None else {"maxPrice": self.max_price}
+        return price | {key: value for key, value in optional.items() if value}
+
+
+@dataclass(frozen=True, slots=True)
+class Holding:
+    """`containers` gives each container's cards. `takes_over` is the UID of a Reservation's claim."""
+
+    node: str | None
+    uses: Uses
+    containers: Mapping[str, tuple[str, ...]]
+    takes_over: str | None = None
+    # `reserved` or `spot`.
+    supply: str | None = None
+    # It uses that room only until the room's own pod comes.
+    lodges: bool = False
+    manners: SharedCardRules | None = None
+    # Only a stored claim of a pod has this, and not one that an earlier release wrote.
+    at_bind: AtBind | None = field(default=None, compare=False)
+
+    @classmethod
+    def of(cls, suffixes_of: Mapping[str, tuple[str, ...]], node: str, candidate: Candidate) -> "Holding":
+        cards = {provider for provider, resource_class in candidate.uses if resource_class in CARD_CLASSES}
+        containers = {
+            container: tuple(
+                sorted(cards & {p for suffix in suffixes for p in candidate.mappings.get(suffix, ())})
+            )
+            for container, suffixes in suffixes_of.items()
+        }
+        return cls(node, candidate.uses, {name: own for name, own in containers.items() if own})
+
+    @classmethod
+    def stored(cls, spec: AllocationSpec) -> "Holding":
+        containers = {container.name: tuple(container.devices) for container in spec.containers}
+        manners = spec.shared_cards.to_core() if spec.shared_cards else None
+        at_bind = AtBind.stored(spec.at_bind) if spec.at_bind else None
+        return cls(
+            spec.node_name,
+            spec.uses(),
+            containers,
+            spec.takes_over,
+            spec.supply,
+            spec.lodges,
+            manners,
+            at_bind,
+        )
+
+    @property
+    def cards(self) -> list[str]:
+        return sorted({provider for provider, resource_class in self.uses if resource_class in CARD_CLASSES})
+
+    def was_asked_for_by(self, needs: Needs) -> bool:
+        """Return whether the pod's annotations still ask for the cards that they did when it was placed."""
+        return self.at_bind is None or self.at_bind.annotated == needs.annotated
+
+    def amount_of(self, *classes: str) -> int:
+        return sum(amount for (_, name), amount in self.uses.items() if name in classes)
+
+    def describe_cards(self) -> str:
+        """For people: `gpu-0=460m,gpu-1=2000Mi`."""
+        described = []
+        for card in self.cards:
+            amounts = {name: amount for (provider, name), amount in self.uses.items() if provider == card}
+            name = min(amounts, key=lambda name: (name not in CARD_CLASSES, name == GPU_MEMORY))
+            unit = "Mi" if name == GPU_MEMORY else ""
+            described.append(f"{card.removeprefix(f'{self.node}.')}={format_amount(amounts[name])}{unit}")
+        return ",".join(described)
+
+    def spec(self) -> Json:
+        resources = [
+            {"provider": provider, "resourceClass": resource_class, "amount": to_json(amount)}
+            for (provider, resource_class), amount in self.uses.items()
+        ]
+        containers = [{"name": name, "devices": list(cards)} for name, cards in self.containers.items()]
+        optional: Json = {
+            "containers": containers,
+            "takesOver": self.takes_over,
+            "supply": self.supply,
+            "lodges": self.lodges,
+        }
+        if self.manners:
+            rules = {"maxPods": self.manners.most, "oneNamespace": self.manners.one_namespace}
+            optional["sharedCards"] = {key: value for key, value in rules.items() if value}
+        return {"nodeName": self.node, "resources": resources} | {k: v for k, v in optional.items() if v}
+
+
+@dataclass(slots=True)
+class Claim:
+    """A stored Allocation. `conflict` is what was overdrawn at the moment that it was `verified`."""
+
+    key: str
+    uid: str
+    consumer: str
+    pod_uid: str | None
+    holding: Holding
+    generation: int
+    # Its pod was placed by somebody else.
+    adopted: bool
+    # The operator wrote it for a pod that was bound already, and its cards may still be wrong.
+    unconfirmed: bool
+    group: str
+    # Set if it is a Reservation's or a nomination, which makes it a room.
+    held_for: HeldFor | None = None
+    conflict: Rejection | None = None
+    verified: bool = False
+
+
+def allocation_manifest(pod: LivePod, holding: Holding, flags: Iterable[str] = (), verdict: str = "") -> Json:
+    consumer = {"kind": "Pod", "name": pod.name, "uid": pod.uid}
+    holding = holding if pod.needs.hints.bid is None else replace(holding, supply=SPOT)
+    at_bind = holding.at_bind or AtBind.of(pod)
+    labels, group = {names.NODE: derived(holding.node or "", names.MAX_LABEL)}, pod.needs.hints.group
+    return {
+        "apiVersion": names.API_VERSION,
+        "kind": "Allocation",
+        "metadata": {
+            "name": pod.uid,
+            "namespace": pod.namespace,
+            "labels": labels | dict.fromkeys(flags, "true"),
+            "annotations": {
+                k: v for k, v in ((names.CARDS, holding.describe_cards()), (names.VERDICT, verdict)) if v
+            },
+            "finalizers": [names.FINALIZER],
+            "ownerReferences": [{"apiVersion": "v1", **consumer}],
+        },
+        "spec": {"consumer": consumer, **holding.spec(), "atBind": at_bind.spec()}
+        | ({"serverGroup": group} if group else {}),
+    }
+
+
+def followed(ledger: Ledger, needs: Needs, holding: Holding) -> Holding:
+    """The holding after an in-place resize, and after its cards' memory has become known or changed."""
+    uses = {**holding.uses, **_card_memory(ledger, needs, holding)}
+    uses |= _native(ledger, needs, replace(holding, uses=uses)) if needs.native_known else {}
+    uses = {cell: amount for cell, amount in uses.items() if amount}
+    return holding if uses == holding.uses else replace(holding, uses=uses)
+
+
+def _native(ledger: Ledger, needs: Needs, holding: Holding) -> Uses:
+    """Return the CPU, memory and disk that the pod holds now, but for those that its extra specs set."""
+    forest, amounts = ledger.forest, dict(needs.native)
+    for (card, resource_class), amount in holding.uses.items():
+        memory = forest.inventories(card).get(GPU_MEMORY) if resource_class == GPU_MEMORY else None
+        if memory and card in forest.providers:
+            amounts[MEMORY] = amounts.get(MEMORY, 0) + host_memory(
+                forest.providers[card].traits, memory, amount
+            )
+    cells = {cell[1]: cell for cell in reversed(list(holding.uses))}
+    if holding.at_bind:
+        pinned = frozenset(name for name, _ in holding.at_bind.requests)
+    else:
+        # With unreadable extra specs, what is held may have been set by them.
+        pinned = needs.pinned.union(cells if needs.error else ())
+    root, native = forest.root_of_node(holding.node or ""), {}
+    for resource_class, _ in NATIVE.values():
+        cell = cells.get(resource_class) or (root and (root, resource_class))
+        if cell and resource_class not in pinned:
+            native[cell] = amounts.get(resource_class, 0)
+    return native
+
+
+def _card_memory(ledger: Ledger, needs: Needs, holding: Holding) -> Uses:
+    """Return the memory that goes with the pod's shares, on each card where the holding may lack it."""
+    doubtful = []
+    for (card, resource_class), share in holding.uses.items():
+        memory = ledger.forest.inventories(card).get(GPU_MEMORY) if resource_class == PGPU else None
+        held = holding.uses.get((card, GPU_MEMORY))
+        if memory and (held is None or (share >= ONE and held != memory.capacity)):
+            doubtful.append((card, share, memory, held))
+    if not (doubtful and holding.was_asked_for_by(needs)):
+        return {}
+    # Without cards in its resources, it has them by its extra specs.
+    needs = needs if needs.cards.request.groups else needs.whole()
+    request = needs.shape.request if needs.shape else needs.cards.request
+    asks = [ask for group in request.groups for ask in group.asks if ask.resource_class == GPU_MEMORY]
+    if not any(ask.optional for ask in asks):
+        return {}
+    whole = all(ask.percent == ALL for ask in asks)
+    return {
+        (card, GPU_MEMORY): Ask(GPU_MEMORY, percent=ALL if whole else memory_percent(share)).of(memory)
+        for card, share, memory, held in doubtful
+        if held is None or whole
+    }

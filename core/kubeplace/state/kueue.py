@@ -1,0 +1,137 @@
+"""Which pods Kueue has really admitted. Anybody can write its labels, but only Kueue admits a Workload.
+
+An admitted Workload has so many seats for pods with such cards. A pod that names it, or that it owns, takes
+a free seat for the cards that it asks for. Any other pod is treated as if it had none of Kueue's labels.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from kubeplace.api.names import Json
+from kubeplace.placement.amounts import ONE
+from kubeplace.placement.names import CARD_CLASSES, MEMORY, VCPU
+from kubeplace.placement.requests import Ask
+from kubeplace.state.pods import LivePod, claim_key
+from kubeplace.workload.needs import Needs, needs_of
+from kubeplace.workload.pods import read_pod
+
+# How often a pod asks for each amount of a card.
+_Cards = frozenset[tuple[Ask, int]]
+# What a pod may request beyond its template, since webhooks add sidecars and runtimes add overhead.
+_ADDED = {VCPU: 4 * ONE, MEMORY: 8 * 1024 * ONE}
+
+
+@dataclass
+class _Workload:
+    # Its own name and its owners' UIDs, each after its namespace.
+    known_as: tuple[str, ...]
+    seats: Counter[_Cards]
+    # The most that a pod in each kind of seat may request of CPU and memory.
+    largest: dict[_Cards, Counter[str]]
+    seated: dict[str, _Cards] = field(default_factory=dict, compare=False)
+    taken: Counter[_Cards] = field(default_factory=Counter, compare=False)
+
+
+def _cards(needs: Needs) -> _Cards:
+    request = needs.shape.request if needs.shape else needs.cards.request
+    asks = (ask for group in request.groups for ask in group.asks if ask.resource_class in CARD_CLASSES)
+    return frozenset(Counter(asks).items())
+
+
+def _is_within(needs: Needs, template: Counter[str]) -> bool:
+    return all(needs.native.get(name, 0) <= template[name] + added for name, added in _ADDED.items())
+
+
+def _read(key: str, manifest: Json) -> _Workload | None:
+    """Return None unless it is admitted and has not finished."""
+    status = manifest.get("status") or {}
+    true = {one["type"] for one in status.get("conditions") or () if one["status"] == "True"}
+    if "Admitted" not in true or "Finished" in true:
+        return None
+    assigned = (status.get("admission") or {}).get("podSetAssignments") or ()
+    counts = {one.get("name"): one["count"] for one in assigned if "count" in one}
+    seats, largest = Counter[_Cards](), dict[_Cards, Counter[str]]()
+    for pod_set in manifest["spec"]["podSets"]:
+        # Without annotations, since Kueue counts no card that is asked for by one.
+        needs = needs_of(read_pod({"spec": pod_set["template"]["spec"]}))
+        seats[_cards(needs)] += counts.get(pod_set.get("name"), pod_set.get("count", 1))
+        largest[_cards(needs)] = largest.get(_cards(needs), Counter()) | Counter(needs.native)
+    owners = manifest["metadata"].get("ownerReferences") or ()
+    return _Workload(
+        (key, *(claim_key(key.partition("/")[0], owner["uid"]) for owner in owners)), seats, largest
+    )
+
+
+class Admissions:
+    """`resolve` reads a pod's needs whole. Each `set_` method returns the pods to ask about again."""
+
+    def __init__(self, resolve: Callable[[Needs], Needs]) -> None:
+        self._resolve = resolve
+        self._workloads: dict[str, _Workload] = {}
+        self._known_as: dict[str, list[_Workload]] = {}
+        self._seat_of: dict[str, _Workload] = {}
+        # The pods that have no seat: by each name that they give, and those names by pod.
+        self._unseated: dict[str, set[str]] = {}
+        self._names_of: dict[str, list[str]] = {}
+
+    def set_workload(self, key: str, manifest: Json | None) -> set[str]:
+        workload = manifest and _read(key, manifest)
+        if (workload or None) == self._workloads.get(key):
+            return set()
+        former = self._workloads.pop(key, None)
+        doubtful = set(former.seated if former else ())
+        for pod in doubtful:
+            del self._seat_of[pod]
+        for name in former.known_as if former else ():
+            self._known_as[name] = [other for other in self._known_as.get(name, ()) if other is not former]
+            if not self._known_as[name]:
+                del self._known_as[name]
+        if workload:
+            self._workloads[key] = workload
+            for name in workload.known_as:
+                self._known_as.setdefault(name, []).append(workload)
+            doubtful |= self._waiting_for(workload)
+        return doubtful
+
+    def admits(self, pod: LivePod) -> bool:
+        """Whether the pod has a seat, or could take one."""
+        return self._find(pod) is not None
+
+    def set_pod(self, key: str, pod: LivePod | None) -> set[str]:
+        """Give the pod a seat if there is one. A pod that is leaving makes way for its replacement."""
+        former = self._seat_of.get(key)
+        found = self._find(pod) if pod else None
+        self._forget(key)
+        if found:
+            workload, cards = found
+            self._seat_of[key], workload.seated[key] = workload, cards
+            workload.taken[cards] += 1
+        elif pod and pod.workload:
+            self._names_of[key] = [claim_key(pod.namespace, name) for name in pod.workload]
+            for name in self._names_of[key]:
+                self._unseated.setdefault(name, set()).add(key)
+        return self._waiting_for(former) - {key} if former and not found else set()
+
+    def _find(self, pod: LivePod) -> tuple[_Workload, _Cards] | None:
+        if pod.deadline or pod.standing.gated:
+            return None
+        for name in pod.workload:
+            for workload in self._known_as.get(claim_key(pod.namespace, name), ()):
+                needs = self._resolve(pod.needs)
+                cards = _cards(needs)
+                free = workload.seated.get(pod.key) == cards or workload.taken[cards] < workload.seats[cards]
+                if free and _is_within(needs, workload.largest[cards]):
+                    return workload, cards
+        return None
+
+    def _forget(self, key: str) -> None:
+        if workload := self._seat_of.pop(key, None):
+            workload.taken[workload.seated.pop(key)] -= 1
+        for name in set(self._names_of.pop(key, ())):
+            self._unseated[name].discard(key)
+            if not self._unseated[name]:
+                del self._unseated[name]
+
+    def _waiting_for(self, workload: _Workload) -> set[str]:
+        return {pod for name in workload.known_as for pod in self._unseated.get(name, ())}

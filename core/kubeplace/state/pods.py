@@ -1,0 +1,101 @@
+"""A pod that has not finished, trimmed to what the ledger needs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from sys import intern
+
+from kubeplace.api import names
+from kubeplace.api.names import Json
+from kubeplace.placement.errors import InputError, as_input_error
+from kubeplace.workload.needs import Needs, needs_of
+from kubeplace.workload.pods import Pod
+from kubeplace.workload.priority import PodPriority, priority_of
+
+
+def claim_key(namespace: str, name: str) -> str:
+    return f"{namespace}/{name}"
+
+
+@dataclass(frozen=True, slots=True)
+class LivePod:
+    """A pod that has not finished, trimmed to what the ledger needs. Its claim has the same `key`."""
+
+    namespace: str
+    name: str
+    uid: str
+    resource_version: str
+    node: str
+    scheduler: str
+    refused: bool
+    running: bool
+    # What its Binding said; None if that was not ours.
+    cards: str | None
+    needs: Needs
+    # What Reservations match, kept only until it is bound: its labels, and its controller's UID.
+    identity: tuple[Mapping[str, str], str] | None = None
+    standing: PodPriority = field(default_factory=PodPriority)
+    # In seconds since 1970: its creation; and, if it is leaving, the end of its grace period.
+    created: int = 0
+    deadline: int = 0
+    # The length of that grace period.
+    grace: int = 0
+    # If it has one of Kueue's labels: the names and UIDs by which its Workload may be known.
+    workload: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, pod: Pod, needs: Needs | None = None) -> "LivePod":
+        meta, spec = pod.metadata, pod.spec
+        needs, controller = needs or needs_of(pod), owner.uid if (owner := meta.controller) else ""
+        workload = meta.annotations.get(names.KUEUE_WORKLOAD), meta.uid, controller
+        return cls(
+            intern(meta.namespace),
+            meta.name,
+            meta.uid,
+            meta.resource_version,
+            intern(spec.node_name),
+            intern(spec.scheduler_name),
+            pod.refusal is not None,
+            pod.status.phase == "Running",
+            # Whoever creates a pod cannot know its UID, and so cannot forge or copy this pair.
+            meta.annotations.get(names.CARDS) if meta.annotations.get(names.ALLOCATION) == meta.uid else None,
+            needs,
+            None if spec.node_name else (meta.labels, controller),
+            _standing(pod),
+            int(meta.creation_timestamp.timestamp()) if meta.creation_timestamp else 0,
+            int(meta.deletion_timestamp.timestamp()) if meta.deletion_timestamp else 0,
+            meta.deletion_grace_period_seconds or 0,
+            tuple(filter(None, workload)) if needs.hints.queued else (),
+        )
+
+    @property
+    def key(self) -> str:
+        return claim_key(self.namespace, self.uid)
+
+    @property
+    def reference(self) -> Json:
+        return {"kind": "Pod", "namespace": self.namespace, "name": self.name, "uid": self.uid}
+
+    def asks_for(self, scheduler: str) -> bool:
+        """Or for one of its cells, whose name follows a dash."""
+        return f"{self.scheduler}-".startswith(f"{scheduler}-")
+
+    def is_placed_by(self, scheduler: str) -> bool:
+        return self.scheduler == scheduler or self.cards is not None
+
+
+def _standing(pod: Pod) -> PodPriority:
+    """Return its standing, or that of a plain pod with the error if it cannot be read."""
+    try:
+        with as_input_error():
+            return priority_of(pod)
+    except InputError as error:
+        gated, leaving = bool(pod.spec.scheduling_gates), bool(pod.metadata.deletion_timestamp)
+        return PodPriority(pod.spec.priority, gated=gated, leaving=leaving, error=str(error))
+
+
+def kinds_of(pod: LivePod) -> frozenset[str]:
+    """Return the kinds of its workload characters; none if they are unread or unreadable."""
+    try:
+        return pod.needs.kinds()
+    except InputError:
+        return frozenset()

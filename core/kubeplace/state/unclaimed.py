@@ -1,0 +1,113 @@
+"""Where to count a pod that is bound without a claim."""
+
+from collections import Counter, defaultdict
+from dataclasses import replace
+
+from kubeplace.placement.candidates import useful_lenders
+from kubeplace.placement.ledger import Ledger
+from kubeplace.placement.names import CARD_CLASSES, DISABLED
+from kubeplace.placement.parts import parts_of
+from kubeplace.placement.plan import Candidate, Plan
+from kubeplace.placement.providers import UNLIMITED, Cell
+from kubeplace.placement.rejections import Rejection
+from kubeplace.placement.requests import Group, Match, Request
+from kubeplace.placement.search import Search
+from kubeplace.placement.trees import Tree
+from kubeplace.state.claims import Holding
+from kubeplace.state.pods import LivePod
+
+# A pod that comes without a scheduler costs a search at each change of its node, so that search is short.
+# On a managed node the pod has no cards until it is given some, and past so many unlike cards it gets none.
+MAX_UNLIKE_CARDS = 16
+_PATIENCE = 2000
+
+
+def guess_holding(ledger: Ledger, pod: LivePod) -> Holding:
+    """On the cards that its Binding named if they have room; else on any with room; else on the emptiest."""
+    tree = ledger.tree_of_node(pod.node) if pod.needs.cards.request.groups or pod.cards is not None else None
+    if tree is None:
+        return Holding(pod.node, {}, {})
+    if named := _as_bound(ledger, pod, tree):
+        return Holding.of(pod.needs.containers, pod.node, named)
+    wish = pod.needs.cards if ledger.is_managed(pod.node) else pod.needs.vendor_cards
+    groups = wish.request.groups
+    if (
+        ledger.is_managed(pod.node)
+        and len({(group.asks, group.traits) for group in groups}) > MAX_UNLIKE_CARDS
+    ):
+        return Holding(pod.node, {}, {})
+    fits_at_all = all(len(own) <= len(tree.names) for own in wish.request.isolate) or bool(ledger.lenders())
+    candidate = _first(ledger, wish.request, tree) if fits_at_all else None
+    candidate = candidate or _one_by_one(ledger, wish.request, tree)
+    return Holding.of(wish.containers, pod.node, candidate)
+
+
+def suffices(ledger: Ledger, pod: LivePod, holding: Holding) -> bool:
+    """Whether these cards, were they free, are all that the pod asks for. A seat may be less."""
+    wish, cards, tree = pod.needs.cards, holding.cards, ledger.tree_of_node(pod.node)
+    if any(len(holding.containers.get(name, ())) != len(own) for name, own in wish.containers.items()):
+        return False
+    if tree is None or not wish.request.groups:
+        return tree is not None
+    own = Tree.arrange(tree.state.layout, tree.names, lambda cell: 0 if cell[0] in cards else UNLIMITED)
+    return _first(ledger, _in_any_health(wish.request), own) is not None
+
+
+def _first(ledger: Ledger, request: Request, tree: Tree) -> Candidate | None:
+    layout = tree.state.layout
+    lenders = [lender for lender in useful_lenders(ledger, request) if lender.lends_to(layout)]
+    plan = Plan(request, parts_of(request), layout, lenders)
+    found = Search(plan, tree.state, plan.lent(ledger.used), _PATIENCE).best(1)
+    return None if isinstance(found, Rejection) else plan.candidate(found[0], tree)
+
+
+def _in_any_health(request: Request) -> Request:
+    """The pod is there already, so a card that is out of order may well be the one that it has."""
+    groups = tuple(
+        replace(group, traits=Match(group.traits.required, group.traits.forbidden - {DISABLED}))
+        for group in request.groups
+    )
+    return replace(request, groups=groups, root_traits=Match())
+
+
+def _as_bound(ledger: Ledger, pod: LivePod, tree: Tree) -> Candidate | None:
+    shape = pod.needs.shape
+    if pod.cards is None or shape is None:
+        return None
+    if shape.managed_only and not ledger.is_managed(pod.node):
+        return None
+    named = pod.cards.split(",")
+
+    def used(cell: Cell) -> int:
+        return UNLIMITED if cell[1] in CARD_CLASSES and cell[0] not in named else ledger.taken(cell)
+
+    return _first(ledger, _in_any_health(shape.request), Tree.arrange(tree.state.layout, tree.names, used))
+
+
+def _one_by_one(ledger: Ledger, request: Request, tree: Tree) -> Candidate:
+    layout = tree.state.layout
+    uses: Counter[Cell] = Counter()
+    mappings: dict[str, tuple[str, ...]] = {}
+
+    def used(cell: Cell) -> int:
+        return ledger.taken(cell) + uses[cell]
+
+    # By the kind of group: the answers that were found for it when no card had room any more.
+    overdrawn = defaultdict[Group, list[Candidate | None]](list)
+    for number, group in enumerate(request.groups):
+        kind = Group("card", group.asks, group.traits)
+        earlier = overdrawn[kind]
+        if len(earlier) >= len(tree.names):
+            # Every card is overdrawn by now, so further searches would tell nothing.
+            found = earlier[number % len(earlier)]
+        else:
+            alone = _in_any_health(Request((kind,)))
+            emptiest = Tree.arrange(layout, tree.names, used, fullest_first=False)
+            found = None if earlier else _first(ledger, alone, emptiest)
+            if found is None:
+                found = _first(ledger, alone, Tree(emptiest.names, layout.vacant))
+                earlier.append(found)
+        if found:
+            uses.update(found.uses)
+            mappings[group.suffix] = found.mappings[kind.suffix]
+    return Candidate(dict(uses), mappings)

@@ -1,0 +1,395 @@
+"""From a pod to its request. Pods of one shape share one `Needs`.
+
+A pod is read no deeper than its use requires. A watch takes its outline, which for a waiting pod is its bid
+and its names, and for a bound pod also what its resources hold. Only a decision reads the whole request.
+"""
+
+import hashlib
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import groupby
+
+import msgspec
+from cachetools import LRUCache
+
+from kubeplace.api import names
+from kubeplace.api.models import function_trait
+from kubeplace.api.resources import SPOT
+from kubeplace.placement.amounts import Amount
+from kubeplace.placement.errors import InputError, as_input_error, quote
+from kubeplace.placement.names import CARD_CLASSES, FPGA, GPU_MEMORY, PGPU
+from kubeplace.placement.query import parse_group_policy
+from kubeplace.placement.requests import MAX_GROUPS, Ask, Group, Match, Request
+from kubeplace.placement.trees import SIZED
+from kubeplace.policy.conditions import as_number
+from kubeplace.policy.interfaces import Hints, Query, Shape
+from kubeplace.policy.json_filter import parse_query
+from kubeplace.workload import aliases
+from kubeplace.workload.card_rules import CardRules, card_rules
+from kubeplace.workload.cards import PodCards, pod_cards, vendor_cards_at_most, with_annotated
+from kubeplace.workload.characters.stated import Stated
+from kubeplace.workload.container_cards import USABLE, memory_percent
+from kubeplace.workload.descriptions import Description, describe
+from kubeplace.workload.extra_specs import ExtraSpecs, parse_extra_specs
+from kubeplace.workload.native import pod_total
+from kubeplace.workload.pods import Pod
+from kubeplace.workload.spelling import ANNOTATION, LABEL, what_is_wrong
+
+# Readings are kept up to a total weight: each weighs this much, and the bytes of its description.
+_READING_WEIGHT, _MAX_WEIGHT = 4096, 8 * 2**20
+_NO_RULES = CardRules()
+_TEXTS = names.EXTRA_SPECS, names.QUERY, names.CHARACTER, names.WATCHER_CHARACTER, names.SERVICE_LEVEL
+_PLAIN_CONTAINERS, _PLAIN_CONTAINERS_WITH_CARDS = 8, 2
+# With a dot, which a suffix in extra specs cannot have.
+_SUFFIXES = tuple(f"_card.{position}" for position in range(MAX_GROUPS))
+
+
+@dataclass(frozen=True, slots=True)
+class Wish:
+    """A request, and which of its groups' cards each container gets."""
+
+    request: Request = field(default_factory=Request)
+    containers: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Needs:
+    """`shape` is None if the request cannot be read, and `error` then says why."""
+
+    shape: Shape | None = None
+    error: str = ""
+    containers: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    # Classes whose amounts the extra specs set, and which therefore do not follow a resize.
+    pinned: frozenset[str] = frozenset()
+    # What its FPGAs must hold.
+    function: str = ""
+    hints: Hints = field(default_factory=Hints)
+    stated: Stated = field(default_factory=Stated)
+    policy: str = ""
+    flavor: str = ""
+    # As JSON. They are the Binding's for a bound pod, and `with_flavor` gives them to any other.
+    flavor_specs: str = ""
+    # Kept while it lacks them.
+    description: bytes = b""
+    # The rest is what the pod holds whoever placed it: its cards on a managed node, and on a vendor node.
+    native: Mapping[str, Amount] = field(default_factory=dict)
+    cards: Wish = field(default_factory=Wish)
+    vendor_cards: Wish = field(default_factory=Wish)
+    # Without this, `native` is empty because it was not or could not be read.
+    native_known: bool = False
+    # A digest of the annotations that ask for cards, if any. Unlike its resources, those can be edited.
+    annotated: str = ""
+    # It has texts to parse or many containers, so reading and placing it may take long.
+    elaborate: bool = False
+    # Set if this is only an outline, which has no `shape` and may yet turn out to have an error.
+    unread: "_Reading | None" = None
+    characters: "_Characters | None" = field(default=None, compare=False)
+
+    @property
+    def lacks_flavor(self) -> bool:
+        return bool(self.description)
+
+    def whole(self) -> "Needs":
+        """Return the needs with the whole request read."""
+        return self.unread.whole.standing_as(self.hints) if self.unread else self
+
+    def standing_as(self, hints: Hints) -> "Needs":
+        """Return these needs with that bid and that word on Kueue, which the cluster may have overruled."""
+        if (hints.bid, hints.queued) == (self.hints.bid, self.hints.queued):
+            return self
+        return replace(self, hints=replace(self.hints, bid=hints.bid, queued=hints.queued))
+
+    def kinds(self) -> frozenset[str]:
+        """Return the kinds of its workload characters. Raises InputError."""
+        outcome = self.characters.kinds if self.characters else frozenset[str]()
+        if isinstance(outcome, str):
+            raise InputError(outcome)
+        return outcome
+
+
+class _Characters:
+    """A pod's workload characters, which are the slowest part to read, and so are read last and once."""
+
+    def __init__(self, stated: Stated, native: Mapping[str, Amount]) -> None:
+        self._stated, self._native = stated, native
+
+    @cached_property
+    def kinds(self) -> frozenset[str] | str:
+        """Their kinds, or else why they cannot be read."""
+        try:
+            with as_input_error():
+                return self._stated.kinds(self._native)
+        except InputError as error:
+            return str(error)
+
+
+class _Reading:
+    """What one description says, at each depth. Each depth is worked out when it is first asked for."""
+
+    def __init__(self, description: bytes) -> None:
+        self.description = description
+
+    @cached_property
+    def waiting(self) -> Needs:
+        return replace(_named(_decode(self.description)), unread=self)
+
+    @cached_property
+    def bound(self) -> Needs:
+        return replace(_held(_decode(self.description))[0], unread=self)
+
+    @cached_property
+    def whole(self) -> Needs:
+        pod = _decode(self.description)
+        needs, asked = _held(pod)
+        try:
+            with as_input_error():
+                return _requested(pod, needs, *asked) if asked else needs
+        except InputError as error:
+            return _failed(needs, error)
+
+
+_decode = msgspec.json.Decoder(Description).decode
+_readings = LRUCache[bytes, _Reading](_MAX_WEIGHT, lambda one: _READING_WEIGHT + len(one.description))
+
+
+def needs_of(pod: Pod) -> Needs:
+    return _reading(describe(pod)).whole
+
+
+def outline_of(description: Description, *, bound: bool) -> Needs:
+    """Return as much of a pod's needs as the ledger must know before anybody decides on it."""
+    reading = _reading(description)
+    return reading.bound if bound else reading.waiting
+
+
+def with_flavor(needs: Needs, specs: Mapping[str, str]) -> Needs:
+    description = _decode(needs.description)
+    description.flavor_specs = msgspec.json.encode(specs).decode()
+    return _reading(description).whole.standing_as(needs.hints)
+
+
+def _reading(description: Description) -> _Reading:
+    encoded = msgspec.json.encode(description)
+    reading = _readings.get(encoded)
+    if reading is None:
+        reading = _Reading(encoded)
+        if _READING_WEIGHT + len(encoded) <= _MAX_WEIGHT:
+            _readings[encoded] = reading
+    return reading
+
+
+def _failed(needs: Needs, error: InputError) -> Needs:
+    """Return the needs with this error, unless they have one."""
+    return needs if needs.error else replace(needs, error=f"Unreadable request: {error}")
+
+
+def _named(pod: Description) -> Needs:
+    """Return what the pod's labels and annotations say without being parsed."""
+    policy, flavor = (pod.annotations.get(key, "").strip() for key in (names.POLICY, names.FLAVOR))
+    hints = Hints(group=pod.labels.get(names.SERVER_GROUP, ""), queued=pod.queued)
+    with suppress(InputError):
+        hints = replace(hints, bid=_bid(pod.annotations))
+    has_texts = any(key in pod.annotations for key in _TEXTS)
+    return Needs(hints=hints, policy=policy, flavor=flavor, elaborate=has_texts or _has_many_containers(pod))
+
+
+def _has_many_containers(pod: Description) -> bool:
+    if len(pod.containers) + len(pod.init_containers) > _PLAIN_CONTAINERS:
+        return True
+    resources = (container.resources.wanted() for container in (*pod.containers, *pod.init_containers))
+    return sum(any("/" in name for name in wanted) for wanted in resources) > _PLAIN_CONTAINERS_WITH_CARDS
+
+
+def _digest_of_annotations(pod: Description) -> str:
+    asking = {
+        key: value
+        for key, value in pod.annotations.items()
+        if key in aliases.TABLE or key in (names.EXTRA_SPECS, names.FLAVOR)
+    }
+    if not asking:
+        return ""
+    flavor_specs = pod.flavor_specs if names.FLAVOR in asking else ""
+    return hashlib.sha256(msgspec.json.encode([asking, flavor_specs], order="sorted")).hexdigest()[:16]
+
+
+def _held(pod: Description) -> tuple[Needs, tuple[PodCards, CardRules] | None]:
+    """Return what the pod holds whoever placed it, and its cards and their rules if all could be read.
+
+    Each part is read by itself, so that an error in one hides none of the others.
+    """
+    needs = replace(_named(pod), annotated=_digest_of_annotations(pod))
+    try:
+        with as_input_error():
+            native = pod_total(
+                pod.containers,
+                pod.init_containers,
+                pod.pod_level,
+                pod.overhead,
+                pod.granted,
+                pod.resize_refused,
+            )
+        needs = replace(needs, native=native, native_known=True)
+    except InputError as error:
+        needs = _failed(needs, error)
+    try:
+        with as_input_error():
+            cards = plain = pod_cards(pod.containers, pod.init_containers, by_plugin=True)
+    except InputError as error:
+        needs = _failed(needs, error)
+        cards = plain = vendor_cards_at_most(pod.containers, pod.init_containers)
+    rules = _NO_RULES
+    try:
+        with as_input_error():
+            cards = pod_cards(with_annotated(pod.containers, pod.annotations), pod.init_containers)
+            rules = card_rules(pod.annotations)
+    except InputError as error:
+        needs = _failed(needs, error)
+    of_vendor = wish = _wish(plain, _NO_RULES)
+    try:
+        if (cards, rules) != (plain, _NO_RULES):
+            wish = _wish(cards, rules)
+    except InputError as error:
+        needs, wish = _failed(needs, error), _wish(cards, _NO_RULES)
+    return replace(needs, cards=wish, vendor_cards=of_vendor), None if needs.error else (cards, rules)
+
+
+def _requested(pod: Description, needs: Needs, cards: PodCards, rules: CardRules) -> Needs:
+    """Return the needs with their shape. Raises InputError."""
+    _bid(pod.annotations)
+    _check_names(pod)
+    if needs.flavor and not pod.flavor_specs:
+        return replace(needs, error="Its Flavor is not known", description=msgspec.json.encode(pod))
+    specs = parse_extra_specs(
+        pod.annotations.get(names.EXTRA_SPECS, ""), _flavor(pod.flavor_specs if needs.flavor else "")
+    )
+    query = _query(pod.annotations.get(names.QUERY, ""))
+    if rules.fpga and all(card.resource_class != FPGA for card in cards.cards):
+        raise InputError(f"an FPGA's shell or function needs a container with {names.FPGA}: 1")
+    request = _with_specs(needs.cards.request, needs.native, specs, rules.gpu)
+
+    containers = dict(needs.cards.containers)
+    with_cards = [
+        suffix
+        for suffix, asks in specs.asks.items()
+        if any(asks[name] for name in CARD_CLASSES & asks.keys())
+    ]
+    if with_cards and pod.containers:
+        first = pod.containers[0].name
+        containers = containers | {first: (*containers.get(first, ()), *with_cards)}
+    pinned = frozenset(name for asks in specs.asks.values() for name in asks)
+    # A vendor's plugin picks among the node's cards as it likes.
+    chosen = cards.needs_agent or bool(with_cards or rules.fpga or request.linked)
+    preferred = specs.preferred | ({function_trait(rules.function)} if rules.function else set())
+    capabilities, of_aggregates = (tuple(conditions.items()) for conditions in specs.conditions)
+    stated = _stated(pod.annotations, specs.stated)
+    hints = replace(
+        needs.hints,
+        capabilities=capabilities,
+        aggregate_specs=of_aggregates,
+        query=query,
+        requests=tuple((name, needs.native.get(name, 0)) for name in sorted(pinned & SIZED)),
+    )
+    return replace(
+        needs,
+        shape=Shape(request, chosen, frozenset(preferred)),
+        containers=containers,
+        pinned=pinned,
+        function=rules.function,
+        hints=hints,
+        stated=stated,
+        characters=_Characters(stated, needs.native) if stated.characters or stated.levels else None,
+        flavor_specs=pod.flavor_specs,
+    )
+
+
+def _stated(annotations: Mapping[str, str], of_specs: Stated) -> Stated:
+    characters = annotations.get(
+        names.CHARACTER, annotations.get(names.WATCHER_CHARACTER, of_specs.characters)
+    )
+    return Stated(characters, annotations.get(names.SERVICE_LEVEL, of_specs.levels))
+
+
+def _bid(annotations: Mapping[str, str]) -> float | None:
+    supply, price = (
+        annotations.get(names.SUPPLY, "on-demand").strip().lower(),
+        annotations.get(names.MAX_PRICE),
+    )
+    if supply not in ("on-demand", SPOT):
+        raise InputError(
+            f"{names.SUPPLY}: {quote(supply)} must be on-demand or spot; reserved is by a Reservation"
+        )
+    if price is not None and not (supply == SPOT and 0 <= as_number(price) < math.inf):
+        raise InputError(f"{names.MAX_PRICE}: {quote(price)} must be a number, beside {names.SUPPLY}: spot")
+    return None if supply != SPOT else math.inf if price is None else as_number(price)
+
+
+def _flavor(text: str) -> dict[str, str]:
+    try:
+        return msgspec.json.decode(text or "{}", type=dict[str, str])
+    except msgspec.DecodeError as error:
+        raise InputError(f"{names.FLAVOR_SPECS}: {error}") from None
+
+
+def _query(text: str) -> Query:
+    try:
+        return parse_query(text.strip())
+    except InputError as error:
+        raise InputError(f"{names.QUERY}: {error}") from None
+
+
+def _wish(cards: PodCards, rules: CardRules) -> Wish:
+    # Init containers that ask alike share one list of positions.
+    lists = {id(own): own for own in cards.containers.values()}
+    suffixes = {key: tuple(map(_SUFFIXES.__getitem__, own)) for key, own in lists.items()}
+    containers = {name: suffixes[id(own)] for name, own in cards.containers.items()}
+    groups: list[Group] = []
+    for card, alike in groupby(cards.cards):
+        first = card.group("", rules)
+        for _ in alike:
+            groups.append(Group(_SUFFIXES[len(groups)], first.asks, first.traits))
+    distinct = tuple(dict.fromkeys(frozenset(own) for own in suffixes.values() if len(own) > 1))
+    gpus = frozenset(_SUFFIXES[i] for i, card in enumerate(cards.cards) if card.resource_class == PGPU)
+    linked = tuple((gpus, prefix) for prefix in rules.links if len(gpus) > 1)
+    return Wish(Request(tuple(groups), distinct, linked=linked), containers)
+
+
+def _check_names(pod: Description) -> None:
+    for key, value in pod.annotations.items():
+        if key.startswith(names.PREFIX) and key not in names.OF_NEEDS:
+            raise InputError(f"annotation {key}: {quote(value)} {what_is_wrong(ANNOTATION, key)}")
+    for key, value in pod.labels.items():
+        if key != names.SERVER_GROUP:
+            raise InputError(f"label {key}: {quote(value)} {what_is_wrong(LABEL, key)}")
+
+
+def _with_specs(cards: Request, native: Mapping[str, Amount], specs: ExtraSpecs, models: Match) -> Request:
+    groups, root_traits = [], USABLE
+    for suffix in dict.fromkeys(["", *specs.asks, *specs.traits]):
+        own = {} if suffix else {name: Ask(name, amount) for name, amount in native.items()}
+        stated = own | specs.asks.get(suffix, {})
+        asks, traits = [ask for ask in stated.values() if ask], specs.traits[suffix]
+        if (gpu := stated.get(PGPU)) and GPU_MEMORY not in stated:
+            asks.append(Ask(GPU_MEMORY, percent=gpu.percent or memory_percent(gpu.amount), beside=PGPU))
+        elif gpu and not suffix:
+            # Otherwise the unsuffixed group could take compute from one card and memory from another.
+            asks = [replace(ask, beside=PGPU) if ask.resource_class == GPU_MEMORY else ask for ask in asks]
+        if any(ask.resource_class in (PGPU, GPU_MEMORY) for ask in asks):
+            traits &= models
+        if asks or (suffix and traits):
+            groups.append(Group(suffix, tuple(asks), traits & USABLE))
+        elif not suffix:
+            root_traits &= traits
+    isolate = parse_group_policy(specs.group_policy, frozenset(group.suffix for group in groups) - {""})
+    try:
+        return Request(
+            (*groups, *cards.groups),
+            (*isolate, *cards.isolate),
+            specs.same_subtree,
+            root_traits,
+            cards.linked,
+        )
+    except InputError as error:
+        raise InputError(f"{names.EXTRA_SPECS}: {error}") from None

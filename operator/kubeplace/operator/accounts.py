@@ -1,0 +1,147 @@
+"""What tenants hold: each PlacementQuota's status, and the counters of card-seconds and cost."""
+
+import asyncio
+import logging
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import islice
+from typing import NamedTuple
+
+from prometheus_client.core import CounterMetricFamily
+from prometheus_client.registry import Collector
+
+from kubeplace.api.models import ModelNames
+from kubeplace.api.names import Json
+from kubeplace.cluster.client import Client, ClusterError, path
+from kubeplace.placement.amounts import ONE, format_amount
+from kubeplace.placement.measure import CARD_KINDS, measured
+from kubeplace.policy.cost import holding_cost
+from kubeplace.state.mirror import Mirror
+
+log = logging.getLogger(__name__)
+
+_TICK_SECONDS = 2.0
+_BATCH = 500
+# A namespace that has held nothing for this long loses its series, so that they do not pile up.
+_IDLE_SECONDS = 3600.0
+
+
+class _Rate(NamedTuple):
+    """In billionths a second, so that sums come back to 0. A model of None stands for the cost."""
+
+    namespace: str
+    supply: str
+    model: str | None
+    amount: int
+
+
+@lru_cache(maxsize=4096)
+def _shared(rates: tuple[_Rate, ...]) -> tuple[_Rate, ...]:
+    return rates
+
+
+class Accounts(Collector):
+    def __init__(self, client: Client, mirror: Mirror) -> None:
+        self._client, self._mirror = client, mirror
+        self._changed: set[str] = set()
+        self._models = ModelNames(mirror.ledger.forest)
+        self._rates: dict[str, tuple[_Rate, ...]] = {}
+        self._sums = Counter[tuple[str, str, str | None]]()
+        self._totals = defaultdict[tuple[str, str, str | None], float](float)
+        self._active: dict[tuple[str, str, str | None], float] = {}
+        self._priced, self._until = False, time.monotonic()
+        self._written: dict[str, tuple[object, Json]] = {}
+
+    def consumer_changed(self, key: str) -> None:
+        if key in self._rates or key in self._mirror.claims:
+            self._changed.add(key)
+
+    async def run(self) -> None:
+        mirror, epoch, prices = self._mirror, -1, object()
+        while True:
+            # A node whose price changes has its claims counted again, which tells us of them.
+            of_aggregates = [(one.price, one.card_price) for one in mirror.hosts.aggregates.values()]
+            if (epoch, prices) != (epoch := mirror.ledger.epoch, of_aggregates):
+                former, self._models = self._models.by_spelling, ModelNames(mirror.ledger.forest)
+                if prices != of_aggregates or not former.items() <= self._models.by_spelling.items():
+                    self._changed.update(mirror.claims)
+                providers, prices = mirror.ledger.forest.providers.values(), of_aggregates
+                self._priced = any(map(any, of_aggregates)) or any(one.price for one in providers)
+            self._add_up()
+            # A room counts as what no other claim lies in.
+            self._changed.update(room.key for room in mirror.rooms.by_uid.values())
+            while batch := list(islice(self._changed, _BATCH)):
+                self._changed.difference_update(batch)
+                for key in batch:
+                    self._rate(key)
+                await asyncio.sleep(0)
+            try:
+                await self._report()
+            except ClusterError as error:
+                log.warning("cannot write a quota's status: %s", error)
+            await asyncio.sleep(_TICK_SECONDS)
+
+    def _rate(self, key: str) -> None:
+        mirror, rates = self._mirror, list[_Rate]()
+        claim = mirror.claims.get(key)
+        if claim and not (claim.held_for and (claim.held_for.nominees or claim.held_for.exact)):
+            holding, forest = mirror.charged(claim), mirror.ledger.forest
+            whose = key.partition("/")[0], holding.supply or "on-demand"
+            for (name, resource_class), amount in measured(forest, holding.uses).items():
+                if resource_class in CARD_KINDS:
+                    rates.append(_Rate(*whose, self._models.of(name), amount * 10**9 // ONE))
+            if self._priced and (
+                cost := holding_cost(mirror.hosts, holding.node, holding.uses, holding.supply)
+            ):
+                rates.append(_Rate(*whose, None, round(cost * 10**9 / 3600)))
+        for sign, some in ((-1, self._rates.pop(key, ())), (1, rates)):
+            for rate in some:
+                self._sums[rate[:3]] += sign * rate.amount
+        self._rates.update({key: _shared(tuple(rates))} if rates else {})
+
+    def _add_up(self) -> None:
+        now, self._sums = time.monotonic(), +self._sums
+        for series, amount in self._sums.items():
+            self._totals[series] += amount / 10**9 * (now - self._until)
+            self._active[series] = now
+        for series in [series for series, last in self._active.items() if now - last > _IDLE_SECONDS]:
+            del self._active[series], self._totals[series]
+        self._until = now
+
+    def collect(self) -> Iterator[CounterMetricFamily]:
+        labels = ["tenant_namespace", "supply"]
+        cards = CounterMetricFamily(
+            "kubeplace_card_seconds", "Cards held, shares included.", labels=[*labels, "model"]
+        )
+        cost = CounterMetricFamily("kubeplace_cost", "What has been held, at its prices.", labels=labels)
+        for (namespace, supply, model), total in self._totals.items():
+            if model is None:
+                cost.add_metric([namespace, supply], total)
+            else:
+                cards.add_metric([namespace, supply, model], total)
+        yield from (cards, cost)
+
+    async def _report(self) -> None:
+        quotas, specs = self._mirror.hosts.quotas, self._mirror.catalogue.quotas
+        self._written = {name: entry for name, entry in self._written.items() if name in specs}
+        for quota in quotas.quotas:
+            spec, used, summary = specs.get(quota.name), [], []
+            for entry in spec.resources if spec else ():
+                amount, limit = format_amount(quotas.used(quota, entry.item)), quota.limits.get(entry.item)
+                used.append(
+                    {"resourceClass": entry.resource_class, "used": amount}
+                    | ({"model": entry.model} if entry.model else {})
+                )
+                summary.append(
+                    f"{entry.model or entry.resource_class} {amount}"
+                    + ("" if limit is None else f"/{format_amount(limit)}")
+                )
+            status = {"share": f"{quotas.share(quota):.0%}", "summary": ", ".join(summary), "resources": used}
+            known = self._written.get(quota.name)
+            if not (known and known[0] is spec and known[1] == status):
+                await self._client.patch(
+                    path("placementquotas", quota.name, "", "status"), {"status": status}
+                )
+                self._written[quota.name] = spec, status

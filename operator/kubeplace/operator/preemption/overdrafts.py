@@ -1,0 +1,29 @@
+"""Evicts the pods that an agent reports to be over their share. The agent itself may evict nobody."""
+
+from collections.abc import Mapping
+
+from kubeplace.api.reports import ReportSpec
+from kubeplace.cluster.queue import WorkQueue
+from kubeplace.operator.evictor import Evictor
+from kubeplace.state.mirror import Mirror
+from kubeplace.state.pods import claim_key
+
+_RETRY_SECONDS = 30.0
+
+
+class Overdrafts:
+    def __init__(self, mirror: Mirror, reports: Mapping[str, ReportSpec], evictor: Evictor) -> None:
+        self._mirror, self._reports, self._evictor = mirror, reports, evictor
+        self.queue = WorkQueue("overdrafts on", self._sync, 1)
+
+    async def _sync(self, node: str) -> None:
+        for one in report.overdrafts if (report := self._reports.get(node)) else ():
+            pod = self._mirror.pods.get(claim_key(one.namespace, one.pod_uid))
+            # A node speaks only for the pods that hold its cards.
+            holds = pod and pod.node == node and pod.cards and not pod.standing.leaving
+            if (
+                pod
+                and holds
+                and await self._evictor.evict({pod.key: (pod, f"Evicted, because {one.message}")})
+            ):
+                self.queue.add_after(node, _RETRY_SECONDS)

@@ -1,0 +1,1 @@
+"""Keeps the rooms of each Reservation held, from its start until it is taken or expires."""

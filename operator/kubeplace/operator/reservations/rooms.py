@@ -1,0 +1,83 @@
+"""Where a Reservation's room should be, and whether one that it has is still of use."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from kubeplace.api.names import Json
+from kubeplace.api.reservations import Place, ReservationSpec
+from kubeplace.api.schema import reading
+from kubeplace.placement.errors import InputError
+from kubeplace.placement.footholds import less
+from kubeplace.placement.plan import Candidate
+from kubeplace.placement.rejections import NoInventory, WrongTraits
+from kubeplace.policy.interfaces import Mask
+from kubeplace.scheduling.node_filters import NodeFilters, unchecked
+from kubeplace.state.claims import Claim, Holding
+from kubeplace.state.mirror import Mirror
+from kubeplace.state.reservations import holding_of
+from kubeplace.workload.needs import needs_of
+from kubeplace.workload.pods import read_pod
+
+_PROBE = "(a room that is being tried)"
+
+
+def check_request(spec: ReservationSpec) -> None:
+    """Raises InputError for a request that cannot be read, whatever is in the cluster."""
+    without_annotations = spec.model_copy(update={"annotations": {}})
+    for field, pod in (("spec.resources", without_annotations.as_pod()), ("spec.annotations", spec.as_pod())):
+        with reading(field):
+            if foreign := unchecked(pod):
+                raise InputError(f"the ledger does not count {foreign[0]}, so none can be held")
+            needs = needs_of(read_pod(pod))
+            if needs.error and not needs.lacks_flavor:
+                raise InputError(needs.error)
+
+
+class RoomFinder:
+    """Make a new one when a Node has changed."""
+
+    def __init__(self, mirror: Mirror, nodes: Mapping[str, Json]) -> None:
+        self._mirror, self._names, self._rules = mirror, list(nodes), NodeFilters(dict(nodes))
+
+    def find(self, namespace: str, name: str, spec: ReservationSpec) -> Holding | str:
+        """A text says why there is none. Raises InputError for a request that cannot be read."""
+        if spec.place:
+            return self._lack_at(spec.place) or holding_of(spec.place)
+        pod, catalogue = spec.as_pod(), self._mirror.catalogue
+        case = catalogue.without_metrics(catalogue.case(namespace, name, needs_of(read_pod(pod))))
+        nodes = [self._names[position] for position in np.flatnonzero(self._allowed(spec)).tolist()]
+        decision = case.placer.decide(case.shape, self._mirror.ledger.index.rows(nodes), case.pod)
+        if decision.best is None:
+            reasons = (f"{len(where)} {why}" for why, where in decision.rejections())
+            return ", ".join(reasons) or "no node passes its nodeSelector and tolerations"
+        candidate = case.placer.choose(case.shape, nodes[decision.best], case.pod)
+        assert isinstance(candidate, Candidate)
+        return Holding(nodes[decision.best], candidate.uses, {})
+
+    def is_useless(self, room: Claim, spec: ReservationSpec) -> bool:
+        """Its card or node has gone or is out of service, or its pods could no longer be sent there."""
+        if isinstance(
+            self._mirror.ledger.conflict(self._mirror.counted(room).uses), NoInventory | WrongTraits
+        ):
+            return True
+        node = room.holding.node
+        return (
+            not spec.place and node in self._names and not self._allowed(spec)[self._names.index(node or "")]
+        )
+
+    def _allowed(self, spec: ReservationSpec) -> Mask:
+        allowed = np.ones(len(self._names), np.bool_)
+        for _, refused in self._rules.refusals(spec.as_pod()):
+            allowed &= ~refused
+        return allowed
+
+    def _lack_at(self, place: Place) -> str:
+        claims, ledger = self._mirror.claims, self._mirror.ledger
+        if promised := self._mirror.rooms.promised(place.after):
+            return str(promised)
+        before = (claims[key] for key in place.after if key in claims)
+        uses = less(holding_of(place).uses, (claim.holding.uses for claim in before if not claim.held_for))
+        with ledger.without(_PROBE):
+            ledger.allocate(_PROBE, uses)
+            return str(ledger.conflict(uses) or "")

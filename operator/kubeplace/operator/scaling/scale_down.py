@@ -1,0 +1,116 @@
+"""Marks an autoscaled node against scale-down while its cards' consumers could go nowhere else."""
+
+import asyncio
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from kubeplace.api import names
+from kubeplace.api.names import Json
+from kubeplace.api.node_templates import TemplateSpec
+from kubeplace.cluster.cache import UNFINISHED
+from kubeplace.cluster.client import Client, ClusterError, path
+from kubeplace.cluster.snapshot import list_all
+from kubeplace.operator.nodes import NodeSync
+from kubeplace.placement.errors import InputError
+from kubeplace.placement.measure import cards_held
+from kubeplace.scheduling.gangs import Means, Member, WorkloadPlacer
+from kubeplace.scheduling.node_filters import NodeFilters
+from kubeplace.scheduling.preemption import Budgets, without
+from kubeplace.scheduling.snapshot import key_of
+from kubeplace.state.mirror import Mirror
+
+log = logging.getLogger(__name__)
+
+_MANAGER = "kubeplace-scale-down"
+_MARKS = "cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt", names.KEPT
+_PASS_SECONDS = 2.0
+_NODE_SECONDS = 0.05
+
+
+class ScaleDownGuard:
+    def __init__(self, client: Client, mirror: Mirror, nodes: NodeSync) -> None:
+        self._client, self._mirror, self._sync = client, mirror, nodes
+        # By node and pod: the parts of its manifest that say where it may go, which never change.
+        self._specs: dict[str, dict[str, Json]] = {}
+
+    async def run(self, templates: Mapping[str, TemplateSpec]) -> None:
+        mirror, seen = self._mirror, object()
+        while True:
+            await asyncio.sleep(_PASS_SECONDS)
+            state = mirror.roster.version, mirror.ledger.relief, self._sync.version, dict(templates)
+            if state == seen:
+                continue
+            seen, nodes = state, dict(self._sync.nodes)
+            self._specs = {name: specs for name, specs in self._specs.items() if name in nodes}
+            rules = NodeFilters(nodes)
+            for name, node in nodes.items():
+                labels, marked = (
+                    node["metadata"]["labels"],
+                    bool(node["metadata"]["annotations"].get(names.KEPT)),
+                )
+                scaled = any(one.node_selector.items() <= labels.items() for one in templates.values())
+                if not (scaled or marked):
+                    continue
+                try:
+                    if marked != (needed := scaled and await self._is_needed(name, list(nodes), rules)):
+                        await self._mark(node, needed=needed)
+                except ClusterError as error:
+                    log.warning("cannot mark the node %s: %s", name, error)
+                    seen = None
+                await asyncio.sleep(_NODE_SECONDS)
+
+    async def _is_needed(self, node: str, nodes: list[str], rules: NodeFilters) -> bool:
+        mirror = self._mirror
+
+        def holders() -> list[str]:
+            keys = (
+                key
+                for key in mirror.keys_on(node)
+                if key in mirror.claims and mirror.claims[key].holding.cards
+            )
+            return [key for key in keys if key not in mirror.pods or not mirror.pods[key].standing.rooted]
+
+        if not self._specs.get(node, {}).keys() >= set(holders()) & mirror.pods.keys():
+            there = {"fieldSelector": f"spec.nodeName={node},{UNFINISHED['fieldSelector']}"}
+            self._specs[node] = {
+                key_of(pod): _brief(pod) for pod in await list_all(self._client, "Pod", "pods", there)
+            }
+        keys, specs = holders(), self._specs.get(node, {})
+        # A Reservation's room, or a consumer outside Kubernetes, is nothing that an autoscaler could move.
+        if not all(key in specs and key in mirror.pods for key in keys):
+            return True
+        forest = mirror.ledger.forest
+        elsewhere, applicants = np.array(nodes, object) != node, []
+        for key in sorted(keys, key=lambda key: -cards_held(forest, mirror.claims[key].holding.uses)):
+            pod = mirror.pods[key]
+            try:
+                case = mirror.catalogue.without_metrics(
+                    mirror.catalogue.case(pod.namespace, pod.name, pod.needs)
+                )
+            except InputError:
+                return True
+            applicants.append(Member(replace(pod, uid=f"{pod.uid} (next)"), case, specs[key], elsewhere))
+        with without(mirror, keys):
+            return bool(keys) and not WorkloadPlacer(mirror, nodes, rules, Budgets()).grant(
+                applicants, len(keys), Means.FREE
+            )
+
+    async def _mark(self, node: Json, *, needed: bool) -> None:
+        """Under a field manager of its own, so that taking the marks back leaves an administrator's."""
+        metadata = {key: node["metadata"][key] for key in ("name", "uid")}
+        metadata |= {"annotations": dict.fromkeys(_MARKS, "true")} if needed else {}
+        await self._client.apply(
+            path("nodes", metadata["name"]),
+            {"apiVersion": "v1", "kind": "Node", "metadata": metadata},
+            _MANAGER,
+        )
+
+
+def _brief(pod: Json) -> Json:
+    spec = {
+        key: value for key, value in pod["spec"].items() if key in ("nodeSelector", "tolerations", "affinity")
+    }
+    return {"metadata": {key: pod["metadata"].get(key) for key in ("namespace", "labels")}, "spec": spec}
