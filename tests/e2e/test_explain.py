@@ -1,11 +1,14 @@
 """For each kind of rejection: the pod is refused for it, and following `explain`'s advice gets it bound."""
 
 import asyncio
+import importlib
 import json
+import pkgutil
 import sys
 
 import pytest
 
+from kubeplace import scheduling
 from kubeplace.advisor.explain import pending
 from kubeplace.cluster.client import Client
 from kubeplace.cluster.snapshot import snapshot
@@ -250,6 +253,8 @@ def test_a_host_that_is_too_busy(cluster):
 
 
 def test_every_kind_of_rejection_has_a_case():
+    for module in pkgutil.walk_packages(scheduling.__path__, "kubeplace.scheduling."):
+        importlib.import_module(module.name)
     found = {
         kind.__name__
         for kind in Rejection.__subclasses__()
@@ -263,6 +268,7 @@ def test_every_kind_of_rejection_has_a_case():
         "NoProvider",
         "OutOfTurn",
         "Promised",
+        "Throttled",
     }
 
 

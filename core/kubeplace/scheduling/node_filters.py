@@ -1,8 +1,9 @@
 """kube-scheduler's own filters, as far as Nodes and Pods alone can tell. It leaves room to the core."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import msgspec
 import numpy as np
@@ -24,6 +25,11 @@ class Rule:
 
     name: str
     text: str
+
+    @property
+    def curable(self) -> bool:
+        """Whether evicting pods from a node can lift it."""
+        return self.name in ("NodePorts", "TooManyPods", "PodAntiAffinity")
 
 
 CORDONED = Rule("Unschedulable", "Cordoned")
@@ -68,7 +74,7 @@ def _is_foreign(resource: str) -> bool:
 
 
 class NodeFilters:
-    def __init__(self, nodes: Mapping[str, Json]) -> None:
+    def __init__(self, nodes: Mapping[str, Json], objects: Iterable[Json] = ()) -> None:
         self._nodes = nodes
         self._static: dict[bytes, list[tuple[Rule, Mask]]] = {}
         self._placed: dict[str, tuple[Json, str]] = {}
@@ -93,6 +99,14 @@ class NodeFilters:
             self._placed[key] = pod, node
             self._room[self._position[node]] -= 1
             self._repelling.update([key] if required_terms(pod, "podAntiAffinity") else ())
+
+    def saved(self, key: str) -> Callable[[], None]:
+        """Return a function that puts the pod back where it is now, or takes it away if it is nowhere."""
+        return partial(self.put, key, *self._placed.get(key, ({}, None)))
+
+    def allows(self, pod: Json, node: str) -> bool:
+        """Return whether no filter keeps the pod off this node."""
+        return not any(refused[self._position[node]] for _, refused in self.refusals(pod))
 
     @contextmanager
     def without(self, key: str) -> Iterator[None]:

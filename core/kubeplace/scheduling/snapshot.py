@@ -81,7 +81,7 @@ class Snapshot:
         self._unknown = np.array(
             [self.installed and not any_node and name not in stored for name in self.names], np.bool_
         )
-        self.rules = NodeFilters(self.nodes)
+        self.rules = NodeFilters(self.nodes, self.objects)
         self._measured = False
         self.rows = self.mirror.ledger.index.rows(self.names)
         for key, pod in self.pods.items():
