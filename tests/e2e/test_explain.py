@@ -71,6 +71,11 @@ CASES = {
         spec("resources:CUSTOM_X: 3"),
         "X 8 instead",
     ),
+    "NoCompute": (
+        [ONE, *(holder({MILLI: 500, MEMORY: "1Gi"}, name) for name in "ab")],
+        asks({MEMORY: "1Gi"}),
+        "wait for",
+    ),
     "TooFew": ([node("n", 2)], asks({GPU: 3}), f"ask for {GPU} 2 instead of 3"),
     "InsufficientSum": (
         [ONE],
