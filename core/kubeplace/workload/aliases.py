@@ -1,4 +1,4 @@
-"""The names under which other schedulers' users ask for part of a card. One table; `extend` adds to it."""
+"""Other schedulers' names for part of a card, such as HAMi's `nvidia.com/gpumem`, and what each means."""
 
 from dataclasses import dataclass
 from fractions import Fraction
@@ -15,9 +15,9 @@ Meaning = Literal["cards", "share", "compute", "memory-share", "memory", "fpgas"
 
 
 class Alias(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """`unit` is what 1 stands for: bytes of `memory`, and cards for all else.
+    """What a name asks for. `unit` is what 1 stands for: bytes for `memory`, and cards for all else.
 
-    A `total` is for all of the container's cards together. `vendor` is the resource name of those cards.
+    A `total` is divided among the container's cards. `vendor` is the resource name of those cards.
     """
 
     means: Meaning
@@ -51,7 +51,7 @@ TABLE = {
 # Names the container that the annotations above are for. Without it, they are for the first.
 CONTAINER = "gpu-fraction-container-name"
 
-# kube-scheduler can ignore a whole group or a name, and NVIDIA's group has network cards too.
+# Listed by name: kube-scheduler cannot ignore all of nvidia.com, which has network cards too.
 _MIG_GIGABYTES = {
     1: (5, 6, 10, 12, 18, 20, 23, 24, 35, 45, 47),
     2: (10, 12, 20, 24, 35, 45, 47, 48),
@@ -72,7 +72,7 @@ class Stated:
 
 
 def extend(text: str) -> None:
-    """From a JSON map of names to aliases. Call it before any pod is read."""
+    """Add a JSON map of names to aliases to `TABLE`. Call it before any pod is read."""
     try:
         entries = msgspec.json.decode(text, type=dict[str, Alias])
         for name, alias in entries.items():
@@ -84,7 +84,7 @@ def extend(text: str) -> None:
 
 
 def counted_resources() -> list[str]:
-    """The resource names that kube-scheduler must leave to us, besides whole groups."""
+    """Return the resource names that kube-scheduler must leave to us, besides whole groups."""
     slices = [f"nvidia.com/mig-{g}g.{size}gb" for g, sizes in _MIG_GIGABYTES.items() for size in sizes]
     return [*VENDOR_GPUS, *(name for name, alias in TABLE.items() if not alias.annotation), *slices]
 

@@ -11,10 +11,10 @@ from kubeplace.placement.requests import Match
 
 _MAX_MODELS = 64
 _LINKS = {"nvlink": NVLINK, "pcie-switch": PCIE_SWITCH, "numa": NUMA}
-# HAMi's and Volcano's.
-_USE_TYPE, _NO_USE_TYPE, _NUMA_BIND = (
-    f"nvidia.com/{n}" for n in ("use-gputype", "nouse-gputype", "numa-bind")
-)
+# These are HAMi's and Volcano's annotations.
+_USE_TYPE = "nvidia.com/use-gputype"
+_NO_USE_TYPE = "nvidia.com/nouse-gputype"
+_NUMA_BIND = "nvidia.com/numa-bind"
 _BY_ID = ("nvidia.com/use-gpuuuid", "nvidia.com/nouse-gpuuuid")
 _MODE_KEYS = ("nvidia.com/vgpu-mode", "volcano.sh/vgpu-mode")
 _MODES = {"hami-core": Match.of(forbidden=[SLICE]), "mig": Match.of([SLICE])}
@@ -25,7 +25,7 @@ OTHERS = frozenset({_USE_TYPE, _NO_USE_TYPE, _NUMA_BIND, *_BY_ID, *_MODE_KEYS})
 class CardRules:
     gpu: Match = field(default_factory=Match)
     fpga: Match = field(default_factory=Match)
-    # The prefixes of the traits that all the pod's GPUs must share one of.
+    # Trait prefixes. For each, all the pod's GPUs must have one trait in common, such as one NUMA node.
     links: tuple[str, ...] = ()
     function: str = ""
 
@@ -35,19 +35,17 @@ def card_rules(annotations: Mapping[str, str]) -> CardRules:
     for key in given.keys() & _BY_ID:
         raise InputError(f"annotation {key}: a pod cannot name cards; give them a trait, and ask for that")
     gpu = Match(
-        frozenset(filter(None, (_models(given, names.GPU_MODELS), _models(given, _USE_TYPE)))),
-        _models(given, _NO_USE_TYPE),
+        frozenset(filter(None, (_model_traits(given, names.GPU_MODELS), _model_traits(given, _USE_TYPE)))),
+        _model_traits(given, _NO_USE_TYPE),
     )
     for key in given.keys() & _MODE_KEYS:
         gpu &= _MODES[_one_of(key, given[key], *_MODES)]
-    links = set()
-    if names.GPU_TOPOLOGY in given:
-        links = {
-            _LINKS[_one_of(names.GPU_TOPOLOGY, way, *_LINKS)] for way in given[names.GPU_TOPOLOGY].split(",")
-        }
+    kinds = given[names.GPU_TOPOLOGY].split(",") if names.GPU_TOPOLOGY in given else []
+    links = {_LINKS[_one_of(names.GPU_TOPOLOGY, kind, *_LINKS)] for kind in kinds}
     if _one_of(_NUMA_BIND, given.get(_NUMA_BIND, "false"), "true", "false") == "true":
         links.add(NUMA)
-    shell, function = given.get(names.FPGA_SHELL), given.get(names.FPGA_FUNCTION, "")
+    shell = given.get(names.FPGA_SHELL)
+    function = given.get(names.FPGA_FUNCTION, "")
     fpga = Match.of([shell_trait(shell)] if shell else [])
     if function:
         fpga &= Match(frozenset({frozenset({function_trait(function), accepts_trait(function)})}))
@@ -55,16 +53,18 @@ def card_rules(annotations: Mapping[str, str]) -> CardRules:
 
 
 def _one_of(key: str, text: str, *words: str) -> str:
-    if (word := text.strip().lower()) not in words:
+    word = text.strip().lower()
+    if word not in words:
         raise InputError(f"annotation {key}: {quote(text)} must be {' or '.join(words)}")
     return word
 
 
-def _models(given: Mapping[str, str], key: str) -> frozenset[str]:
+def _model_traits(given: Mapping[str, str], key: str) -> frozenset[str]:
     if key not in given:
         return frozenset()
     models = [model for model in given[key].replace("|", ",").replace(";", ",").split(",") if model.strip()]
-    traits, stem = frozenset(map(model_trait, models[: _MAX_MODELS + 1])), model_trait("")
+    traits = frozenset(map(model_trait, models[: _MAX_MODELS + 1]))
+    stem = model_trait("")
     if not 0 < len(models) <= _MAX_MODELS or stem in traits:
         raise InputError(
             f"{key}: {quote(given[key])} must be 1 to {_MAX_MODELS} model names, joined by commas"

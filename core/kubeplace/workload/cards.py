@@ -18,12 +18,12 @@ from kubeplace.workload.pods import Container, Quantities, Resources
 
 # An Allocation can name the cards of this many containers.
 MAX_CONTAINERS = MAX_ENTRIES
-# Containers that ask alike are read once. These limits are on all the others together.
+# Containers with equal requests are read once, and count once towards these limits.
 MAX_UNLIKE_CARDS, MAX_UNLIKE_RESOURCES = 8 * MAX_GROUPS, 4 * MAX_GROUPS
 # No node advertises cards under more names than this.
 _MAX_VENDOR_NAMES = 16
 
-_Asked = tuple[tuple[str, str | int | float], ...]
+_CardResources = tuple[tuple[str, str | int | float], ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,46 +38,48 @@ class PodCards:
 def pod_cards(
     containers: Sequence[Container], init_containers: Sequence[Container], *, by_plugin: bool = False
 ) -> PodCards:
-    """An ordinary init container reuses the cards of what starts after it, which grow if they must.
+    """Return the pod's cards. With `by_plugin`, only those that a vendor's device plugin acts on.
 
-    `by_plugin` counts only what a vendor's device plugin acts on.
+    An init container that is not a sidecar reuses the cards of what starts after it, which grow if they must.
     """
     cards: list[Card] = []
     positions: dict[str, list[int]] = {}
-    # By what a container asks for: its cards, and for an ordinary init container their positions.
-    read: dict[_Asked, list[Card]] = {}
-    reused: dict[_Asked, list[int]] = {}
-    for container, in_turn, asked in _asking(containers, init_containers, by_plugin=by_plugin):
-        if asked not in read:
-            read[asked] = container_cards(_with(container, dict(asked)), aliases=not by_plugin)
-            if sum(map(len, read.values())) > MAX_UNLIKE_CARDS:
+    # Both are keyed by a container's resources, so that equal containers are read once.
+    cards_of: dict[_CardResources, list[Card]] = {}
+    reused: dict[_CardResources, list[int]] = {}
+    for container, runs_alone, asked in _containers_with_cards(
+        containers, init_containers, by_plugin=by_plugin
+    ):
+        if asked not in cards_of:
+            cards_of[asked] = container_cards(_with_resources(container, dict(asked)), aliases=not by_plugin)
+            if sum(map(len, cards_of.values())) > MAX_UNLIKE_CARDS:
                 raise InputError(
                     f"its unlike containers ask for more than the limit of {MAX_UNLIKE_CARDS} cards in all"
                 )
-        if not in_turn:
-            own = list(range(len(cards), len(cards) + len(read[asked])))
-            cards += read[asked]
+        if not runs_alone:
+            own = list(range(len(cards), len(cards) + len(cards_of[asked])))
+            cards += cards_of[asked]
         elif asked in reused:
             own = reused[asked]
         else:
-            own = reused[asked] = _reuse(cards, read[asked])
+            own = reused[asked] = _reuse(cards, cards_of[asked])
         if len(cards) > MAX_GROUPS:
             raise InputError(f"the pod asks for more than the limit of {MAX_GROUPS} cards")
         if own:
             positions[container.name] = own
-    needs_agent = any(card.needs_agent for own in read.values() for card, _ in groupby(own))
+    needs_agent = any(card.needs_agent for own in cards_of.values() for card, _ in groupby(own))
     return PodCards(cards, positions, needs_agent)
 
 
-def _asking(
+def _containers_with_cards(
     containers: Sequence[Container], init_containers: Sequence[Container], *, by_plugin: bool
-) -> list[tuple[Container, bool, _Asked]]:
-    """Return each container that names cards, whether it runs in turn, and those of its resources."""
-    counts = names.is_vendor_card if by_plugin else _is_about_cards
+) -> list[tuple[Container, bool, _CardResources]]:
+    """Return (container, whether it ends before the next starts, its card resources) for those with any."""
+    is_counted = names.is_vendor_card if by_plugin else _is_about_cards
     found = []
     for container, is_init in chain(zip(containers, repeat(False)), zip(init_containers[::-1], repeat(True))):
         wanted = container.resources.wanted().items()
-        asked = tuple([item for item in wanted if item[0] not in NATIVE and counts(item[0])])
+        asked = tuple([item for item in wanted if item[0] not in NATIVE and is_counted(item[0])])
         if asked:
             found.append((container, is_init and not container.is_sidecar, asked))
         if len(found) > MAX_CONTAINERS:
@@ -106,8 +108,8 @@ def _reuse(cards: list[Card], wanted: Sequence[Card]) -> list[int]:
     for card, alike in groupby(wanted):
         count = len(list(alike))
         serving = [at for at in unused if cards[at].can_serve(card)][:count]
-        for had, positions in groupby(serving, key=cards.__getitem__):
-            grown = had.grown_for(card)
+        for held, positions in groupby(serving, key=cards.__getitem__):
+            grown = held.grown_for(card)
             for at in list(positions):
                 cards[at] = grown
         taken = set(serving)
@@ -133,26 +135,24 @@ def vendor_cards_at_most(containers: Sequence[Container], init_containers: Seque
 
 
 def _count_of(resource: str, container: Container) -> int:
-    resources = container.resources
+    requests, limits = container.resources.requests, container.resources.limits
     try:
-        numerator, denominator = parse_ratio(
-            resources.requests.get(resource, resources.limits.get(resource, 0))
-        )
+        numerator, denominator = parse_ratio(requests.get(resource, limits.get(resource, 0)))
     except InputError:
         return 0
     return numerator // denominator
 
 
 def with_annotated(containers: Sequence[Container], annotations: Mapping[str, str]) -> list[Container]:
-    """The amounts that are given as annotations, moved into their container's resources."""
+    """Return the containers, with amounts such as KAI's `gpu-fraction` annotation put among the resources."""
     stated: Quantities = {key: value for key, value in annotations.items() if key in aliases.TABLE}
     if not stated or not containers:
         return list(containers)
     name = annotations.get(aliases.CONTAINER, containers[0].name)
     if all(container.name != name for container in containers):
         raise InputError(f"annotation {aliases.CONTAINER}: {quote(name)} is none of the pod's containers")
-    return [_with(c, c.resources.wanted() | stated) if c.name == name else c for c in containers]
+    return [_with_resources(c, c.resources.wanted() | stated) if c.name == name else c for c in containers]
 
 
-def _with(container: Container, wanted: Quantities) -> Container:
+def _with_resources(container: Container, wanted: Quantities) -> Container:
     return Container(container.name, Resources(wanted), container.restart_policy)

@@ -49,6 +49,7 @@ class Card:
         )
 
     def group(self, suffix: str, rules: CardRules) -> Group:
+        """Return the request group that asks for this card."""
         asks = [Ask(self.resource_class, self.share)] if self.share else []
         if self.memory or self.memory_percent:
             asks.append(Ask(GPU_MEMORY, self.memory, self.memory_percent, PGPU if self.share else None))
@@ -62,48 +63,49 @@ class Card:
 
 
 def memory_percent(share: Amount) -> Amount:
-    """How much of a card's memory goes with a share of it, unless an amount is given."""
+    """Return the percentage of a card's memory that goes with a share of it, if no amount is given."""
     return min(share * ALL // ONE, ALL)
 
 
 def container_cards(container: Container, *, aliases: bool = True) -> list[Card]:
     wanted = container.resources.wanted()
     try:
-        stated = _stated(wanted) if aliases else {}
+        stated = _aliased_amounts(wanted) if aliases else {}
         wanted = {name: value for name, value in wanted.items() if not (aliases and name in TABLE)}
-        for name in wanted:
-            if (
-                name.partition("/")[0] in names.OUR_GROUPS
-                and name not in _OURS
-                and not names.is_vendor_card(name)
-            ):
-                wrong = what_is_wrong(RESOURCE, name)
-                raise InputError(f"{name}: {quote(wanted[name])} {wrong}; ours are {', '.join(_OURS)}")
-        fpgas = _one_each(_counts(wanted, names.FPGA), lambda vendor: Card(FPGA, vendor))
-        if boards := stated.pop("fpgas", None):
-            fpgas += [Card(FPGA, boards.alias.vendor, aliased=True)] * _count(boards)
+        _check_names(wanted)
+        fpgas = _one_each(_vendor_of_each(wanted, names.FPGA), lambda vendor: Card(FPGA, vendor))
+        boards = stated.pop("fpgas", None)
+        if boards:
+            fpgas += [Card(FPGA, boards.alias.vendor, aliased=True)] * _card_count(boards)
         return (_aliased_gpus(wanted, stated) if stated else _gpus(wanted)) + fpgas
     except InputError as error:
         raise InputError(f"container {container.name}: {error}") from None
 
 
-def _counts(wanted: Quantities, ours: str) -> list[str | None]:
-    """The vendor's name for each card that is asked for by count, or None for a card of any vendor."""
+def _check_names(wanted: Quantities) -> None:
+    for name, value in wanted.items():
+        if name.partition("/")[0] in names.OUR_GROUPS and not (name in _OURS or names.is_vendor_card(name)):
+            wrong = what_is_wrong(RESOURCE, name)
+            raise InputError(f"{name}: {quote(value)} {wrong}; ours are {', '.join(_OURS)}")
+
+
+def _vendor_of_each(wanted: Quantities, ours: str) -> list[str | None]:
+    """Return the vendor's resource name for each card asked for by count, or None for any vendor's."""
     is_vendors = names.is_vendor_gpu if ours == names.GPU else names.is_vendor_fpga
     vendors: list[str | None] = []
     for name in (*sorted(filter(is_vendors, wanted)), ours):
-        vendors += [None if name == ours else name] * _whole(wanted, name, MAX_GROUPS)
+        vendors += [None if name == ours else name] * _whole_number(wanted, name, MAX_GROUPS)
     return vendors
 
 
 def _gpus(wanted: Quantities) -> list[Card]:
-    vendors = _counts(wanted, names.GPU)
-    milli = _whole(wanted, names.GPU_MILLI, ONE)
+    vendors = _vendor_of_each(wanted, names.GPU)
+    milli = _whole_number(wanted, names.GPU_MILLI, ONE)
     text = wanted.get(names.GPU_MEMORY, 0)
     memory = _memory(
         names.GPU_MEMORY, text, read_quantity(names.GPU_MEMORY, text), "it is in bytes, so write 2000Mi"
     )
-    # Beside memory, an explicit 0 asks for that memory and no compute, on each of a count of cards.
+    # A count of cards is of whole cards, unless `gpu-milli: 0` beside memory asks for no compute on each.
     share = milli if milli or not vendors or (memory and names.GPU_MILLI in wanted) else ONE
     if not (share or memory):
         return []
@@ -117,17 +119,19 @@ def _one_each(vendors: Sequence[str | None], make: Callable[[str | None], Card])
     return [made[vendor] for vendor in vendors]
 
 
-def _stated(wanted: Quantities) -> dict[str, Stated]:
-    """By meaning. As in the schedulers that these names come from, a resource of 0 says nothing."""
+def _aliased_amounts(wanted: Quantities) -> dict[str, Stated]:
+    """Return the amounts under aliases, by meaning. A resource of 0 is ignored, as its own scheduler does."""
     stated: dict[str, Stated] = {}
     for name in sorted(wanted.keys() & TABLE.keys()):
-        alias, number = TABLE[name], read_quantity(name, wanted[name])
+        alias = TABLE[name]
+        number = read_quantity(name, wanted[name])
         unit = parse_quantity(alias.unit)
         if alias.means == "memory" and unit > 1 and number >= MIB:
             raise InputError(f"{name}: {quote(wanted[name])} counts in {alias.unit}, so write a bare number")
         if alias.annotation and not number:
             raise InputError(f"{name}: {quote(wanted[name])} must be above 0")
-        for meaning in ("compute", "memory-share") if alias.means == "share" else (alias.means,):
+        meanings = ("compute", "memory-share") if alias.means == "share" else (alias.means,)
+        for meaning in meanings:
             entry = Stated(name, wanted[name], alias, number * unit)
             if number and stated.setdefault(meaning, entry) is not entry:
                 raise InputError(f"{name} and {stated[meaning].name} both give the {meaning}")
@@ -135,48 +139,56 @@ def _stated(wanted: Quantities) -> dict[str, Stated]:
 
 
 def _aliased_gpus(wanted: Quantities, stated: Mapping[str, Stated]) -> list[Card]:
-    """Compute that is not given is none, and memory that is not given is all."""
+    """Return the GPUs asked for under aliases.
+
+    A pod that sets only `gpumem` reserves no compute. One that sets no memory gets all of the card's.
+    """
     first = next(iter(stated.values()))
-    vendors = _counts(wanted, names.GPU)
+    vendors = _vendor_of_each(wanted, names.GPU)
     if wanted.keys() & {names.GPU_MILLI, names.GPU_MEMORY} or (vendors and "cards" in stated):
         raise InputError(f"{first.name} cannot go with another scheduler's name for the same thing")
     # KAI refuses this, and a name without a prefix may be meant for something else altogether.
-    if vendors and (bare := next((entry for entry in stated.values() if "/" not in entry.name), None)):
+    bare = next((entry for entry in stated.values() if "/" not in entry.name), None)
+    if vendors and bare:
         raise InputError(f"{bare.name}: {quote(bare.text)} cannot go with whole cards in the limits")
     shares = {meaning: stated[meaning] for meaning in ("compute", "memory-share") if meaning in stated}
     if not vendors:
         totals = [share for share in shares.values() if share.alias.total and share.value > 1]
         counted = stated.get("cards") or max(totals, key=lambda share: share.value, default=None)
-        vendors = [first.alias.vendor] * (_count(counted) if counted else 1)
+        vendors = [first.alias.vendor] * (_card_count(counted) if counted else 1)
 
-    def each(meaning: str) -> Fraction:
+    def per_card(meaning: str) -> Fraction:
         entry = stated.get(meaning)
-        return entry.value / (len(vendors) if entry.alias.total else 1) if entry else Fraction(0)
+        if not entry:
+            return Fraction(0)
+        return entry.value / len(vendors) if entry.alias.total else entry.value
 
     for meaning, share in shares.items():
-        if each(meaning) > 1 and (share.alias.total or share.alias.means == "share"):
+        if per_card(meaning) > 1 and (share.alias.total or share.alias.means == "share"):
             raise InputError(
                 f"{share.name}: {quote(share.text)} is more than a card on each of {len(vendors)}"
             )
     size = stated.get("memory")
-    memory = _memory(size.name, size.text, each("memory"), f"1 stands for {size.alias.unit}") if size else 0
-    compute = min(ceil(each("compute") * ONE), ONE) if shares or size else ONE
-    percent = 0 if memory else min(ceil(each("memory-share") * ALL), ALL) or ALL
+    memory = (
+        _memory(size.name, size.text, per_card("memory"), f"1 stands for {size.alias.unit}") if size else 0
+    )
+    compute = min(ceil(per_card("compute") * ONE), ONE) if shares or size else ONE
+    percent = 0 if memory else min(ceil(per_card("memory-share") * ALL), ALL) or ALL
     return _one_each(vendors, lambda vendor: Card(PGPU, vendor, compute, memory, percent, aliased=True))
 
 
-def _count(stated: Stated) -> int:
+def _card_count(stated: Stated) -> int:
     if stated.value.denominator != 1 or stated.value > MAX_GROUPS:
         raise InputError(f"{stated.name}: {quote(stated.text)} must come to whole cards, up to {MAX_GROUPS}")
     return int(stated.value)
 
 
-def _whole(wanted: Quantities, name: str, most: int) -> int:
+def _whole_number(wanted: Quantities, name: str, limit: int) -> int:
     if name not in wanted:
         return 0
     number = read_quantity(name, wanted[name])
-    if number.denominator != 1 or number > most:
-        raise InputError(f"{name}: {quote(wanted[name])} must be a whole number up to {most}")
+    if number.denominator != 1 or number > limit:
+        raise InputError(f"{name}: {quote(wanted[name])} must be a whole number up to {limit}")
     return int(number)
 
 

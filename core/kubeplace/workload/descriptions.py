@@ -1,4 +1,4 @@
-"""All of a pod that its needs depend on. Pods with equal descriptions are read once."""
+"""The parts of a pod that its needs depend on. They are the key under which equal pods are read once."""
 
 from collections.abc import Mapping
 from itertools import islice
@@ -12,8 +12,8 @@ from kubeplace.workload.pods import Container, Pod, Quantities, Resources
 
 # One unknown key is enough for an error, so no more than this many under our prefix are kept.
 MAX_OWN_KEYS = 64
-_BESIDE_NEEDS = frozenset((*names.WRITTEN, *names.OF_STANDING))
-_KNOWN = _BESIDE_NEEDS | {*names.OF_NEEDS, *OTHERS, aliases.CONTAINER, names.WATCHER_CHARACTER}
+_NOT_OF_NEEDS = frozenset((*names.WRITTEN, *names.OF_STANDING))
+_KNOWN = _NOT_OF_NEEDS | {*names.OF_NEEDS, *OTHERS, aliases.CONTAINER, names.WATCHER_CHARACTER}
 
 
 class Description(msgspec.Struct, array_like=True):
@@ -44,7 +44,7 @@ def describe(pod: Pod) -> Description:
         },
         status.resize == "Infeasible"
         or any(c.type == "PodResizePending" and c.reason == "Infeasible" for c in status.conditions),
-        {key: value for key, value in annotations.items() if key not in _BESIDE_NEEDS},
+        {key: value for key, value in annotations.items() if key not in _NOT_OF_NEEDS},
         {key: metadata.labels[key] for key in _own_keys(metadata.labels) if key != names.GANG},
         annotations.get(names.FLAVOR_SPECS, "") if spec.node_name else "",
         any(label in metadata.labels for label in names.KUEUE_LABELS),
@@ -52,12 +52,12 @@ def describe(pod: Pod) -> Description:
 
 
 def known_annotations() -> frozenset[str]:
-    """Return the keys that we read, under our prefix or in other schedulers' words."""
+    """Return the annotation keys that we read, ours and other schedulers'."""
     return _KNOWN.union(key for key, alias in aliases.TABLE.items() if alias.annotation)
 
 
 def _own_annotations(annotations: Mapping[str, str]) -> dict[str, str]:
-    """Return those that we read, and some of the unknown ones under our prefix."""
+    """Return the annotations that we read, and some of the unknown ones under our prefix."""
     if not annotations:
         return {}
     keys = {*_own_keys(annotations), *(annotations.keys() & known_annotations())}

@@ -29,20 +29,23 @@ _KNOWN = (
 
 @dataclass
 class ExtraSpecs:
-    """By suffix. An ask of 0 is kept: in the unsuffixed group it removes the pod's own request."""
+    """Parsed extra specs. `asks` and `traits` are keyed by the suffix of their request group.
+
+    An ask of 0 is kept: in the unsuffixed group it removes the pod's own request.
+    """
 
     asks: defaultdict[str, dict[str, Ask]] = field(default_factory=lambda: defaultdict(dict))
     traits: defaultdict[str, Match] = field(default_factory=lambda: defaultdict(Match))
     group_policy: str = "none"
     same_subtree: tuple[frozenset[str], ...] = ()
     preferred: set[str] = field(default_factory=set)
-    # For each of the scopes: its keys, with the conditions on them.
+    # The conditions by key: first on the host's capabilities, and then on its aggregates.
     conditions: tuple[dict[str, str], dict[str, str]] = field(default_factory=lambda: ({}, {}))
     stated: Stated = field(default_factory=Stated)
 
 
 def parse_extra_specs(text: str, flavor: Mapping[str, str]) -> ExtraSpecs:
-    """The annotation's keys override the flavor's."""
+    """Return the flavor's specs with the annotation's `text` laid over them."""
     if flavor:
         try:
             read_extra_specs(flavor)
@@ -55,11 +58,12 @@ def parse_extra_specs(text: str, flavor: Mapping[str, str]) -> ExtraSpecs:
 
 
 def read_extra_specs(pairs: Mapping[str, str]) -> ExtraSpecs:
+    """Return a flavor's specs, which are not yet held to a request's limits."""
     return _Reader(is_whole=False).read(pairs)
 
 
 def spec_pairs(text: str) -> dict[str, str]:
-    """Read as events and as text: nothing nests or expands, and YAML turns no `010` into 8."""
+    """Return a flat YAML map's keys and values as text, so that nothing expands and `010` is not 8."""
     if len(text) > MAX_LENGTH:
         raise InputError(f"longer than the limit of {MAX_LENGTH} characters")
     if not text:
@@ -122,7 +126,7 @@ class _Reader:
         return self._specs
 
     def _add(self, key: str, value: str) -> None:
-        specs, match = self._specs, _KEY.fullmatch(key)
+        specs = self._specs
         scope, _, name = key.partition(":")
         if scope in _SCOPES and name and name.isprintable():
             if sum(map(len, specs.conditions)) == MAX_CONDITIONS:
@@ -138,20 +142,26 @@ class _Reader:
             specs.stated = replace(specs.stated, levels=value)
         elif key == "same_subtree":
             specs.same_subtree = tuple(frozenset(split(listed)) for listed in value.split(";"))
-        elif not match:
+        else:
+            self._add_to_group(key, value)
+
+    def _add_to_group(self, key: str, value: str) -> None:
+        match = _KEY.fullmatch(key)
+        if not match:
             raise InputError(f"unknown key; there are {_KNOWN}")
-        elif match[1] == "resources":
-            ask = Ask.parse(check_class(match[3]), value)
-            specs.asks[match[2]][match[3]] = ask
+        kind, suffix, name = match.groups()
+        if kind == "resources":
+            ask = Ask.parse(check_class(name), value)
+            self._specs.asks[suffix][name] = ask
             if ask:
-                self._count(match[2], classes=1)
+                self._count(suffix, classes=1)
         elif value in ("required", "forbidden"):
-            self._traits[match[2]][value].append(check_trait(match[3]))
+            self._traits[suffix][value].append(check_trait(name))
             # Without a suffix, traits alone make no group: they are the host's.
-            if match[2]:
-                self._count(match[2], classes=0)
+            if suffix:
+                self._count(suffix, classes=0)
         elif value == "preferred":
-            specs.preferred.add(check_trait(match[3]))
+            self._specs.preferred.add(check_trait(name))
         else:
             raise InputError("a trait is preferred, required or forbidden")
 

@@ -11,7 +11,7 @@ MAX_GANG = 4096
 
 @dataclass(frozen=True, slots=True)
 class Gang:
-    """A size of 0 is its PodGroup's. `domain` is `host` or a node label's key."""
+    """Pods that start together. Size 0 leaves the size to a PodGroup. `domain` is `host` or a label's key."""
 
     name: str
     size: int = 0

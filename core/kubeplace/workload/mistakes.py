@@ -1,7 +1,7 @@
-"""What a pod says that kubeplace would otherwise pass over in silence.
+"""Finds keys on a pod or a Job that look meant for kubeplace, but are misspelt or in the wrong place.
 
-A key under our prefix that we do not know keeps a pod of ours Pending, with a reason. These are the other
-slips, which may be no slips at all: so they are told, and keep no pod from running.
+An unknown key under our prefix keeps a pod Pending, with a reason. What is found here may be meant for
+something else, so it only causes a warning.
 """
 
 import re
@@ -18,7 +18,7 @@ from kubeplace.workload.spelling import ANNOTATION, LABEL, RESOURCE, known_keys,
 # Finding the nearest key is slow, so only so many keys of each place are looked at.
 _MAX_KEYS = 16
 _ABOUT_US = re.compile(r"gpu|fpga|kube-?place|nvidia", re.IGNORECASE)
-# They work whoever places the pod.
+# These take effect whichever scheduler places the pod.
 _FOR_ANY_POD = names.DO_NOT_MOVE, names.MAY_MOVE, names.CHARACTER, names.SERVICE_LEVEL, *names.WRITTEN
 # A Job without labels gets those of its pods.
 _OF_A_JOB = {ANNOTATION: (names.GANG_SIZE, names.GANG_TOPOLOGY), LABEL: (names.GANG, names.SERVER_GROUP)}

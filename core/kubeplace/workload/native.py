@@ -22,7 +22,7 @@ def read_quantity(name: str, value: object) -> Fraction:
 
 
 def thousandths(quantities: Mapping[str, object]) -> Counter[str]:
-    """Of a core or of a byte, by Kubernetes' name."""
+    """Return `cpu`, `memory` and `ephemeral-storage` in thousandths of a core or a byte, rounded up."""
     return Counter({name: _thousandths(name, quantities[name]) for name in NATIVE if name in quantities})
 
 
@@ -35,9 +35,10 @@ def _thousandths(name: str, value: object) -> int:
 
 
 def to_classes(amounts: Counter[str]) -> dict[str, Amount]:
-    """Rounded down, for nodes and pods alike, so that pods which fill a node to the byte fit the ledger too.
+    """Return the thousandths as amounts by resource class, rounded down.
 
-    The kubelet and kube-scheduler hold pods to the exact bytes.
+    Nodes and pods are rounded alike, so pods that fill a node to the byte fit the ledger too. The kubelet and
+    kube-scheduler hold pods to the exact bytes.
     """
     return {
         resource_class: min(amounts[name] // unit, UNLIMITED)
@@ -67,11 +68,14 @@ def pod_total(
     granted: Mapping[str, Sequence[Quantities]],
     resize_refused: bool,
 ) -> dict[str, Amount]:
-    """`granted` is what the kubelet reports for each container, which differs during an in-place resize."""
+    """Return the pod's effective requests by resource class, with its overhead.
+
+    `granted` is what the kubelet reports for each container, which differs during an in-place resize.
+    """
     total = Counter[str]()
     for name in NATIVE:
 
-        def of(container: Container, name: str = name) -> int:
+        def request_of(container: Container, name: str = name) -> int:
             resources, reports = container.resources, granted.get(container.name, ())
             wanted = resources.requests.get(name, resources.limits.get(name))
             amount = 0 if wanted is None else _thousandths(name, wanted)
@@ -81,7 +85,7 @@ def pod_total(
                 amount = 0
             return max([amount, *(_thousandths(name, report[name]) for report in reports if name in report)])
 
-        total[name] = peak_of(containers, init_containers, of)
+        total[name] = peak_of(containers, init_containers, request_of)
     if pod_level:
         # A pod-level request defaults to the containers' sum, and only without one to the limit.
         limits = {name: amount for name, amount in thousandths(pod_level.limits).items() if not total[name]}

@@ -1,7 +1,7 @@
-"""From a pod to its request. Pods of one shape share one `Needs`.
+"""Turns a pod into its request. Equal pods share one `Needs`.
 
-A pod is read no deeper than its use requires. A watch takes its outline, which for a waiting pod is its bid
-and its names, and for a bound pod also what its resources hold. Only a decision reads the whole request.
+Parsing is slow, so a watch reads only an outline: a pod's bid, policy, flavor and server group, and for a
+bound pod also the resources that it holds. Only a scheduling decision reads the whole request.
 """
 
 import hashlib
@@ -38,12 +38,18 @@ from kubeplace.workload.native import pod_total
 from kubeplace.workload.pods import Pod
 from kubeplace.workload.spelling import ANNOTATION, LABEL, what_is_wrong
 
-# Readings are kept up to a total weight: each weighs this much, and the bytes of its description.
-_READING_WEIGHT, _MAX_WEIGHT = 4096, 8 * 2**20
+# The cache counts each reading as this many bytes plus its description, up to the maximum.
+_READING_BYTES, _MAX_CACHE_BYTES = 4096, 8 * 2**20
 _NO_RULES = CardRules()
-_TEXTS = names.EXTRA_SPECS, names.QUERY, names.CHARACTER, names.WATCHER_CHARACTER, names.SERVICE_LEVEL
+_PARSED_ANNOTATIONS = (
+    names.EXTRA_SPECS,
+    names.QUERY,
+    names.CHARACTER,
+    names.WATCHER_CHARACTER,
+    names.SERVICE_LEVEL,
+)
 _PLAIN_CONTAINERS, _PLAIN_CONTAINERS_WITH_CARDS = 8, 2
-# With a dot, which a suffix in extra specs cannot have.
+# The dot keeps these apart from the suffixes in extra specs, which cannot have one.
 _SUFFIXES = tuple(f"_card.{position}" for position in range(MAX_GROUPS))
 
 
@@ -57,28 +63,28 @@ class Wish:
 
 @dataclass(frozen=True, slots=True)
 class Needs:
-    """`shape` is None if the request cannot be read, and `error` then says why."""
+    """What a pod asks for. `shape` is None if the request cannot be read, and `error` then says why."""
 
     shape: Shape | None = None
     error: str = ""
     containers: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     # Classes whose amounts the extra specs set, and which therefore do not follow a resize.
     pinned: frozenset[str] = frozenset()
-    # What its FPGAs must hold.
+    # The function that its FPGAs must be programmed with.
     function: str = ""
     hints: Hints = field(default_factory=Hints)
     stated: Stated = field(default_factory=Stated)
     policy: str = ""
     flavor: str = ""
-    # As JSON. They are the Binding's for a bound pod, and `with_flavor` gives them to any other.
+    # The Flavor's specs as JSON: from the Binding's annotation if bound, and else from `with_flavor`.
     flavor_specs: str = ""
-    # Kept while it lacks them.
+    # The encoded Description, kept only until `with_flavor` reads it again with the Flavor's specs.
     description: bytes = b""
-    # The rest is what the pod holds whoever placed it: its cards on a managed node, and on a vendor node.
+    # What it holds whoever placed it: CPU, memory and disk; its cards on a managed node; on a vendor node.
     native: Mapping[str, Amount] = field(default_factory=dict)
     cards: Wish = field(default_factory=Wish)
     vendor_cards: Wish = field(default_factory=Wish)
-    # Without this, `native` is empty because it was not or could not be read.
+    # If false, `native` is empty because it was not or could not be read.
     native_known: bool = False
     # A digest of the annotations that ask for cards, if any. Unlike its resources, those can be edited.
     annotated: str = ""
@@ -97,7 +103,7 @@ class Needs:
         return self.unread.whole.standing_as(self.hints) if self.unread else self
 
     def standing_as(self, hints: Hints) -> "Needs":
-        """Return these needs with that bid and that word on Kueue, which the cluster may have overruled."""
+        """Return these needs with the `bid` and `queued` of `hints`, which vetting may have overruled."""
         if (hints.bid, hints.queued) == (self.hints.bid, self.hints.queued):
             return self
         return replace(self, hints=replace(self.hints, bid=hints.bid, queued=hints.queued))
@@ -114,48 +120,49 @@ class _Characters:
     """A pod's workload characters, which are the slowest part to read, and so are read last and once."""
 
     def __init__(self, stated: Stated, native: Mapping[str, Amount]) -> None:
-        self._stated, self._native = stated, native
+        self._stated_characters, self._native = stated, native
 
     @cached_property
     def kinds(self) -> frozenset[str] | str:
-        """Their kinds, or else why they cannot be read."""
+        """Return their kinds, or else why they cannot be read."""
         try:
             with as_input_error():
-                return self._stated.kinds(self._native)
+                return self._stated_characters.kinds(self._native)
         except InputError as error:
             return str(error)
 
 
 class _Reading:
-    """What one description says, at each depth. Each depth is worked out when it is first asked for."""
+    """The needs of one description: as an outline while waiting or bound, and whole. Each is read lazily."""
 
     def __init__(self, description: bytes) -> None:
         self.description = description
 
     @cached_property
     def waiting(self) -> Needs:
-        return replace(_named(_decode(self.description)), unread=self)
+        return replace(_waiting_outline(_decode(self.description)), unread=self)
 
     @cached_property
     def bound(self) -> Needs:
-        return replace(_held(_decode(self.description))[0], unread=self)
+        return replace(_bound_outline(_decode(self.description))[0], unread=self)
 
     @cached_property
     def whole(self) -> Needs:
         pod = _decode(self.description)
-        needs, asked = _held(pod)
+        needs, asked = _bound_outline(pod)
         try:
             with as_input_error():
-                return _requested(pod, needs, *asked) if asked else needs
+                return _whole_request(pod, needs, *asked) if asked else needs
         except InputError as error:
-            return _failed(needs, error)
+            return _with_error(needs, error)
 
 
 _decode = msgspec.json.Decoder(Description).decode
-_readings = LRUCache[bytes, _Reading](_MAX_WEIGHT, lambda one: _READING_WEIGHT + len(one.description))
+_readings = LRUCache[bytes, _Reading](_MAX_CACHE_BYTES, lambda one: _READING_BYTES + len(one.description))
 
 
 def needs_of(pod: Pod) -> Needs:
+    """Return the pod's needs with the whole request read."""
     return _reading(describe(pod)).whole
 
 
@@ -176,23 +183,24 @@ def _reading(description: Description) -> _Reading:
     reading = _readings.get(encoded)
     if reading is None:
         reading = _Reading(encoded)
-        if _READING_WEIGHT + len(encoded) <= _MAX_WEIGHT:
+        if _READING_BYTES + len(encoded) <= _MAX_CACHE_BYTES:
             _readings[encoded] = reading
     return reading
 
 
-def _failed(needs: Needs, error: InputError) -> Needs:
+def _with_error(needs: Needs, error: InputError) -> Needs:
     """Return the needs with this error, unless they have one."""
     return needs if needs.error else replace(needs, error=f"Unreadable request: {error}")
 
 
-def _named(pod: Description) -> Needs:
+def _waiting_outline(pod: Description) -> Needs:
     """Return what the pod's labels and annotations say without being parsed."""
-    policy, flavor = (pod.annotations.get(key, "").strip() for key in (names.POLICY, names.FLAVOR))
+    policy = pod.annotations.get(names.POLICY, "").strip()
+    flavor = pod.annotations.get(names.FLAVOR, "").strip()
     hints = Hints(group=pod.labels.get(names.SERVER_GROUP, ""), queued=pod.queued)
     with suppress(InputError):
         hints = replace(hints, bid=_bid(pod.annotations))
-    has_texts = any(key in pod.annotations for key in _TEXTS)
+    has_texts = any(key in pod.annotations for key in _PARSED_ANNOTATIONS)
     return Needs(hints=hints, policy=policy, flavor=flavor, elaborate=has_texts or _has_many_containers(pod))
 
 
@@ -215,12 +223,12 @@ def _digest_of_annotations(pod: Description) -> str:
     return hashlib.sha256(msgspec.json.encode([asking, flavor_specs], order="sorted")).hexdigest()[:16]
 
 
-def _held(pod: Description) -> tuple[Needs, tuple[PodCards, CardRules] | None]:
+def _bound_outline(pod: Description) -> tuple[Needs, tuple[PodCards, CardRules] | None]:
     """Return what the pod holds whoever placed it, and its cards and their rules if all could be read.
 
     Each part is read by itself, so that an error in one hides none of the others.
     """
-    needs = replace(_named(pod), annotated=_digest_of_annotations(pod))
+    needs = replace(_waiting_outline(pod), annotated=_digest_of_annotations(pod))
     try:
         with as_input_error():
             native = pod_total(
@@ -233,37 +241,38 @@ def _held(pod: Description) -> tuple[Needs, tuple[PodCards, CardRules] | None]:
             )
         needs = replace(needs, native=native, native_known=True)
     except InputError as error:
-        needs = _failed(needs, error)
+        needs = _with_error(needs, error)
     try:
         with as_input_error():
-            cards = plain = pod_cards(pod.containers, pod.init_containers, by_plugin=True)
+            cards = vendor_cards = pod_cards(pod.containers, pod.init_containers, by_plugin=True)
     except InputError as error:
-        needs = _failed(needs, error)
-        cards = plain = vendor_cards_at_most(pod.containers, pod.init_containers)
+        needs = _with_error(needs, error)
+        cards = vendor_cards = vendor_cards_at_most(pod.containers, pod.init_containers)
     rules = _NO_RULES
     try:
         with as_input_error():
             cards = pod_cards(with_annotated(pod.containers, pod.annotations), pod.init_containers)
             rules = card_rules(pod.annotations)
     except InputError as error:
-        needs = _failed(needs, error)
-    of_vendor = wish = _wish(plain, _NO_RULES)
+        needs = _with_error(needs, error)
+    vendor_wish = wish = _wish(vendor_cards, _NO_RULES)
     try:
-        if (cards, rules) != (plain, _NO_RULES):
+        if (cards, rules) != (vendor_cards, _NO_RULES):
             wish = _wish(cards, rules)
     except InputError as error:
-        needs, wish = _failed(needs, error), _wish(cards, _NO_RULES)
-    return replace(needs, cards=wish, vendor_cards=of_vendor), None if needs.error else (cards, rules)
+        needs, wish = _with_error(needs, error), _wish(cards, _NO_RULES)
+    needs = replace(needs, cards=wish, vendor_cards=vendor_wish)
+    return needs, (None if needs.error else (cards, rules))
 
 
-def _requested(pod: Description, needs: Needs, cards: PodCards, rules: CardRules) -> Needs:
+def _whole_request(pod: Description, needs: Needs, cards: PodCards, rules: CardRules) -> Needs:
     """Return the needs with their shape. Raises InputError."""
-    _bid(pod.annotations)
+    _bid(pod.annotations)  # The outline passed over its errors.
     _check_names(pod)
     if needs.flavor and not pod.flavor_specs:
         return replace(needs, error="Its Flavor is not known", description=msgspec.json.encode(pod))
     specs = parse_extra_specs(
-        pod.annotations.get(names.EXTRA_SPECS, ""), _flavor(pod.flavor_specs if needs.flavor else "")
+        pod.annotations.get(names.EXTRA_SPECS, ""), _flavor_specs(pod.flavor_specs if needs.flavor else "")
     )
     query = _query(pod.annotations.get(names.QUERY, ""))
     if rules.fpga and all(card.resource_class != FPGA for card in cards.cards):
@@ -271,20 +280,16 @@ def _requested(pod: Description, needs: Needs, cards: PodCards, rules: CardRules
     request = _with_specs(needs.cards.request, needs.native, specs, rules.gpu)
 
     containers = dict(needs.cards.containers)
-    with_cards = [
-        suffix
-        for suffix, asks in specs.asks.items()
-        if any(asks[name] for name in CARD_CLASSES & asks.keys())
-    ]
+    with_cards = [suffix for suffix, asks in specs.asks.items() if any(map(asks.get, CARD_CLASSES))]
     if with_cards and pod.containers:
         first = pod.containers[0].name
         containers = containers | {first: (*containers.get(first, ()), *with_cards)}
     pinned = frozenset(name for asks in specs.asks.values() for name in asks)
-    # A vendor's plugin picks among the node's cards as it likes.
-    chosen = cards.needs_agent or bool(with_cards or rules.fpga or request.linked)
+    # A vendor's plugin picks any of the node's cards, so only our agent can deliver particular ones.
+    needs_agent = cards.needs_agent or bool(with_cards or rules.fpga or request.linked)
     preferred = specs.preferred | ({function_trait(rules.function)} if rules.function else set())
     capabilities, of_aggregates = (tuple(conditions.items()) for conditions in specs.conditions)
-    stated = _stated(pod.annotations, specs.stated)
+    stated = _stated_characters(pod.annotations, specs.stated)
     hints = replace(
         needs.hints,
         capabilities=capabilities,
@@ -294,7 +299,7 @@ def _requested(pod: Description, needs: Needs, cards: PodCards, rules: CardRules
     )
     return replace(
         needs,
-        shape=Shape(request, chosen, frozenset(preferred)),
+        shape=Shape(request, needs_agent, frozenset(preferred)),
         containers=containers,
         pinned=pinned,
         function=rules.function,
@@ -305,28 +310,28 @@ def _requested(pod: Description, needs: Needs, cards: PodCards, rules: CardRules
     )
 
 
-def _stated(annotations: Mapping[str, str], of_specs: Stated) -> Stated:
-    characters = annotations.get(
-        names.CHARACTER, annotations.get(names.WATCHER_CHARACTER, of_specs.characters)
-    )
+def _stated_characters(annotations: Mapping[str, str], of_specs: Stated) -> Stated:
+    fallback = annotations.get(names.WATCHER_CHARACTER, of_specs.characters)
+    characters = annotations.get(names.CHARACTER, fallback)
     return Stated(characters, annotations.get(names.SERVICE_LEVEL, of_specs.levels))
 
 
 def _bid(annotations: Mapping[str, str]) -> float | None:
-    supply, price = (
-        annotations.get(names.SUPPLY, "on-demand").strip().lower(),
-        annotations.get(names.MAX_PRICE),
-    )
+    """Return the most that a spot pod pays, which is infinite without a price, or None if on demand."""
+    supply = annotations.get(names.SUPPLY, "on-demand").strip().lower()
+    price = annotations.get(names.MAX_PRICE)
     if supply not in ("on-demand", SPOT):
         raise InputError(
             f"{names.SUPPLY}: {quote(supply)} must be on-demand or spot; reserved is by a Reservation"
         )
     if price is not None and not (supply == SPOT and 0 <= as_number(price) < math.inf):
         raise InputError(f"{names.MAX_PRICE}: {quote(price)} must be a number, beside {names.SUPPLY}: spot")
-    return None if supply != SPOT else math.inf if price is None else as_number(price)
+    if supply != SPOT:
+        return None
+    return math.inf if price is None else as_number(price)
 
 
-def _flavor(text: str) -> dict[str, str]:
+def _flavor_specs(text: str) -> dict[str, str]:
     try:
         return msgspec.json.decode(text or "{}", type=dict[str, str])
     except msgspec.DecodeError as error:
@@ -366,12 +371,16 @@ def _check_names(pod: Description) -> None:
 
 
 def _with_specs(cards: Request, native: Mapping[str, Amount], specs: ExtraSpecs, models: Match) -> Request:
-    groups, root_traits = [], USABLE
+    """Return the request for the cards and the native resources, as the extra specs change it."""
+    groups = []
+    root_traits = USABLE
     for suffix in dict.fromkeys(["", *specs.asks, *specs.traits]):
         own = {} if suffix else {name: Ask(name, amount) for name, amount in native.items()}
         stated = own | specs.asks.get(suffix, {})
-        asks, traits = [ask for ask in stated.values() if ask], specs.traits[suffix]
-        if (gpu := stated.get(PGPU)) and GPU_MEMORY not in stated:
+        asks = [ask for ask in stated.values() if ask]
+        traits = specs.traits[suffix]
+        gpu = stated.get(PGPU)
+        if gpu and GPU_MEMORY not in stated:
             asks.append(Ask(GPU_MEMORY, percent=gpu.percent or memory_percent(gpu.amount), beside=PGPU))
         elif gpu and not suffix:
             # Otherwise the unsuffixed group could take compute from one card and memory from another.
@@ -383,13 +392,10 @@ def _with_specs(cards: Request, native: Mapping[str, Amount], specs: ExtraSpecs,
         elif not suffix:
             root_traits &= traits
     isolate = parse_group_policy(specs.group_policy, frozenset(group.suffix for group in groups) - {""})
+    groups += cards.groups
     try:
         return Request(
-            (*groups, *cards.groups),
-            (*isolate, *cards.isolate),
-            specs.same_subtree,
-            root_traits,
-            cards.linked,
+            tuple(groups), (*isolate, *cards.isolate), specs.same_subtree, root_traits, cards.linked
         )
     except InputError as error:
         raise InputError(f"{names.EXTRA_SPECS}: {error}") from None

@@ -21,7 +21,7 @@ class Resources(_Fields, frozen=True):
     limits: Quantities = {}
 
     def wanted(self) -> Quantities:
-        """The API server takes a limit as the request where there is none."""
+        """Return the requests, with the limit where there is none, as the API server defaults them."""
         return self.limits | self.requests
 
 
@@ -114,14 +114,14 @@ class Pod(_Fields, frozen=True):
 
     @property
     def refusal(self) -> Condition | None:
-        """The scheduler's word on why it is not bound."""
+        """Return the PodScheduled condition that says why it is not bound, if there is one."""
         return next(
             (c for c in self.status.conditions if c.type == "PodScheduled" and c.status == "False"), None
         )
 
     @property
     def has_preferences(self) -> bool:
-        """Whether kube-scheduler's own scores have anything to say about it."""
+        """Return whether it has a preferred affinity or a soft spread, which kube-scheduler scores."""
         return any(
             rules.preferred_during_scheduling_ignored_during_execution
             for rules in self.spec.affinity.values()

@@ -1,4 +1,4 @@
-"""A pod's standing among the others: what it may evict, what may evict it, and its gang."""
+"""Reads a pod's priority, whether it may preempt or be evicted, and its gang."""
 
 import re
 from dataclasses import dataclass, replace
@@ -9,9 +9,9 @@ from kubeplace.placement.errors import InputError, quote
 from kubeplace.workload.gangs import Gang
 from kubeplace.workload.pods import Pod
 
-# The least and the most that a spot pod has between SIGTERM and SIGKILL, whatever its grace period is.
+# A spot pod's time between SIGTERM and SIGKILL is its grace period, held within these bounds.
 MIN_NOTICE_SECONDS, MAX_NOTICE_SECONDS = 30, 600
-# No valid value is this long, and a cache keeps what it is asked about.
+# Longer texts are cut, since no valid value is this long and the cache keeps its arguments.
 _MAX_TEXT = 1024
 
 # The coscheduling plugin's labels: the first names a PodGroup, and the others are its older form.
@@ -22,7 +22,7 @@ _DURATION = re.compile(r"(?:(\d{1,4})d)?(?:(\d{1,6})h)?(?:(\d{1,8})m)?(?:(\d{1,9
 
 @dataclass(frozen=True, slots=True)
 class PodPriority:
-    """Pods that are alike in this share one."""
+    """What the queue and preemption need to know of a pod. Pods with equal values share one object."""
 
     priority: int = 0
     preempts: bool = True
@@ -31,48 +31,48 @@ class PodPriority:
     gated: bool = False
     leaving: bool = False
     gang: Gang | None = None
-    # Its Job, which may make a gang of it.
+    # The name of its Job, whose annotations may make its pods a gang.
     job: str = ""
-    # How long it says that it runs.
+    # Its run-time annotation, or else its activeDeadlineSeconds.
     seconds: int | None = None
     error: str = ""
-    # The UID of the DaemonSet that it names as its controller. A mirror checks `rooted` against that.
+    # The UID of the DaemonSet that it names as its controller. Vetting checks `rooted` against that.
     daemon_set: str = ""
 
     @property
     def gang_name(self) -> str:
-        """The name of its gang, or of the gang that its Job may make."""
+        """Return the name of its gang, or of the gang that its Job may make."""
         return self.gang.name if self.gang else self.job
 
 
 def priority_of(pod: Pod) -> PodPriority:
     meta, spec = pod.metadata, pod.spec
     labels, annotations, owner = meta.labels, meta.annotations, meta.controller
-    size = _short(annotations.get(names.GANG_SIZE, labels.get(_OLD_SIZE)))
-    own = labels.get(names.GANG) or labels.get(_OLD_NAME)
+    size = _truncated(annotations.get(names.GANG_SIZE, labels.get(_OLD_SIZE)))
+    gang_label = labels.get(names.GANG) or labels.get(_OLD_NAME)
     daemon_set = owner.uid if owner and owner.kind == "DaemonSet" else ""
-    return _standing(
+    return _shared_priority(
         spec.priority,
         spec.preemption_policy != "Never",
         bool(daemon_set or (owner and owner.kind == "Node" and names.MIRROR in annotations)),
         bool(spec.scheduling_gates),
         bool(meta.deletion_timestamp),
-        own or labels.get(_POD_GROUP) or (owner.name if owner and size is not None else ""),
-        "" if size is None and own else size,
+        gang_label or labels.get(_POD_GROUP) or (owner.name if owner and size is not None else ""),
+        "" if size is None and gang_label else size,
         annotations.get(names.GANG_TOPOLOGY, "")[:_MAX_TEXT],
         owner.name if owner and owner.kind == "Job" else "",
-        _short(annotations.get(names.RUN_TIME)),
+        _truncated(annotations.get(names.RUN_TIME)),
         spec.active_deadline_seconds,
         daemon_set,
     )
 
 
-def _short(text: str | None) -> str | None:
+def _truncated(text: str | None) -> str | None:
     return text and text[:_MAX_TEXT]
 
 
 @lru_cache(maxsize=4096)
-def _standing(
+def _shared_priority(
     priority: int,
     preempts: bool,
     rooted: bool,
@@ -86,22 +86,18 @@ def _standing(
     deadline: int | None,
     daemon_set: str,
 ) -> PodPriority:
-    gang = (
-        Gang.stated(name, size, domain)
-        if size is not None
-        else Gang(name, 0, domain.strip())
-        if name
-        else None
-    )
-    if gang and not name:
+    gang = None
+    if name:
+        gang = Gang(name, 0, domain.strip()) if size is None else Gang.stated(name, size, domain)
+    elif size is not None:
         gang = Gang("", error=f"{names.GANG_SIZE} needs the label {names.GANG}, or a controller")
-    standing = PodPriority(
+    result = PodPriority(
         priority, preempts, rooted, gated, leaving, gang, job, deadline, daemon_set=daemon_set
     )
     try:
-        return standing if run_time is None else replace(standing, seconds=_seconds(run_time))
+        return result if run_time is None else replace(result, seconds=_seconds(run_time))
     except InputError as error:
-        return replace(standing, error=str(error))
+        return replace(result, error=str(error))
 
 
 def _seconds(text: str) -> int:

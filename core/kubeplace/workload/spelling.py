@@ -15,8 +15,8 @@ _WHERE = {
     ANNOTATION: "an annotation",
     LABEL: "a label",
 }
-# How alike a key outside our prefix must be to one of ours to be taken for a slip.
-_ALIKE = 0.86
+# How similar a key outside our prefix must be to a known one to count as a typo.
+_MIN_SIMILARITY = 0.86
 _OUR_PREFIX = re.compile(r"kube-?place", re.IGNORECASE)
 
 
@@ -38,16 +38,15 @@ def what_is_wrong(place: str, key: str) -> str:
     right_place = known_keys().get(nearest, RESOURCE)
     if nearest == key:
         return f"is {_WHERE[right_place]}"
-    return f"is unknown; the nearest is {nearest}" + (
-        "" if right_place == place else f", {_WHERE[right_place]}"
-    )
+    elsewhere = "" if right_place == place else f", {_WHERE[right_place]}"
+    return f"is unknown; the nearest is {nearest}{elsewhere}"
 
 
 def nearest_key(key: str) -> str | None:
-    """Return the known key that this one is, or looks like a slip for."""
+    """Return the known key that this one is or is probably a typo for, or None."""
     if key in known_keys() or names.is_vendor_card(key):
         return key
-    return _nearest(key, 0 if _OUR_PREFIX.match(key) else _ALIKE)
+    return _nearest(key, 0 if _OUR_PREFIX.match(key) else _MIN_SIMILARITY)
 
 
 @lru_cache(maxsize=1024)

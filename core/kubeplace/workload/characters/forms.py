@@ -1,4 +1,4 @@
-"""Tells the two forms apart."""
+"""Reads workload characters in either form, text or TOSCA, and limits what YAML may do."""
 
 import re
 from collections.abc import Hashable
@@ -27,7 +27,7 @@ def read_character(text: str) -> Character:
     from kubeplace.workload.characters.tosca import read_tosca
 
     try:
-        _check_plain(text)
+        _check_plain_yaml(text)
         document = yaml.load(text, _Loader)
     except OverflowError:
         raise InputError("the TOSCA form has a number or a character escape that is too large") from None
@@ -39,13 +39,13 @@ def read_character(text: str) -> Character:
 
 
 def read_characters(text: str) -> tuple[Character, ...]:
-    """One in the TOSCA form, or any number in the text form with `;` between them."""
+    """Return one character in the TOSCA form, or any number in the text form with `;` between them."""
     if len(text) > MAX_LENGTH or _TOSCA.search(text):
         return (read_character(text),)
     return tuple(read_character(part) for part in text.split(";") if part.strip())
 
 
-def _check_plain(text: str) -> None:
+def _check_plain_yaml(text: str) -> None:
     depth = 0
     for event in yaml.parse(text, _Loader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)

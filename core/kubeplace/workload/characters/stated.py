@@ -17,7 +17,7 @@ _MAX_CACHED = 8192
 
 @dataclass(frozen=True, slots=True)
 class Stated:
-    """As texts. `characters` say what kind of load it is, and `levels` what must hold for it."""
+    """A pod's unparsed texts. `characters` say what kind of load it is, and `levels` its service levels."""
 
     characters: str = ""
     levels: str = ""
@@ -26,7 +26,10 @@ class Stated:
         return read(names.CHARACTER, self.characters), read(names.SERVICE_LEVEL, self.levels)
 
     def kinds(self, native: Mapping[str, Amount]) -> frozenset[str]:
-        """A pod that has not run has no metrics, so its word is taken unless its requests belie it."""
+        """Return the kinds of its characters, except those that its CPU and memory requests contradict.
+
+        A pod that has not run has no metrics to check the rest against.
+        """
         if not (self.characters or self.levels):
             return _NONE
         values = requested(native)
@@ -35,11 +38,12 @@ class Stated:
 
 
 def requested(native: Mapping[str, Amount]) -> dict[str, float]:
+    """Return the metrics that are known from a pod's requests alone."""
     return {"vcpus": native.get(VCPU, 0) / ONE, "memory": native.get(MEMORY, 0) / ONE}
 
 
 def read(source: str, text: str) -> tuple[Character, ...]:
-    """`source` names the text in an error."""
+    """Return the characters in the text. `source` names the text in an error."""
     if not text:
         return ()
     outcome = _cached_outcome(text) if len(text) <= _MAX_CACHED else _outcome(text)
@@ -49,7 +53,7 @@ def read(source: str, text: str) -> tuple[Character, ...]:
 
 
 def _outcome(text: str) -> tuple[Character, ...] | str:
-    """Returns the characters or the error's message, so that a cache keeps either."""
+    """Return the characters or the error's message, so that a cache keeps either."""
     from kubeplace.workload.characters.forms import read_characters
 
     try:

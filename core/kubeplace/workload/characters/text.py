@@ -68,7 +68,7 @@ def _parse(text: str, start: str) -> Tree[Token]:
     for position, character in enumerate(text):
         depth += (character == "(") - (character == ")")
         if depth > MAX_NESTING:
-            raise _at(position, f"brackets are nested past the limit of {MAX_NESTING}")
+            raise _error_at(position, f"brackets are nested past the limit of {MAX_NESTING}")
     try:
         return _parser().parse(text, start)
     except UnexpectedCharacters as error:
@@ -78,7 +78,7 @@ def _parse(text: str, start: str) -> Tree[Token]:
         expected = error.accepts or error.expected
     *others, last = (words for terminal, words in _WORDS.items() if terminal in expected)
     found = quote(text[position:].split()[0]) if text[position:].strip() else "the end"
-    raise _at(position, f"expected {', '.join(others)}{' or ' * bool(others)}{last}, and found {found}")
+    raise _error_at(position, f"expected {', '.join(others)}{' or ' * bool(others)}{last}, and found {found}")
 
 
 def _condition(tree: Tree[Token] | Token, properties: Mapping[str, Condition]) -> Condition:
@@ -86,7 +86,8 @@ def _condition(tree: Tree[Token] | Token, properties: Mapping[str, Condition]) -
     if tree.data in ("any", "all"):
         return joined([_condition(child, properties) for child in tree.children], either=tree.data == "any")
     tokens = {token.type: token for token in tree.children if isinstance(token, Token)}
-    metric, culprit = metric_name(tokens["NAME"]), tokens["NAME"]
+    culprit = tokens["NAME"]
+    metric = metric_name(tokens["NAME"])
     try:
         if tree.data == "property":
             if metric not in properties:
@@ -98,9 +99,9 @@ def _condition(tree: Tree[Token] | Token, properties: Mapping[str, Condition]) -
         number = float(tokens.get("WEIGHT", 0))
         weight = checked_weight(int(number) if number.is_integer() else number)
     except InputError as error:
-        raise _at(culprit.start_pos or 0, str(error)) from None
+        raise _error_at(culprit.start_pos or 0, str(error)) from None
     return PerformanceUnit(metric, str(tokens.get("COMPARISON", "=")), value, weight)
 
 
-def _at(position: int, message: str) -> InputError:
+def _error_at(position: int, message: str) -> InputError:
     return InputError(f"at position {position + 1}: {message}")

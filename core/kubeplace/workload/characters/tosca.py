@@ -33,17 +33,15 @@ _PROPERTY_KEYS = (
 
 
 def read_tosca(document: dict[Any, Any]) -> Character:
-    """The node type by itself, or under `node_types` in a file of definitions."""
+    """Return the character of a node type, given alone or under `node_types` in a file of definitions."""
     if "imports" in document:
         raise InputError("imports is refused: a character stands by itself")
     types = document.get("node_types", document)
     if not isinstance(types, dict) or len(types) != 1:
         raise InputError("the TOSCA form is one node type, under its name")
     ((name, definition),) = types.items()
-    if (
-        not (isinstance(name, str) and isinstance(definition, dict))
-        or definition.get("derived_from") != _ROOT
-    ):
+    parent = definition.get("derived_from") if isinstance(definition, dict) else None
+    if not isinstance(name, str) or parent != _ROOT:
         raise InputError(f"the node type {quote(name)} must have derived_from: {_ROOT}")
     try:
         NodeType(name, types)
@@ -52,15 +50,9 @@ def read_tosca(document: dict[Any, Any]) -> Character:
     stated = definition.get("properties")
     if not (stated and isinstance(stated, dict)):
         raise InputError(f"the node type {quote(name)} needs a map of properties")
-    properties: dict[str, Condition] = {}
-    for key, schema in stated.items():
-        try:
-            if not (isinstance(key, str) and re.fullmatch(NAME, key)) or metric_name(key) in properties:
-                raise InputError("it must be a metric's name, and stand once")
-            properties[metric_name(key)] = _property(metric_name(key), schema)
-        except (TOSCAException, InputError) as error:
-            raise InputError(f"the property {quote(key)}: {error}") from None
-    if (formula := definition.get("description")) is None:
+    properties = _properties(stated)
+    formula = definition.get("description")
+    if formula is None:
         return Character(name, joined(list(properties.values()), either=False))
     if not isinstance(formula, str):
         raise InputError("description is the formula, and needs quotes if it starts with a brace")
@@ -70,10 +62,23 @@ def read_tosca(document: dict[Any, Any]) -> Character:
         raise InputError(f"description, which is the formula, {error}") from None
 
 
+def _properties(stated: dict[Any, Any]) -> dict[str, Condition]:
+    properties: dict[str, Condition] = {}
+    for key, schema in stated.items():
+        try:
+            if not (isinstance(key, str) and re.fullmatch(NAME, key)) or metric_name(key) in properties:
+                raise InputError("it must be a metric's name, and stand once")
+            properties[metric_name(key)] = _property(metric_name(key), schema)
+        except (TOSCAException, InputError) as error:
+            raise InputError(f"the property {quote(key)}: {error}") from None
+    return properties
+
+
 def _property(metric: str, stated: object) -> Condition:
     if not (isinstance(stated, dict) and isinstance(stated.get(Schema.CONSTRAINTS), list)):
         raise InputError("it needs a type and a list of constraints")
-    if unknown := [key for key in stated if key not in _PROPERTY_KEYS]:
+    unknown = [key for key in stated if key not in _PROPERTY_KEYS]
+    if unknown:
         raise InputError(f"{quote(unknown[0])} is unknown; there are {', '.join(_PROPERTY_KEYS)}")
     schema = Schema(metric, stated)
     # TOSCA's sizes are decimal and ours are binary, so one would be misread as the other.
@@ -87,9 +92,7 @@ def _property(metric: str, stated: object) -> Condition:
         ):
             raise InputError(f"the constraint {quote(constraint)} must be one of {', '.join(_CONSTRAINTS)}")
     weight = checked_weight(stated.get("weight", 0))
-    return joined(
-        [_constraint(metric, constraint, weight) for constraint in schema.constraints], either=False
-    )
+    return joined([_constraint(metric, one, weight) for one in schema.constraints], either=False)
 
 
 def _constraint(metric: str, constraint: Any, weight: int) -> Condition:

@@ -10,7 +10,7 @@ NAME = r"[A-Za-z_][A-Za-z0-9_.-]*"
 NUMBER = r"[+-]?([0-9]{1,18}(\.[0-9]{0,18})?|\.[0-9]{1,18})"
 WEIGHTS = range(-20, 20)
 
-# By a metric's own unit: how much of it each other unit is. As in Nova, MB and GB are binary.
+# For each unit that a metric has, what other units are in it. As in Nova, MB and GB are binary.
 _SCALES: dict[str, dict[str, Fraction | int]] = {
     "Cores": {"cores": 1, "core": 1},
     "%": {"%": 1},
@@ -36,7 +36,8 @@ def in_own_unit(metric: str, number: str, unit: str) -> float:
     if not unit:
         return float(number)
     own = _UNITS.get(metric)
-    for scales in [_SCALES[own]] if own else _SCALES.values():
+    allowed = [_SCALES[own]] if own else _SCALES.values()
+    for scales in allowed:
         if unit.lower() in scales:
             return float(Fraction(number) * scales[unit.lower()])
     if own:
@@ -53,12 +54,14 @@ def checked_weight(weight: object) -> int:
 
 
 def read_values(stated: Iterable[str]) -> dict[str, float]:
-    """From texts such as `memory.usage=2GB`."""
+    """Return each metric's value in its own unit, from texts such as `memory.usage=2GB`."""
     values: dict[str, float] = {}
     for text in stated:
-        if not (match := _STATED.fullmatch(text)):
+        match = _STATED.fullmatch(text)
+        if not match:
             raise InputError(f"{quote(text)} must be NAME=NUMBER, with an optional unit, as in cpu_util=89.5")
-        if (metric := metric_name(match["name"])) in values:
+        metric = metric_name(match["name"])
+        if metric in values:
             raise InputError(f"{quote(metric)} has two values")
         values[metric] = in_own_unit(metric, match["number"], match["unit"])
     return values
