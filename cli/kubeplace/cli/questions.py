@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from kubeplace.advisor.answers import Explanation, Fit, PendingPod
 from kubeplace.api.names import Json
 from kubeplace.cli.ledger import Files, read_objects
 from kubeplace.cli.options import (
@@ -91,10 +92,12 @@ def usage(
     world = _world(files, kubeconfig, context)
     used = add_up(world, counts, user_key)
     if as_csv:
-        print_csv(used[by or Table.NAMESPACE])
-    elif not print_data(used[by] if by else used, output):
+        print_csv(used[(by or Table.NAMESPACE).value])
+    elif not print_data(used[by.value] if by else used, output):
         tables = [by] if by else [t for t in Table if t is not Table.USER or user_key or output is Form.WIDE]
-        print_lines(line for table in tables if used[table] for line in (*wording.columns(used[table]), ""))
+        for table in tables:
+            if used[table.value]:
+                print_lines([*wording.columns(used[table.value]), ""])
         print_lines(wording.summary(used))
     raise typer.Exit(BAD_INPUT if files and world.problems else 0)
 
@@ -126,7 +129,7 @@ def report(
     world = _world(files, kubeconfig, context)
     used, rows = add_up(world, counts, user_key), ROWS if output is Form.TEXT else None
     waiting = [in_brief(world, pod) for pod in list(filter(counts, world.waiting()))[:rows]]
-    if not print_data(used | {"waitingPods": waiting}, output):
+    if not print_data({**used, "waitingPods": waiting}, output):
         source = f"{context or ''} {datetime.now(UTC):%Y-%m-%d %H:%M} UTC".strip()
         html = page(world, used, waiting, source, rows).encode("ascii", "xmlcharrefreplace").decode()
         if str(out) == "-":
@@ -156,6 +159,7 @@ def explain(
     """Say why a pod is Pending and what would make it fit, or why it got its node and cards."""
     from kubeplace.advisor import wording
 
+    answers: Iterable[Explanation]
     if name is None:
         counts = _scope(None, True, selector)
         answers = with_cluster(
@@ -171,10 +175,12 @@ def explain(
         print_data({"pods": list(answers)} if name is None else next(iter(answers)), output)
         return
     for number, found in enumerate(answers):
-        print_lines([*[""] * bool(number), *wording.explained(found, wide=output is Form.WIDE)])
+        if number:
+            print()
+        print_lines(wording.explained(found, wide=output is Form.WIDE))
 
 
-async def _explain_one(client: "Client", given: str, namespace: str | None) -> Json:
+async def _explain_one(client: "Client", given: str, namespace: str | None) -> Explanation:
     from kubeplace.advisor.explain import bound, finished, pending, preempted
     from kubeplace.advisor.forecast import forecast
     from kubeplace.cluster.client import ClusterError, path
@@ -201,8 +207,8 @@ async def _explain_one(client: "Client", given: str, namespace: str | None) -> J
 
 async def _explain_all(
     client: "Client", namespace: str | None, counts: Callable[[Json], bool]
-) -> Iterable[Json]:
-    """Each answer is worked out when it is asked for. An empty `namespace` is all of them."""
+) -> Iterable[PendingPod]:
+    """Return the answers lazily, so that the first prints at once. An empty `namespace` is all of them."""
     from kubeplace.advisor.explain import pending
     from kubeplace.advisor.forecast import forecast
     from kubeplace.cluster.snapshot import pods_without_a_node
@@ -218,7 +224,7 @@ async def _explain_all(
 
 
 async def _world_around(client: "Client", pods: list[Json]) -> "Snapshot":
-    """A caller who may not list the cluster still learns what these pods themselves say."""
+    """Return the cluster's snapshot. A caller who may not list it is told kube-scheduler's last word."""
     from kubeplace.advisor.explain import scheduler_says
     from kubeplace.cluster.client import ClusterError
     from kubeplace.cluster.snapshot import snapshot
@@ -262,21 +268,29 @@ def fit(
 
     if not (files or without_node):
         raise InputError("give workloads with -f, or a node with --without-node")
-    given, results, failures = read_objects(files) if files else [], list[Json](), list[str]()
+    given, results, failures = (
+        read_objects(files) if files else [],
+        list[tuple[str | None, Fit]](),
+        list[str](),
+    )
 
-    async def ask(client: "Client") -> Json:
+    async def ask(client: "Client") -> Fit:
         objects, where = await snapshot(client), namespace or client.namespace()
         return what_if(objects, given, where, without_node or (), add_node or (), policy)
 
     names: list[Any] = contexts or [None]
     for context in names:
         try:
-            results.append({"context": context} | with_cluster(kubeconfig, context, ask))
+            results.append((context, with_cluster(kubeconfig, context, ask)))
         except InputError as error:
             failures.append(f"context {context}: {error}" if context else str(error))
-    if results and not print_data({"clusters": results}, output):
-        for found in results:
-            print_lines([f"Context {found['context']}"] * (len(names) > 1))
+    clusters = [{"context": context, **found} for context, found in results]
+    if results and not print_data({"clusters": clusters}, output):
+        for context, found in results:
+            if len(names) > 1:
+                print_lines([f"Context {context}"])
             print_lines(wording.fit(found, wide=output is Form.WIDE))
     complain_of(failures)
-    raise typer.Exit(BAD_INPUT if failures else 0 if any(found["fits"] for found in results) else NO)
+    if failures:
+        raise typer.Exit(BAD_INPUT)
+    raise typer.Exit(0 if any(found["fits"] for _, found in results) else NO)

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from kubeplace.advisor import edits
+from kubeplace.advisor.answers import Advice
 from kubeplace.api.names import DEVICES, Json
 from kubeplace.placement.amounts import Exact, format_amount
 from kubeplace.placement.candidates import useful_lenders
@@ -21,8 +22,8 @@ _NODES_TRIED = 20
 _CURED_BY_LEAVING = ("TooManyPods", "NodePorts", "PodAntiAffinity")
 
 
-def advise(world: Snapshot, pod: Json, trial: Trial) -> list[Json]:
-    """Each has a `text` and a `node` that would do, and a changed `pod`, a `waitFor` or an `action`."""
+def advise(world: Snapshot, pod: Json, trial: Trial) -> list[Advice]:
+    """Return a few ways for the pod to fit: changes to it first, then waiting, then changes to a node."""
     rejections = trial.rejections()
     curable = [at for why, at in rejections if why.curable]
     curable += [at for rule, at in trial.removed if rule.name in _CURED_BY_LEAVING]
@@ -40,7 +41,7 @@ def _home(world: Snapshot, trial: Trial) -> str | None:
     return None if best is None else world.names[trial.offered[best]]
 
 
-def checked(world: Snapshot, changes: Iterable[edits.Edit]) -> Iterator[Json]:
+def checked(world: Snapshot, changes: Iterable[edits.Edit]) -> Iterator[Advice]:
     for text, changed in changes:
         if node := _home(world, world.trial(changed)):
             metadata = {
@@ -56,7 +57,7 @@ def checked(world: Snapshot, changes: Iterable[edits.Edit]) -> Iterator[Json]:
 
 
 def _amounts(world: Snapshot, pod: Json, odd: list[WrongUnits]) -> Iterator[edits.Edit]:
-    """For each amount, the most that fits; the least cut comes first."""
+    """Yield the pod with each amount cut to the most that fits, the smallest cut first."""
     cuts = []
     for knob in edits.knobs(pod, world):
         low, high = 0, knob.steps
@@ -78,8 +79,8 @@ def _amounts(world: Snapshot, pod: Json, odd: list[WrongUnits]) -> Iterator[edit
     yield from (edit for _, edit in sorted(cuts, key=lambda cut: cut[0]))
 
 
-def _wait(world: Snapshot, pod: Json, trial: Trial, positions: list[int]) -> list[Json]:
-    """The fewest pods found whose end would free a node, none of them needlessly."""
+def _wait(world: Snapshot, pod: Json, trial: Trial, positions: list[int]) -> list[Advice]:
+    """Return the advice to wait for the fewest pods found whose end would free a node, if there are any."""
     mirror, own = world.mirror, key_of(pod)
     assert trial.case
     pools = {lender.name for lender in useful_lenders(mirror.ledger, trial.case.shape.request)}
@@ -141,8 +142,8 @@ def _size(world: Snapshot, key: str) -> tuple[Exact, int]:
     return cards_held(world.mirror.ledger.forest, uses), sum(uses.values())
 
 
-def _actions(world: Snapshot, pod: Json, refused: list[int]) -> Iterator[Json]:
-    """What an administrator could do to one node."""
+def _actions(world: Snapshot, pod: Json, refused: list[int]) -> Iterator[Advice]:
+    """Yield what an administrator could do to one node so that the pod fits there."""
     for rule, action, text in (
         (CORDONED, "uncordon", "uncordon {}"),
         (

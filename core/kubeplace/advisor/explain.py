@@ -9,11 +9,13 @@ import numpy as np
 
 from kubeplace.advisor import edits
 from kubeplace.advisor.advice import advise, checked
+from kubeplace.advisor.answers import Advice, BoundPod, EvictedPod, FinishedPod, PendingPod, Step
 from kubeplace.advisor.slips import Blocker, blocker, notes
 from kubeplace.api import names
 from kubeplace.api.names import Json
 from kubeplace.cluster.clock import stamp
 from kubeplace.placement.index import Indexes
+from kubeplace.policy.terms import OutOfTurn
 from kubeplace.scheduling.rooms import gang_state
 from kubeplace.scheduling.snapshot import Snapshot, Trial, key_of, name_of
 from kubeplace.scheduling.verdicts import Verdict
@@ -28,42 +30,42 @@ _BEYOND = re.compile(
     r"(?=, \d+ |\. (?:preemption|no new claims)|\.?$)"
 )
 
-_TURN = re.compile(r"Waiting its turn: .*? fair share")
-
 
 def scheduler_says(pod: Json) -> str:
     refusal = read_pod(pod).refusal
     return refusal.message if refusal else ""
 
 
-def finished(pod: Json) -> Json:
-    """Its Allocation, and the decision on record in it, go when it ends."""
+def finished(pod: Json) -> FinishedPod:
+    """Return how and where the pod ended. The verdict was deleted with its Allocation."""
     return {"pod": name_of(pod), "state": pod["status"]["phase"], "node": pod["spec"].get("nodeName", "")}
 
 
-def bound(pod: Json, allocation: Json | None) -> Json:
+def bound(pod: Json, allocation: Json | None) -> BoundPod:
     annotations = allocation["metadata"].get("annotations", {}) if allocation else {}
     try:
         verdict = msgspec.to_builtins(msgspec.json.decode(annotations[names.VERDICT], type=Verdict))
     except (KeyError, msgspec.DecodeError):
         verdict = None
-    found = {"pod": name_of(pod), "state": "Bound", "node": pod["spec"]["nodeName"]}
-    return found | {
+    return {
+        "pod": name_of(pod),
+        "state": "Bound",
+        "node": pod["spec"]["nodeName"],
         "cards": annotations.get(names.CARDS, ""),
         "scheduler": pod["spec"].get("schedulerName"),
         "verdict": verdict,
     }
 
 
-def preempted(name: str, events: list[Json]) -> Json | None:
-    """From the Events about a pod, which outlive it for an hour."""
+def preempted(name: str, events: list[Json]) -> EvictedPod | None:
+    """Return why the pod was evicted, or None if none of its Events says so. They outlive it by an hour."""
     told = [event for event in events if event.get("reason") in ("Preempted", "Moved")]
     latest = max(told, key=lambda event: event["metadata"]["creationTimestamp"], default=None)
-    return latest and {"pod": name, "state": "Evicted", "why": latest["message"]}
+    return {"pod": name, "state": "Evicted", "why": latest["message"]} if latest else None
 
 
 def standing(world: Snapshot, pod: Json) -> list[str]:
-    """What holds it back, or holds room for it, beyond the nodes' own room."""
+    """Return what the pod waits for other than free room: its gang, a room that is held for it, its turn."""
     mirror, live = world.mirror, world.mirror.pods.get(key_of(pod))
     if live is None:
         return []
@@ -76,17 +78,28 @@ def standing(world: Snapshot, pod: Json) -> list[str]:
             who = (
                 "Room is held for it" if terms.nominees else f"Reservation {room.consumer} holds room for it"
             )
-            paused = ", and is paused" * terms.paused
+            paused = ", and is paused" if terms.paused else ""
             found.append(
                 f"{who} on {room.holding.node}{paused}" + (f", once {ending} has ended" if ending else "")
             )
-    said = scheduler_says(pod)
-    found += [match[0] for match in [_TURN.search(said)] if match]
+    found += map(str, _out_of_turn(world, scheduler_says(pod)))
     return list(dict.fromkeys(filter(None, found)))[: _MISSES + 1]
 
 
-def pending(world: Snapshot, pod: Json, starts: Mapping[str, datetime] | None = None) -> Json:
-    """`starts` is a forecast."""
+def _out_of_turn(world: Snapshot, said: str) -> list[OutOfTurn]:
+    """Return the rejections for another tenant's turn that kube-scheduler's last message repeats.
+
+    The queue is in the extender's memory, so that message is the only record of them in the cluster.
+    """
+    quotas = world.mirror.hosts.quotas
+    namespaces = {pod.namespace for pod in world.mirror.pods.values()} if quotas else set()
+    tenants = {quotas.tenant(namespace).name for namespace in namespaces}
+    return [why for why in map(OutOfTurn, sorted(tenants)) if str(why) in said]
+
+
+def pending(world: Snapshot, pod: Json, starts: Mapping[str, datetime] | None = None) -> PendingPod:
+    """Return why the pod waits, and what would let it fit. `starts` is the result of `forecast`."""
+    start = (starts or {}).get(key_of(pod))
     blocked, said = blocker(world, pod), scheduler_says(pod)
     trial = _trial(world, pod, blocked)
     fitting = [world.names[position] for position in trial.passed]
@@ -96,8 +109,10 @@ def pending(world: Snapshot, pod: Json, starts: Mapping[str, datetime] | None = 
     ]
     if blocked:
         beyond, advice = [], _past_the_blocker(world, blocked)
+    elif fitting:
+        advice = _past_live_filters(world, pod, trial, beyond)
     else:
-        advice = _past_live_filters(world, pod, trial, beyond) if fitting else advise(world, pod, trial)
+        advice = advise(world, pod, trial)
     return {
         "pod": name_of(pod),
         "state": "Gated" if pod["spec"].get("schedulingGates") else "Pending",
@@ -105,7 +120,7 @@ def pending(world: Snapshot, pod: Json, starts: Mapping[str, datetime] | None = 
         "schedulerSays": said,
         "standing": standing(world, pod),
         "ignored": [] if blocked else notes(world, pod),
-        "expectedStart": stamp(start) if (start := (starts or {}).get(key_of(pod))) else None,
+        "expectedStart": stamp(start) if start else None,
         "nodes": len(world.names),
         "funnel": steps,
         "beyondTheSnapshot": beyond,
@@ -123,14 +138,15 @@ def _trial(world: Snapshot, pod: Json, blocked: Blocker | None) -> Trial:
     return world.trial(pod)
 
 
-def _past_the_blocker(world: Snapshot, blocked: Blocker) -> list[Json]:
+def _past_the_blocker(world: Snapshot, blocked: Blocker) -> list[Advice]:
     """Return its cure, if the pod would then fit."""
-    cured = blocked.cure and not blocker(world, blocked.cure[1])
-    return list(checked(world, [blocked.cure])) if blocked.cure and cured else []
+    if not blocked.cure or blocker(world, blocked.cure[1]):
+        return []
+    return list(checked(world, [blocked.cure]))
 
 
 def in_brief(world: Snapshot, pod: Json) -> Json:
-    """The last step of its funnel."""
+    """Return the pod's row in the report: its name, and the main reason why it waits."""
     trial = _trial(world, pod, blocker(world, pod))
     why = "There are no nodes"
     for step in funnel(world, trial):
@@ -139,7 +155,7 @@ def in_brief(world: Snapshot, pod: Json) -> Json:
     return {"pod": name_of(pod), "why": why}
 
 
-def funnel(world: Snapshot, trial: Trial) -> Iterator[Json]:
+def funnel(world: Snapshot, trial: Trial) -> Iterator[Step]:
     steps: list[tuple[str, str, Indexes]] = [(rule.name, rule.text, at) for rule, at in trial.removed]
     # What no departure could cure goes first, so the last step is the one that is worth waiting on.
     for why, at in sorted(trial.rejections(), key=lambda step: (step[0].curable, -len(step[1]))):
@@ -151,13 +167,13 @@ def funnel(world: Snapshot, trial: Trial) -> Iterator[Json]:
         yield {"rule": rule, "reason": reason, "removed": len(positions), "left": left, "examples": examples}
 
 
-def _misses(world: Snapshot, trial: Trial) -> list[Json]:
+def _misses(world: Snapshot, trial: Trial) -> list[dict[str, str]]:
     nearest = trial.decision.nearest(_MISSES) if trial.decision else []
     return [{"node": world.names[trial.offered[position]], "reason": str(why)} for why, position in nearest]
 
 
-def _past_live_filters(world: Snapshot, pod: Json, trial: Trial, beyond: list[Json]) -> list[Json]:
-    """The snapshot lets it in, so a plugin or a metric keeps it out: a policy without those would do."""
+def _past_live_filters(world: Snapshot, pod: Json, trial: Trial, beyond: list[Json]) -> list[Advice]:
+    """Return a policy without plugins and metrics, for a pod that only those keep out."""
     if not (beyond and {"plugins", "live metrics"} & set(world.unchecked(pod, trial))):
         return []
     free = (

@@ -5,6 +5,7 @@ from copy import deepcopy
 from typing import Any
 
 from kubeplace.advisor.advice import advise
+from kubeplace.advisor.answers import Fit, WorkloadFit
 from kubeplace.advisor.explain import funnel
 from kubeplace.api import names
 from kubeplace.api.names import Json
@@ -27,7 +28,7 @@ WORKLOADS = ("Pod", *_COUNTS, "CronJob")
 
 
 def template_of(workload: Json, namespace: str) -> tuple[Json, int]:
-    """One of its pods, and how many it runs at once."""
+    """Return one of the workload's pods, and how many of them it runs at once."""
     kind, metadata = workload["kind"], workload.get("metadata") or {}
     try:
         spec = workload["spec"]["jobTemplate"]["spec"] if kind == "CronJob" else workload["spec"]
@@ -60,7 +61,7 @@ def template_of(workload: Json, namespace: str) -> tuple[Json, int]:
 def altered(
     objects: Sequence[Any], without: Sequence[str], copies: Sequence[str]
 ) -> tuple[list[Any], list[Json]]:
-    """The objects with nodes gone and empty copies added, and the pods that lose their node."""
+    """Return the objects with nodes removed and empty copies added, and the pods that lose their node."""
     nodes = {item["metadata"]["name"] for item in objects if item["kind"] == "Node"}
     if unknown := [name for name in (*without, *copies) if name not in nodes]:
         raise InputError(f"no node is named {quote(unknown[0])}")
@@ -76,7 +77,8 @@ def altered(
             homeless.append(unbound(item))
         for number, original in enumerate(copies, start=1):
             if machine and name == original:
-                kept.append(copy := deepcopy(item))
+                copy = deepcopy(item)
+                kept.append(copy)
                 copy["metadata"]["name"] = f"{name}-new-{number}"
                 copy["metadata"].setdefault("labels", {})["kubernetes.io/hostname"] = copy["metadata"]["name"]
                 copy.get("spec", {}).pop("unschedulable", None)
@@ -93,14 +95,11 @@ def what_if(
     without: Sequence[str],
     copies: Sequence[str],
     policy: str,
-) -> Json:
-    """Of `given`, workloads are placed, and the other kinds that matter replace the cluster's."""
+) -> Fit:
+    """Return where the workloads in `given` would go. Its other objects replace those of the cluster."""
     for number, item in enumerate(given, start=1):
-        if not (
-            isinstance(item, dict)
-            and isinstance(item.get("kind"), str)
-            and isinstance(item.get("metadata"), dict)
-        ):
+        fields = item if isinstance(item, dict) else {}
+        if not (isinstance(fields.get("kind"), str) and isinstance(fields.get("metadata"), dict)):
             raise InputError(f"object {number} has no kind, or no metadata")
     workloads = [(item["kind"], *template_of(item, namespace)) for item in given if item["kind"] in WORKLOADS]
     supposed = [
@@ -135,15 +134,23 @@ def _identity(item: Json) -> tuple[str, str | None, str | None]:
 
 def _fit(
     world: Snapshot, homeless: Sequence[Json], workloads: Sequence[tuple[str, Json, int]], policy: str
-) -> Json:
-    """Pods that lost their node are placed first, and then each workload in turn."""
+) -> Fit:
+    """Return what fits when the pods that lost their node are placed first, and then each workload."""
     stranded = [name_of(pod) for pod in homeless if not world.place(pod, policy)]
     results = []
     for kind, pod, count in workloads:
         replicas = _replicas(pod, count + (_HEADROOM if len(workloads) == 1 else 0))
         placed = list[Json]()
-        result: Json = {"kind": kind, "name": name_of(pod), "wanted": count, "funnel": [], "advice": []}
-        result["unchecked"] = world.unchecked(pod, world.trial(pod, policy=policy))
+        result: WorkloadFit = {
+            "kind": kind,
+            "name": name_of(pod),
+            "wanted": count,
+            "funnel": [],
+            "advice": [],
+            "unchecked": world.unchecked(pod, world.trial(pod, policy=policy)),
+            "fit": 0,
+            "placements": [],
+        }
         for replica in replicas:
             if not (holding := world.place(replica, policy)):
                 if len(placed) < count:
@@ -152,12 +159,10 @@ def _fit(
                     result["advice"] = [] if placed or policy else advise(world, replica, trial)
                 break
             placed.append({"node": holding.node, "cards": holding.describe_cards()})
-        room = (
-            {"roomFor": len(placed), "roomForMore": len(placed) == count + _HEADROOM}
-            if len(workloads) == 1
-            else {}
-        )
-        results.append(result | {"fit": min(len(placed), count), "placements": placed[:count]} | room)
+        result["fit"], result["placements"] = min(len(placed), count), placed[:count]
+        if len(workloads) == 1:
+            result["roomFor"], result["roomForMore"] = len(placed), len(placed) == count + _HEADROOM
+        results.append(result)
     fits = not stranded and all(result["fit"] == result["wanted"] for result in results)
     return {"fits": fits, "displaced": len(homeless), "displacedWithoutRoom": stranded, "workloads": results}
 

@@ -6,6 +6,7 @@ from html import escape
 from importlib.resources import files
 from string import Template
 
+from kubeplace.advisor.answers import Usage
 from kubeplace.advisor.usage import holders, stranded
 from kubeplace.advisor.wording import HEADINGS, printable, summary
 from kubeplace.api.models import ModelNames
@@ -33,7 +34,7 @@ def _table(title: str, rows: Sequence[Json], total: int) -> str:
 
     head = line("th", (HEADINGS.get(key, key) for key in rows[0]))
     body = "".join(f"<tr>{line('td', row.values())}</tr>" for row in rows)
-    more = f"<p>and {hidden:,} more</p>" if (hidden := total - len(rows)) > 0 else ""
+    more = f"<p>and {total - len(rows):,} more</p>" if total > len(rows) else ""
     return f"<section><h2>{title}</h2><table><tr>{head}</tr>{body}</table>{more}</section>"
 
 
@@ -68,7 +69,7 @@ def _map(world: Snapshot) -> str:
             share = card.held(state) / max(card.size, sum(scale.size for _, scale in card.units))
             cells.append(_card(name, float(share), tenants[name], disabled=disabled))
         if cells:
-            tip, mark = f"{node}: {lost[node]:.2f} GPUs stranded", " stranded" * (lost[node] >= 0.5)
+            tip, mark = f"{node}: {lost[node]:.2f} GPUs stranded", " stranded" if lost[node] >= 0.5 else ""
             models[model].append(
                 f'<div class="node{mark}"><b title="{_text(tip)}">{_text(node)}</b>{"".join(cells)}</div>'
             )
@@ -78,16 +79,15 @@ def _map(world: Snapshot) -> str:
     )
 
 
-def page(world: Snapshot, used: Json, waiting: Sequence[Json], source: str, rows: int | None) -> str:
-    """Tables end after that many `rows`, if a number is given."""
+def page(world: Snapshot, used: Usage, waiting: Sequence[Json], source: str, rows: int | None) -> str:
+    """Return the report as HTML. Each table ends after `rows` rows, unless that is None."""
     gpus = next((row for row in used["class"] if row["class"] == "PGPU"), {"capacity": 0, "used": 0})
+    cost = used["costPerHour"]
     tiles = {
         f"of {gpus['capacity']:,} GPUs allocated": f"{gpus['used'] / (gpus['capacity'] or 1):.1%}",
         "GPUs stranded": f"{used['strandedGpus']:,.1f}",
         "pods waiting": used["waiting"]["pods"],
-        "an hour, in use": f"{used['costPerHour']['used']:,.2f}"
-        if used["costPerHour"]["fleet"]
-        else "no prices",
+        "an hour, in use": f"{cost['used']:,.2f}" if cost["fleet"] else "no prices",
     }
     parts = {
         "source": _text(source),

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from copy import deepcopy
 
+from kubeplace.advisor.answers import Usage
 from kubeplace.api import names
 from kubeplace.api.models import ModelNames
 from kubeplace.api.names import Json
@@ -28,7 +29,7 @@ _Totals = defaultdict[str, defaultdict[str, Exact]]
 
 
 def holders(world: Snapshot) -> Iterator[tuple[Json, Holding]]:
-    """Each pod with what it holds. A consumer outside Kubernetes stands as a pod without a spec."""
+    """Yield each pod with what it holds. A consumer outside Kubernetes stands as a pod without a spec."""
     for key, claim in world.mirror.claims.items():
         outside = {"metadata": {"namespace": key.partition("/")[0], "name": claim.consumer}, "spec": {}}
         yield world.pods.get(key, outside), world.mirror.charged(claim)
@@ -38,7 +39,7 @@ def holders(world: Snapshot) -> Iterator[tuple[Json, Holding]]:
 
 
 def user_of(pod: Json, key: str) -> str:
-    """Kubernetes does not record who made a pod."""
+    """Return the pod's label or annotation `key`, or else its account: Kubernetes records no creator."""
     metadata = pod["metadata"]
     if key:
         return str(((metadata.get("annotations") or {}) | labels_of(pod)).get(key, "(none)"))
@@ -46,8 +47,8 @@ def user_of(pod: Json, key: str) -> str:
     return f"{metadata.get('namespace', 'default')}/{account}"
 
 
-def usage(world: Snapshot, counts: Callable[[Json], bool], user_key: str = "") -> Json:
-    """What is used or waits is of the pods that `counts` admits; all else is the whole cluster's."""
+def usage(world: Snapshot, counts: Callable[[Json], bool], user_key: str = "") -> Usage:
+    """Return the whole cluster's capacity, and the use and the wait of the pods that `counts` admits."""
     ledger, hosts = world.mirror.ledger, world.mirror.hosts
     models = ModelNames(ledger.forest)
     by_class: _Totals = defaultdict(lambda: defaultdict(int))
@@ -127,21 +128,23 @@ def _supply(ledger: Ledger) -> Iterator[tuple[Cell, Exact, Exact]]:
 
 
 def idle_cards(world: Snapshot, counts: Callable[[Json], bool]) -> Iterator[Json]:
-    """Each pod that holds a card which its agent has not found busy for a while."""
+    """Yield each pod that holds a card which its agent has not found busy for a while."""
     idle: dict[str, str] = {}
     for report in world.of_kind("DeviceReport"):
         with suppress(InputError):
             cards = read_spec(ReportSpec, report.get("spec")).cards
             idle |= {card_name(report["metadata"]["name"], c): c.idle_since for c in cards if c.idle_since}
-    for pod, holding in holders(world) if idle else ():
+    if not idle:
+        return
+    for pod, holding in holders(world):
         began = str((pod.get("status") or {}).get("startTime", ""))
-        for card in holding.cards if pod["spec"] and counts(pod) else ():
-            if card in idle:
+        for card in holding.cards:
+            if card in idle and pod["spec"] and counts(pod):
                 yield {"card": card, "pod": name_of(pod), "idleSince": max(idle[card], began)}
 
 
 def stranded(world: Snapshot) -> dict[str, float]:
-    """By node: the free GPU that a pod like the cluster's own could not use."""
+    """Return, by node, the free GPUs that a typical pod of this cluster could not use."""
     trees = ((node, world.mirror.ledger.tree_of_node(node)) for node in world.names)
     return {
         node: world.mirror.catalogue.fragmentation.stranded(tree.state) / ONE for node, tree in trees if tree
@@ -149,11 +152,12 @@ def stranded(world: Snapshot) -> dict[str, float]:
 
 
 def _number(value: float) -> int | float:
-    return int(rounded) if (rounded := round(value, 3)) == int(rounded) else rounded
+    rounded = round(value, 3)
+    return int(rounded) if rounded == int(rounded) else rounded
 
 
-def would_fit(world: Snapshot, waiting: list[Json]) -> Json:
-    """How many of these would run: as the others stand, and had kubeplace placed those with cards too."""
+def would_fit(world: Snapshot, waiting: list[Json]) -> dict[str, int]:
+    """Return how many of these pods fit now, and how many would if kubeplace had placed all with cards."""
     shares = any(pod.needs.shape and pod.needs.shape.managed_only for pod in world.mirror.pods.values())
     objects = [_managed(item) if shares and item["kind"] == "Node" else item for item in world.objects]
     as_it_stands = Snapshot(objects)
@@ -171,7 +175,7 @@ def would_fit(world: Snapshot, waiting: list[Json]) -> Json:
 
 
 def _managed(node: Json) -> Json:
-    """A time-sliced node stays as it is: each of its pods would become a whole card."""
+    """Return the node in managed mode, unless it is time-sliced: each pod would then take a whole card."""
     if any(labels_of(node).get(key, "1") not in ("0", "1") for key in _TIME_SLICED):
         return node
     copy = deepcopy(node)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from kubeplace.advisor.answers import Advice, BoundPod, Explanation, Fit, PendingPod, Step, Usage
 from kubeplace.api.names import Json
 
 HEADINGS = {
@@ -21,15 +22,17 @@ def printable(text: str) -> str:
 
 
 def columns(rows: Sequence[Json], indent: str = "") -> Iterator[str]:
+    if not rows:
+        return
     keys = list(dict.fromkeys(key for row in rows for key in row))
     cells = [[HEADINGS.get(key, key).upper() for key in keys]]
     cells += [[printable(str(row.get(key, ""))) for key in keys] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for line in cells if rows else ():
+    for line in cells:
         yield indent + "   ".join(map(str.ljust, line, widths)).rstrip()
 
 
-def summary(used: Json) -> Iterator[str]:
+def summary(used: Usage) -> Iterator[str]:
     cost, waiting = used["costPerHour"], used["waiting"]
     if used["idleCards"]:
         yield from ("Held, but idle:", *columns(used["idleCards"], "  "), "")
@@ -47,7 +50,7 @@ def summary(used: Json) -> Iterator[str]:
         yield f"Waiting pods: {waiting['pods']:,}."
 
 
-def explained(found: Json, *, wide: bool) -> Iterator[str]:
+def explained(found: Explanation, *, wide: bool) -> Iterator[str]:
     if found["state"] == "Bound":
         yield from bound(found)
     elif found["state"] == "Evicted":
@@ -59,9 +62,10 @@ def explained(found: Json, *, wide: bool) -> Iterator[str]:
         yield f"{found['pod']} has ended ({found['state']}) {where}. It holds nothing, and waits for nothing."
 
 
-def bound(found: Json) -> Iterator[str]:
+def bound(found: BoundPod) -> Iterator[str]:
     yield f"{found['pod']} is on {found['node']}" + (f", with {found['cards']}." if found["cards"] else ".")
-    if not (verdict := found["verdict"]):
+    verdict = found["verdict"]
+    if not verdict:
         yield f"No decision of kubeplace's is on record for it; its scheduler is {found['scheduler']}."
         return
     yield from (
@@ -71,7 +75,7 @@ def bound(found: Json) -> Iterator[str]:
     )
     rows = [
         {
-            "": "*" * (host["name"] == found["node"]),
+            "": "*" if host["name"] == found["node"] else "",
             "node": host["name"],
             "weight": round(sum(host["scores"].values()), 6) + 0.0,
         }
@@ -83,16 +87,14 @@ def bound(found: Json) -> Iterator[str]:
         yield "A draw, or the pod's own preferences, decided against the first."
     if len(verdict["cards"]) > 1:
         yield from ("", "The best cards on that node; the first weigher that differs decides:")
-        yield from columns(
-            [
-                {"": "*" * (c["name"] == found["cards"]), "cards": c["name"]} | c["scores"]
-                for c in verdict["cards"]
-            ],
-            "  ",
-        )
+        rows = [
+            {"": "*" if choice["name"] == found["cards"] else "", "cards": choice["name"]} | choice["scores"]
+            for choice in verdict["cards"]
+        ]
+        yield from columns(rows, "  ")
 
 
-def pending(found: Json, *, wide: bool) -> Iterator[str]:
+def pending(found: PendingPod, *, wide: bool) -> Iterator[str]:
     if found["state"] == "Gated":
         yield f"{found['pod']} has scheduling gates, so no scheduler looks at it yet."
     else:
@@ -110,45 +112,40 @@ def pending(found: Json, *, wide: bool) -> Iterator[str]:
     if found["schedulerSays"] and (wide or found["fitsOn"]):
         yield from ("", f"kube-scheduler's last word: {found['schedulerSays']}")
     if found["nearestMisses"]:
-        yield from (
-            "",
-            "Nearest misses:",
-            *(f"  {miss['node']}: {miss['reason']}" for miss in found["nearestMisses"]),
-        )
+        yield from ("", "Nearest misses:")
+        yield from (f"  {miss['node']}: {miss['reason']}" for miss in found["nearestMisses"])
     if found["advice"] or not found["fitsOn"]:
         yield from ("", *_advice(found["advice"]))
-    yield from _caveat(found)
+    yield from _caveat(found["unchecked"])
 
 
-def _funnel(steps: Sequence[Json], *, wide: bool) -> Iterator[str]:
-    rows = [{key: step[key] for key in ("removed", "left", "reason")} for step in steps]
+def _funnel(steps: Sequence[Step], *, wide: bool) -> Iterator[str]:
+    rows = [{"removed": step["removed"], "left": step["left"], "reason": step["reason"]} for step in steps]
     if wide:
         rows = [row | {"such as": ", ".join(step["examples"])} for row, step in zip(rows, steps, strict=True)]
     return columns(rows, "  ")
 
 
-def _advice(advice: Sequence[Json]) -> Iterator[str]:
+def _advice(advice: Sequence[Advice]) -> Iterator[str]:
     yield "It would fit if you did one of these:" if advice else "No single change would make it fit."
     yield from (f"  {one['text']}" + ("" if "action" in one else f"  (on {one['node']})") for one in advice)
 
 
-def _caveat(found: Json) -> Iterator[str]:
-    if found["unchecked"]:
-        yield f"Not checked here: {', '.join(found['unchecked'])}."
+def _caveat(unchecked: Sequence[str]) -> Iterator[str]:
+    if unchecked:
+        yield f"Not checked here: {', '.join(unchecked)}."
 
 
-def fit(found: Json, *, wide: bool) -> Iterator[str]:
+def fit(found: Fit, *, wide: bool) -> Iterator[str]:
     if found["displaced"]:
         lost = found["displacedWithoutRoom"]
         yield f"{found['displaced']:,} pods lose their node, and {len(lost):,} find no other" + (
             f": {', '.join(lost[:_SHOWN])}." if lost else "."
         )
     for one in found["workloads"]:
-        room = (
-            f" There is room for {'at least ' * one['roomForMore']}{one['roomFor']:,}."
-            if one.get("roomFor", 0) > one["fit"]
-            else ""
-        )
+        room = ""
+        if one.get("roomFor", 0) > one["fit"]:
+            room = f" There is room for {'at least ' if one['roomForMore'] else ''}{one['roomFor']:,}."
         yield f"{one['kind']} {one['name']}: {one['fit']:,} of {one['wanted']:,} fit.{room}"
         places = Counter((place["node"], place["cards"]) for place in one["placements"])
         rows = [{"pods": count, "node": node, "cards": cards} for (node, cards), count in places.items()]
@@ -157,5 +154,6 @@ def fit(found: Json, *, wide: bool) -> Iterator[str]:
             yield f"  and {len(rows) - _SHOWN:,} more; -o wide lists all"
         if one["funnel"]:
             yield from ("The next does not fit:", *_funnel(one["funnel"], wide=wide))
-        yield from _advice(one["advice"]) if one["advice"] else ()
-        yield from _caveat(one)
+        if one["advice"]:
+            yield from _advice(one["advice"])
+        yield from _caveat(one["unchecked"])

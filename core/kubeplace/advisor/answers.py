@@ -1,0 +1,108 @@
+"""The shapes of the advisor's answers, key for key as `-o json` prints them.
+
+They are TypedDicts and not structs, because callers subscript them, merge them and give them to `json.dumps`.
+"""
+
+from typing import Literal, NotRequired, TypedDict
+
+from kubeplace.api.names import Json
+
+
+class Step(TypedDict):
+    """The nodes that one rule was the first to refuse."""
+
+    rule: str
+    reason: str
+    removed: int
+    left: int
+    examples: list[str]
+
+
+class Advice(TypedDict):
+    """A way to fit on `node`: a changed `pod`, pods to `waitFor`, or an administrator's `action`."""
+
+    text: str
+    node: str
+    pod: NotRequired[Json]
+    waitFor: NotRequired[list[str]]
+    action: NotRequired[str]
+
+
+class PendingPod(TypedDict):
+    pod: str
+    state: Literal["Pending", "Gated"]
+    scheduler: str
+    schedulerSays: str
+    standing: list[str]
+    ignored: list[str]
+    expectedStart: str | None
+    nodes: int
+    funnel: list[Step]
+    beyondTheSnapshot: list[Json]
+    unchecked: list[str]
+    fitsOn: int
+    nearestMisses: list[dict[str, str]]
+    advice: list[Advice]
+
+
+class BoundPod(TypedDict):
+    pod: str
+    state: Literal["Bound"]
+    node: str
+    cards: str
+    scheduler: str | None
+    verdict: Json | None
+
+
+class EvictedPod(TypedDict):
+    pod: str
+    state: Literal["Evicted"]
+    why: str
+
+
+class FinishedPod(TypedDict):
+    pod: str
+    state: Literal["Succeeded", "Failed"]
+    node: str
+
+
+Explanation = PendingPod | BoundPod | EvictedPod | FinishedPod
+
+
+class WorkloadFit(TypedDict):
+    """Only a workload that was asked about alone has `roomFor` and `roomForMore`."""
+
+    kind: str
+    name: str
+    wanted: int
+    funnel: list[Step]
+    advice: list[Advice]
+    unchecked: list[str]
+    fit: int
+    placements: list[Json]
+    roomFor: NotRequired[int]
+    roomForMore: NotRequired[bool]
+
+
+class Fit(TypedDict):
+    fits: bool
+    displaced: int
+    displacedWithoutRoom: list[str]
+    workloads: list[WorkloadFit]
+
+
+# Each list is a table, and the keys of its rows are its columns.
+Usage = TypedDict(
+    "Usage",
+    {
+        "installed": bool,
+        "class": list[Json],
+        "model": list[Json],
+        "namespace": list[Json],
+        "user": list[Json],
+        "strandedGpus": float,
+        "idleCards": list[Json],
+        "costPerHour": dict[str, float],
+        "waiting": dict[str, int],
+    },
+)
