@@ -6,7 +6,7 @@ from tests.e2e.cluster import condition, until
 from tests.manifests import GPU, MEMORY, MILLI, NVIDIA, allocation, container, node, pod
 
 
-def test_a1_seventeen_halves_on_eight_cards(cluster):
+def test_eight_cards_take_sixteen_halves_and_no_more(cluster):
     cluster.add_nodes(node("n", 8))
     cluster.create(*(pod(f"p{i}", {MILLI: 500}) for i in range(17)))
     bound, (refused,) = cluster.decided()
@@ -16,7 +16,7 @@ def test_a1_seventeen_halves_on_eight_cards(cluster):
     assert cluster.faults() == []
 
 
-def test_a2_memory_is_counted_exactly(cluster):
+def test_memory_is_counted_exactly(cluster):
     cluster.add_nodes(node("n", 1, memory=46068))
     cluster.create(*(pod(f"p{i}", {MEMORY: "2000Mi"}) for i in range(24)))
     bound, (refused,) = cluster.decided()
@@ -24,7 +24,7 @@ def test_a2_memory_is_counted_exactly(cluster):
     cluster.refused(refused, "wants 2000 on one card, the most free is 68")
 
 
-def test_a3_a_share_never_spans_cards(cluster):
+def test_a_share_never_spans_cards(cluster):
     cluster.add_nodes(node("n", 2))
     cluster.create(pod("a", {MILLI: 600}), pod("b", {MILLI: 600}))
     assert cluster.bound("a") != cluster.bound("b")
@@ -37,7 +37,7 @@ def with_three_init_containers(name, **fields):
     return pod(name, {MEMORY: "10Gi"}, initContainers=init)
 
 
-def test_a4_init_containers_reuse_the_main_card(cluster):
+def test_init_containers_reuse_the_main_card(cluster):
     cluster.add_nodes(node("n", 2, memory=16384))
     cluster.create(*map(with_three_init_containers, "ab"))
     (_, (first,)), (_, (second,)) = cluster.bound("a"), cluster.bound("b")
@@ -47,7 +47,7 @@ def test_a4_init_containers_reuse_the_main_card(cluster):
     assert recorded == {name: [first] for name in ("init0", "init1", "init2", "main")}
 
 
-def test_a5_sidecars_add_up(cluster):
+def test_sidecars_add_up(cluster):
     cluster.add_nodes(node("n", 2, memory=16384))
     cluster.create(*(with_three_init_containers(name, restartPolicy="Always") for name in "ab"))
     for name in "ab":
@@ -55,7 +55,7 @@ def test_a5_sidecars_add_up(cluster):
 
 
 @pytest.mark.parametrize("phase", ["Succeeded", "Failed"])
-def test_a6_a_finished_pod_frees_its_card(cluster, phase):
+def test_a_finished_pod_frees_its_card(cluster, phase):
     cluster.add_nodes(node("n", 1))
     template = {"spec": pod(limits={GPU: 1}, restartPolicy="Never")["spec"]}
     spec = {"template": template, "backoffLimit": 0}
@@ -70,7 +70,7 @@ def test_a6_a_finished_pod_frees_its_card(cluster, phase):
     assert cluster.allocation(name) is None
 
 
-def test_a7_a_name_that_is_used_again_and_again(cluster):
+def test_a_name_that_is_used_again_and_again_leaves_one_claim(cluster):
     cluster.add_nodes(node("n", 1))
     for round_number in range(50):
         cluster.create(pod("same", {MILLI: 100}))
@@ -84,7 +84,7 @@ def test_a7_a_name_that_is_used_again_and_again(cluster):
 
 
 @pytest.mark.parametrize("way", [{}, {"nodeName": "n"}], ids=["default scheduler", "nodeName"])
-def test_a8_a_foreign_pod_is_adopted(cluster, way):
+def test_a_foreign_pod_is_adopted(cluster, way):
     cluster.add_nodes(node("n", 8, mode=None))
     cluster.create(pod("foreign", {NVIDIA: 8}, schedulerName="default-scheduler", **way))
     cluster.bound("foreign")
@@ -97,7 +97,7 @@ def test_a8_a_foreign_pod_is_adopted(cluster, way):
 
 
 @pytest.mark.parametrize("way", ["Background", "Foreground", "Orphan", "namespace"])
-def test_a9_a_terminating_pod_keeps_its_card(cluster, way):
+def test_a_terminating_pod_keeps_its_card(cluster, way):
     cluster.add_nodes(node("n", 1))
     own = cluster.namespace
     other = type(cluster)(cluster.site, f"{own}-leaving").make_namespace()
@@ -121,14 +121,14 @@ def test_a9_a_terminating_pod_keeps_its_card(cluster, way):
     assert other.list("allocations") == []
 
 
-def test_a10_a_containers_cards_are_distinct(cluster):
+def test_a_containers_cards_are_distinct(cluster):
     cluster.add_nodes(node("n", 2))
     cluster.create(pod("three", {GPU: 3, MILLI: 100}), pod("two", {GPU: 2, MILLI: 100}))
     cluster.refused("three", "wants 3 distinct with 100m PGPU each, a host has at most 2")
     assert cluster.bound("two") == ("n", ["n.gpu-0", "n.gpu-1"])
 
 
-def test_a11_a_vendor_node_serves_only_the_vendors_name(cluster):
+def test_a_vendor_node_serves_only_the_vendors_name(cluster):
     cluster.add_nodes(node("n", 2, mode="vendor", memory=16384))
     ways = [{MILLI: 500}, {MEMORY: "1Gi"}, {GPU: 1}, {NVIDIA: 1, MILLI: 500}]
     cluster.create(*(pod(f"p{i}", limits) for i, limits in enumerate(ways)), pod("whole", {NVIDIA: 1}))
@@ -137,7 +137,7 @@ def test_a11_a_vendor_node_serves_only_the_vendors_name(cluster):
     assert cluster.bound("whole")[0] == "n"
 
 
-def test_a12_a_plain_pod_goes_to_the_plain_node(cluster):
+def test_a_plain_pod_goes_to_the_plain_node(cluster):
     cluster.add_nodes(node("a-gpu", 8), node("plain", resources={"cpu": "8"}), node("z-gpu", 1))
     cluster.create(*(pod(f"p{i}", {"cpu": 1}) for i in range(4)))
     assert {cluster.bound(f"p{i}")[0] for i in range(4)} == {"plain"}

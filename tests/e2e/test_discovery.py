@@ -58,7 +58,7 @@ def hold(cluster, name, device, **result):
     return uid
 
 
-def test_f6_a_card_turns_unhealthy_under_a_pod(cluster, report):
+def test_an_unhealthy_card_keeps_its_pod_and_takes_no_other(cluster, report):
     report(gpu(0))
     cluster.add_nodes(node("n"))
     cluster.create(pod("holder", {"kubeplace.io/gpu-milli": 500}))

@@ -53,7 +53,7 @@ def denial_of_bindings(cluster):
         cluster.kubectl("delete", "validatingadmissionpolicybinding,validatingadmissionpolicy", "f1")
 
 
-def test_f1_a_denied_binding_releases_its_claim(cluster):
+def test_a_denied_binding_releases_its_claim(cluster):
     cluster.add_nodes(node("n", 1))
     with denial_of_bindings(cluster):
         late = {
@@ -74,7 +74,7 @@ def test_f1_a_denied_binding_releases_its_claim(cluster):
         assert cluster.bound("next") == ("n", ["n.gpu-0"])
 
 
-def test_f2_the_binding_of_a_killed_extender_arrives_in_the_middle_of_the_retry(cluster):
+def test_the_binding_of_a_killed_extender_is_refused_once_the_retry_has_begun(cluster):
     """The retry is refused for lack of room, so that the pod is still unbound when the late Binding comes."""
     cluster.add_nodes(node("n", 1), node("plain"))
     noted = cluster.create(pod("p", {GPU: 1}, schedulerName="nobody"))["metadata"]
@@ -91,7 +91,7 @@ def test_f2_the_binding_of_a_killed_extender_arrives_in_the_middle_of_the_retry(
     assert cluster.faults() == []
 
 
-def test_f4_garbage_labels_on_one_node(cluster):
+def test_garbage_labels_on_one_node_leave_the_others_usable(cluster):
     cluster.add_nodes(node("bad", labels={"nvidia.com/gpu.count": "lots"}), node("good", 1))
     until(lambda: condition(cluster.get("resourceproviders", "bad"), "Ready")["reason"] == "CardsUnreadable")
     assert "'lots' must be a whole number" in cluster.kubectl("describe", "node", "bad")
@@ -99,7 +99,7 @@ def test_f4_garbage_labels_on_one_node(cluster):
     assert cluster.bound("p") == ("good", ["good.gpu-0"])
 
 
-def test_f5_a_node_comes_back_with_fewer_cards(cluster):
+def test_a_node_that_comes_back_with_fewer_cards_offers_only_those(cluster):
     cluster.add_nodes(node("n", 4))
     with frozen(cluster, "operator"):
         cluster.delete("nodes", "n")
@@ -114,7 +114,7 @@ def test_f5_a_node_comes_back_with_fewer_cards(cluster):
     assert cluster.pods_by_card() == {"n.gpu-0": 1, "n.gpu-1": 1}
 
 
-def test_f7_an_inventory_below_its_usage_evicts_nothing_and_takes_nothing(cluster):
+def test_an_inventory_below_its_usage_evicts_nothing_and_takes_nothing(cluster):
     cluster.add_nodes(node("n", 1))
     cluster.create(pod("held", {MILLI: 600}))
     cluster.bound("held")
@@ -125,7 +125,7 @@ def test_f7_an_inventory_below_its_usage_evicts_nothing_and_takes_nothing(cluste
     assert "deletionTimestamp" not in cluster.get("pods", "held")["metadata"]
 
 
-def test_f8_deletions_during_a_restart_of_the_api_server_are_found(cluster):
+def test_deletions_during_a_restart_of_the_api_server_are_found(cluster):
     cluster.add_nodes(node("n", 2))
     cluster.create(
         allocation("vm", ("n.gpu-0", "PGPU", 1)), pod("old", {GPU: 1}, schedulerName="nobody", nodeName="n")
@@ -157,7 +157,7 @@ def test_f8_deletions_during_a_restart_of_the_api_server_are_found(cluster):
     assert "too old resource version" in cluster.folder.log("extender").read_text()
 
 
-def test_f9_without_kubeplace_other_pods_come_and_go(cluster):
+def test_without_kubeplace_other_pods_come_and_go(cluster):
     cluster.add_nodes(node("n", 2, mode=None))
     cluster.create(pod("ours", {NVIDIA: 1}))
     cluster.bound("ours")
@@ -168,7 +168,7 @@ def test_f9_without_kubeplace_other_pods_come_and_go(cluster):
         until(lambda: [p["metadata"]["name"] for p in cluster.list("pods")] == ["ours"])
 
 
-def test_f10_deleting_all_allocations_frees_no_card(cluster):
+def test_deleting_all_allocations_frees_no_card(cluster):
     cluster.add_nodes(node("n", 2))
     cluster.create(pod("a", {GPU: 1}), pod("b", {GPU: 1}))
     _, (card,) = cluster.bound("a")

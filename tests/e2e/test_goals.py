@@ -12,7 +12,7 @@ from tests.manifests import GPU, MILLI, node, report, resource
 CHARACTER, LEVEL = "kubeplace.io/workload-character", "kubeplace.io/service-level"
 
 
-def test_o1_defragment_after_approval(cluster):
+def test_defragment_moves_pods_only_after_approval(cluster):
     cluster.add_nodes(*(node(name, 8) for name in "abc"))
     for host, sizes in (("a", (4, 2, 1)), ("b", (4, 2)), ("c", (4, 2, 1))):
         run_on(cluster, host, *(workload(f"{host}{size}", {GPU: size}) for size in sizes))

@@ -44,7 +44,7 @@ def quota(tenant, weight=1, **amounts):
     )
 
 
-def test_o2_exactly_one_victim_and_its_room_is_held(cluster):
+def test_exactly_one_victim_is_evicted_and_its_room_is_held(cluster):
     cluster.add_nodes(node("n", 2))
     fill(cluster, pod("a", {MILLI: 500}), pod("filler", {MILLI: 500}), pod("b", {MILLI: 500}))
     cluster.delete("pods", "filler")
@@ -107,7 +107,7 @@ def test_the_stock_preemption_evicts_only_where_the_cards_fit_too(cluster, launc
     assert names(cluster) == ["card", "high", "on-a"]
 
 
-def test_o3_a_gang_that_only_the_sum_would_hold(cluster):
+def test_a_gang_waits_if_only_the_sum_of_the_nodes_would_hold_it(cluster):
     cluster.add_nodes(*(node(f"n{i}", resources={"cpu": "6"}) for i in range(10)))
     cluster.create(*(member("g", i, 12, {"cpu": 4}) for i in range(9)))
     cluster.refused("g-8", "more of its gang")
@@ -124,7 +124,7 @@ def test_o3_a_gang_that_only_the_sum_would_hold(cluster):
     until(lambda: len(names(cluster)) == 13)
 
 
-def test_o4_one_gang_runs_whole_and_gives_its_room_back_when_it_breaks(cluster):
+def test_one_gang_runs_whole_and_gives_its_room_back_when_it_breaks(cluster):
     cluster.add_nodes(node("a", 4), node("b", 4))
     cluster.create(*(member(gang, i, 6, {GPU: 1}) for i in range(6) for gang in "xy"))
     until(lambda: len(names(cluster)) == 6 and not cluster.faults())

@@ -150,7 +150,7 @@ def test_sixteen_pods_at_once_twenty_times(cluster, machine):
         emptied(cluster)
 
 
-def test_f11_after_a_reboot_containers_wait_for_an_agent_that_is_late_or_cut_off(cluster, system, machine):
+def test_after_a_reboot_containers_wait_for_an_agent_that_is_late_or_cut_off(cluster, system, machine):
     cluster.create(looker("p", {GPU: 1}), looker("plain", schedulerName="default-scheduler"))
     before = has_its_own(cluster, "p")["KUBEPLACE_CARDS"]
     seen(cluster, "plain")

@@ -11,22 +11,22 @@ from tests.planning.clusters import indicator, moves_of, planned, running, said,
 CHARACTER, LEVEL = "kubeplace.io/workload-character", "kubeplace.io/service-level"
 
 
-def o1():
+def fragmented():
     fleet = [node(name, 8) for name in "abc"]
     for name in "abc":
         fleet += [running(f"{name}4", name, 0, 1, 2, 3), running(f"{name}2", name, 4, 5)]
     return [*fleet, running("a1", "a", 6), running("c1", "c", 6), waiting("big", {GPU: 4})]
 
 
-def test_o1_takes_two_moves():
-    result = planned(o1(), "defragment")
+def test_two_moves_make_room_for_a_pod_of_four_cards():
+    result = planned(fragmented(), "defragment")
     assert sorted(moves_of(result)[:2]) == [("a1", "c"), ("a2", "b")]
     assert moves_of(result)[2:] == [("big", "a")]
     assert indicator(result, "waitingPods") == (1, 0)
 
 
 def test_a_budget_of_moves():
-    result = planned(o1(), "defragment", maxMoves=1)
+    result = planned(fragmented(), "defragment", maxMoves=1)
     assert not moves_of(result)
     assert "no 1 or fewer moves make room" in said(result)
 

@@ -54,7 +54,7 @@ def victims(objects, **options):
     return grant and sorted(key.partition("/")[2] for key in grant.evicted)
 
 
-def test_o2_one_victim():
+def test_only_the_pod_of_the_lowest_priority_is_evicted():
     halves = running("x", "a", 0, milli=500), running("y", "a", 1, milli=500, priority=1)
     assert victims([node("a", 2), *halves, waiting("p", {GPU: 1}, priority=10)]) == ["x"]
 
