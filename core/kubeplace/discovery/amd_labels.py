@@ -20,7 +20,8 @@ def amd_cards(node: NodeFacts) -> list[Card]:
     if not resources:
         return []
     _, instance_model, instance_memory = node.instance_type("amd")
-    model, memory = _fact(node, "product-name") or instance_model, _mib(node) or instance_memory
+    model = _label(node, "product-name") or instance_model
+    memory = _memory_mib(node) or instance_memory
     cards = []
     for resource in resources:
         cards += _cards(node, resource, model, memory)
@@ -32,25 +33,29 @@ def _cards(node: NodeFacts, resource: str, model: str | None, memory: int | None
     count = bounded(node.offered(resource))
     fields = {"kind": "GPU", "vendor": "amd", "model": model, "memory_mib": memory}
     # Where all cards are cut alike, the plain name may count partitions.
-    profile = (
-        node.text("amd.com/compute-memory-partition") if resource == AMD_GPU else resource.partition("/")[2]
-    )
-    each = _PARTITIONS.get((profile or "")[:3])
-    if not each:
+    profile: str | None = resource.partition("/")[2]
+    if resource == AMD_GPU:
+        profile = node.text("amd.com/compute-memory-partition")
+    per_card = _PARTITIONS.get((profile or "")[:3])
+    if not per_card:
         return alike(count, **fields, resources=[resource])
     part = Slice(index=0, profile=profile, model=model and f"{model} {profile}", resources=[resource])
-    return dealt(alike(ceil(count / each), **fields), [part] * count)
+    return dealt(alike(ceil(count / per_card), **fields), [part] * count)
 
 
-def _fact(node: NodeFacts, name: str) -> str | None:
-    """The older form has the value in the key. Of several values, none is known to be a given card's."""
+def _label(node: NodeFacts, name: str) -> str | None:
+    """Return the value of the label `amd.com/gpu.NAME`, or of the older `amd.com/gpu.NAME.VALUE`.
+
+    Several values give None, since the labels do not say which card has which.
+    """
     stems = f"amd.com/gpu.{name}", f"beta.amd.com/gpu.{name}"
     values = {key[len(stem) + 1 :] for key in node.labels for stem in stems if key.startswith(stem + ".")}
     return node.text(stems[0]) or (values.pop() if len(values) == 1 else None)
 
 
-def _mib(node: NodeFacts) -> int | None:
-    if (text := _fact(node, "vram")) is None:
+def _memory_mib(node: NodeFacts) -> int | None:
+    text = _label(node, "vram")
+    if text is None:
         return None
     if not re.fullmatch(r"[0-9]{1,5}G", text):
         raise InputError(f"label amd.com/gpu.vram: {quote(text)} must be a number of GiB, such as 192G")

@@ -19,25 +19,25 @@ _RESOURCES = {
 
 
 def pool_cards(pool: Pool) -> list[Card]:
-    """A MIG device without a UUID is one that the driver could make, so its card is still whole."""
+    """Return the pool's cards. A MIG device without a UUID is not made yet, so its card is still whole."""
     with reading(f"pool {pool.name} of {pool.driver}"):
         if pool.gap:
             raise InputError(pool.gap)
-        families: dict[str, list[Device]] = {}
+        by_card: dict[str, list[Device]] = {}
         for device in sorted(pool.devices, key=lambda device: device.name):
             if device.fact("type") in (*_WHOLE, "mig"):
-                families.setdefault(_card_id(pool, device), []).append(device)
-        bounded(len(families))
-        return [_card(pool, identity, devices) for identity, devices in families.items()]
+                by_card.setdefault(_card_id(pool, device), []).append(device)
+        bounded(len(by_card))
+        return [_card(pool, identity, devices) for identity, devices in by_card.items()]
 
 
 def share_of(pool: Pool, device: Device) -> tuple[str, Fraction]:
-    """The id of the card or slice that whoever holds this device takes, and how much of it."""
+    """Return the id of the card or slice that this device stands for, and what part of it the device is."""
     card = _card_id(pool, device)
     if device.fact("type") != "mig":
         return card, Fraction(1)
-    if uuid := device.fact("uuid"):
-        return str(uuid), Fraction(1)
+    if device.fact("uuid"):
+        return str(device.fact("uuid")), Fraction(1)
     total = max(other.memory for other in pool.devices if _card_id(pool, other) == card)
     return card, Fraction(device.memory, total) if device.memory else Fraction(1)
 
@@ -47,7 +47,7 @@ def _address(device: Device) -> str | None:
 
 
 def _card_id(pool: Pool, device: Device) -> str:
-    """The one that the agent gives the same card."""
+    """Return the id of the device's card, which is the id that the agent gives the same card."""
     uuid = device.fact("parentUUID" if device.fact("type") == "mig" else "uuid")
     first = uuid if pool.vendor == "nvidia" else _address(device)
     return str(first or uuid or _address(device) or f"{pool.name}/{device.name}")
@@ -56,7 +56,8 @@ def _card_id(pool: Pool, device: Device) -> str:
 def _card(pool: Pool, identity: str, devices: list[Device]) -> Card:
     whole = next((device for kind in _WHOLE for device in devices if device.fact("type") == kind), None)
     device = whole or devices[0]
-    model, capability = device.fact("productName", "model"), device.fact("cudaComputeCapability")
+    model = device.fact("productName", "model")
+    capability = device.fact("cudaComputeCapability")
     instances = [part for part in devices if part.fact("type") == "mig" and part.fact("uuid")]
     named = re.match(r"gpu-(\d{1,4})(-mig-|$)", device.name)
     numa = device.fact("numaNode", "numa")
@@ -85,7 +86,5 @@ def _slice(index: int, device: Device, model: str | None) -> Slice:
 
 
 def _problem(device: Device) -> str | None:
-    keys = [
-        str(taint.get("key")) for taint in device.taints if taint.get("effect") in ("NoSchedule", "NoExecute")
-    ]
+    keys = [str(one.get("key")) for one in device.taints if one.get("effect") in ("NoSchedule", "NoExecute")]
     return f"it has the device taint {', '.join(keys)}" if keys else None

@@ -1,4 +1,4 @@
-"""FPGA plugins put a board's shell and function into its resource name. This goes both ways."""
+"""Builds and parses the resource names of FPGA plugins, which hold a board's shell and function."""
 
 import base64
 import re
@@ -15,7 +15,7 @@ class Board(NamedTuple):
 
 
 def identifier(text: str) -> str | None:
-    """Without dashes. A driver prints zeros or a word while nothing is loaded."""
+    """Return a UUID's 32 hex digits, or None for the zeros or word that a driver prints for none loaded."""
     digits = text.replace("-", "").lower()
     return digits if _ID.fullmatch(digits) and digits.strip("0") else None
 
@@ -35,11 +35,12 @@ def xilinx_resources(shell: str, timestamp: str) -> list[str]:
 
 
 def board_of(resource: str) -> Board:
-    """A name that an administrator has made up says no more than the vendor."""
+    """Return what a resource name says of its board. Of an administrator's alias, only the vendor is sure."""
     name = resource.partition("/")[2]
     if not resource.startswith(_INTEL):
         return Board("xilinx", re.sub(r"-\d+$", "", name.removeprefix("fpga-")) or None)
-    if match := re.fullmatch(r"af-[0-9a-f]{3}\.[0-9a-f]{3}\.([A-Za-z0-9_-]{43})", name):
+    match = re.fullmatch(r"af-[0-9a-f]{3}\.[0-9a-f]{3}\.([A-Za-z0-9_-]{43})", name)
+    if match:
         both = base64.urlsafe_b64decode(match[1] + "=").hex()
         return Board("intel", both[:32], both[32:])
     mode, _, value = name.partition("-")

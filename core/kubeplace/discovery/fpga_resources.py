@@ -1,4 +1,4 @@
-"""FPGAs from a Node's resources. Those of earlier shells linger at 0, and stand for nothing."""
+"""FPGAs from a Node's resources. An earlier shell's resource stays on the Node at 0, and gives no card."""
 
 from kubeplace.api.names import is_vendor_fpga
 from kubeplace.api.reports import Card

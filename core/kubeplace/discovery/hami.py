@@ -24,7 +24,10 @@ class _Record(msgspec.Struct):
 
 
 def hami_cards(node: NodeFacts) -> list[Card]:
-    """The annotation outlives HAMi: it is void once a plugin offers another number than its shares."""
+    """Return the cards that HAMi has registered, or none if its annotation is stale.
+
+    The annotation outlives HAMi, so it is stale once `nvidia.com/gpu` is neither 0 nor the sum of its shares.
+    """
     text = str(node.annotations.get(REGISTER) or "").strip()
     with reading(f"annotation {REGISTER}"):
         records = _from_json(text) if text.startswith("[") else _from_commas(text)
@@ -58,7 +61,7 @@ def _from_json(text: str) -> list[_Record]:
 
 
 def _from_commas(text: str) -> list[_Record]:
-    """Without an index, the records come in any order, so their ids number them."""
+    """Return the records of the older form. Those without an index are numbered in the order of their ids."""
     records = []
     for position, record in enumerate(sorted(filter(None, text.split(":")))):
         cells = record.split(",")
@@ -66,11 +69,8 @@ def _from_commas(text: str) -> list[_Record]:
         numbers = [number(cell) for cell in (*cells[1:3], index)]
         if len(cells) < 7 or cells[6] not in ("true", "false") or None in numbers:
             raise InputError(f"{quote(record)} is not uuid,shares,MiB,cores,type,numa,healthy")
-        shares, memory, place = (value or 0 for value in numbers)
+        shares, memory, card_index = (value or 0 for value in numbers)
         numa = number(cells[5])
-        records.append(
-            _Record(
-                cells[0], shares, memory, cells[4], -1 if numa is None else numa, cells[6] == "true", place
-            )
-        )
+        numa = -1 if numa is None else numa
+        records.append(_Record(cells[0], shares, memory, cells[4], numa, cells[6] == "true", card_index))
     return records

@@ -14,21 +14,13 @@ def intel_cards(node: NodeFacts) -> list[Card]:
     if not total:
         return []
     # Such a label is named after one device, and counts all of its PCI class.
-    by_class = {
-        match[1]: node.whole(key) or 0 for key in node.labels if (match := _CLASS_COUNT.fullmatch(key))
-    }
+    matches = filter(None, map(_CLASS_COUNT.fullmatch, node.labels))
+    by_class = {match[1]: node.whole(match[0]) or 0 for match in matches}
     count = node.whole("gpu.intel.com/device.count") or sum(by_class.values()) or total
     replicas = 1 if total % count else total // count
     model = node.text("gpu.intel.com/product")
-    return [
-        card
-        for name in _RESOURCES
-        for card in alike(
-            node.offered(name) // replicas,
-            kind="GPU",
-            vendor="intel",
-            model=model,
-            resources=[name],
-            replicas=replicas,
-        )
-    ]
+    fields = {"kind": "GPU", "vendor": "intel", "model": model, "replicas": replicas}
+    cards = []
+    for name in _RESOURCES:
+        cards += alike(node.offered(name) // replicas, **fields, resources=[name])
+    return cards

@@ -15,7 +15,7 @@ _Graph = dict[int, set[int]]
 
 
 def link_traits(cards: Sequence[Card]) -> list[set[str]]:
-    """For each card. Groups are numbered by their first cards, so that equal hosts get equal traits."""
+    """Return each card's traits. Groups are numbered by their first cards, so that equal hosts match."""
     traits = [set() if card.numa_node is None else {f"{NUMA}{card.numa_node}"} for card in cards]
     cliques = islice(_cliques(_graph(cards, lambda card: card.nvlink_peers)), _MAX_CLIQUES)
     switches = _components(_graph(cards, lambda card: card.pcie_peers))
@@ -39,24 +39,24 @@ def _graph(cards: Sequence[Card], peers: Callable[[Card], list[str]]) -> _Graph:
 def _components(graph: _Graph) -> Iterator[set[int]]:
     left = set(graph)
     while left:
-        component, edge = set(), {min(left)}
-        while edge:
-            component |= edge
-            edge = {other for member in edge for other in graph[member]} - component
+        component, frontier = set(), {min(left)}
+        while frontier:
+            component |= frontier
+            frontier = {other for member in frontier for other in graph[member]} - component
         left -= component
         yield component
 
 
 def _cliques(graph: _Graph) -> Iterator[set[int]]:
-    """Bron and Kerbosch's search for the maximal ones, with a pivot."""
+    """Yield the maximal cliques, by Bron and Kerbosch's search with a pivot."""
     stack = [(set[int](), set(graph), set[int]())] if graph else []
     for _ in range(_MAX_STEPS):
         if not stack:
             return
-        clique, open_, closed = stack.pop()
-        if not (open_ or closed):
+        clique, candidates, excluded = stack.pop()
+        if not (candidates or excluded):
             yield clique
             continue
-        for member in sorted(open_ - graph[min(closed or open_)]):
-            stack.append((clique | {member}, open_ & graph[member], closed & graph[member]))
-            open_, closed = open_ - {member}, closed | {member}
+        for member in sorted(candidates - graph[min(excluded or candidates)]):
+            stack.append((clique | {member}, candidates & graph[member], excluded & graph[member]))
+            candidates, excluded = candidates - {member}, excluded | {member}

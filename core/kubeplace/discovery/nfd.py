@@ -9,10 +9,12 @@ _VENDORS = {"10de": "nvidia", "1002": "amd", "10ee": "xilinx", "8086": "intel"}
 
 
 def vendors_present(node: NodeFacts) -> set[str]:
-    """Intel makes much else, so its id counts only beside the class of an accelerator."""
+    """Return the vendors whose accelerators the node has. Intel makes much else, so it needs a PCI class."""
     found = set()
     for key, value in node.labels.items():
-        if (match := _LABEL.fullmatch(key)) and str(value).lower() == "true" and match[2] in _VENDORS:
+        match = _LABEL.fullmatch(key)
+        if match and str(value).lower() == "true" and match[2] in _VENDORS:
             classes = ("0380", "1200") if match[2] == "8086" else (None, "0300", "0302", "0380", "1200")
-            found |= {_VENDORS[match[2]]} if match[1] in classes else set()
+            if match[1] in classes:
+                found.add(_VENDORS[match[2]])
     return found

@@ -52,14 +52,16 @@ class NodeFacts:
         return str(self.labels.get(label) or "") or None
 
     def whole(self, label: str) -> int | None:
+        """Return the label's value as a whole number, or None if the node lacks the label."""
         if label not in self.labels:
             return None
-        if (value := number(self.labels[label])) is None:
+        value = number(self.labels[label])
+        if value is None:
             raise InputError(f"label {label}: {quote(self.labels[label])} must be a whole number")
         return value
 
     def instance_type(self, vendor: str) -> tuple[int | None, str | None, int | None]:
-        """The count, model and MiB of this vendor's cards, by the labels that Karpenter sets on EKS."""
+        """Return the count, model and MiB of this vendor's cards, from Karpenter's labels on EKS."""
         if self.labels.get(_KARPENTER + "manufacturer") != vendor:
             return None, None, None
         return (
@@ -74,22 +76,15 @@ def _count(amounts: Json, resource: str) -> int:
 
 
 def alike(count: int, **fields: Any) -> list[Card]:
-    """They are numbered later, among all of the node's."""
+    """Return `count` equal cards. They get their indexes later, among all of the node's."""
     return [Card(index=0, **fields)] * count if bounded(count) > 0 else []
 
 
 def dealt(cards: list[Card], slices: list[Slice]) -> list[Card]:
-    """Labels do not say which card has which slice, so each is dealt one in turn."""
+    """Return the cards with the slices dealt out in turn, since labels do not say which card has which."""
     bounded(len(slices))
-    return [
-        card.model_copy(
-            update={
-                "partitioned": True,
-                "slices": [
-                    part.model_copy(update={"index": index})
-                    for index, part in enumerate(slices[turn :: len(cards)])
-                ],
-            }
-        )
-        for turn, card in enumerate(cards)
-    ]
+    partitioned = []
+    for turn, card in enumerate(cards):
+        own = [part.model_copy(update={"index": i}) for i, part in enumerate(slices[turn :: len(cards)])]
+        partitioned.append(card.model_copy(update={"partitioned": True, "slices": own}))
+    return partitioned

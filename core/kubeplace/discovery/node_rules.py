@@ -32,7 +32,7 @@ _SUPPLIES = {"spot": SPOT_SUPPLY, "reserved": RESERVED_SUPPLY}
 
 
 def check_rule(rule: RuleSpec) -> None:
-    """Raises InputError for what is wrong with it whatever a node's labels are."""
+    """Raise InputError if the rule is wrong whatever a node's labels are."""
     totals = [entry.total for entry in rule.inventories]
     for field, texts in (("aggregates", rule.aggregates), ("traits", rule.traits), ("inventories", totals)):
         with schema.reading(f"spec.{field}"):
@@ -44,13 +44,18 @@ def check_rule(rule: RuleSpec) -> None:
 
 
 def ruled(reading: NodeReading, labels: Mapping[str, str], rules: Mapping[str, RuleSpec]) -> NodeReading:
-    """Of several rules for one class, the first by name holds. One that fails says why on the root."""
+    """Return the reading with the node's supply trait, and what the NodeRules that select it add.
+
+    Of several rules for one class, the first by name wins. A rule that fails becomes the root's trouble.
+    """
     supply = next((labels[key] for key in _SUPPLY_LABELS if key in labels), "")
     supply = supply or ("spot" if labels.get("cloud.google.com/gke-spot") == "true" else "")
     if not (reading.manifests and (rules or supply)):
         return reading
     *below, root = reading.manifests
-    name, problems, inventories = root["metadata"]["name"], [], dict[str, Json]()
+    name = root["metadata"]["name"]
+    problems = []
+    inventories: dict[str, Json] = {}
     sets = {"traits": set(root["spec"].get("traits", ())), "aggregates": set[str]()}
     sets["traits"].update(filter(None, [_SUPPLIES.get(supply.lower())]))
     for rule_name, rule in sorted(rules.items()):
@@ -73,7 +78,10 @@ def ruled(reading: NodeReading, labels: Mapping[str, str], rules: Mapping[str, R
 def _apply(
     rule: RuleSpec, labels: Mapping[str, str], node: str, sets: dict[str, set[str]]
 ) -> dict[str, Json]:
-    """Aggregates and traits come first, so that a bad amount cannot take a node out of its isolation."""
+    """Add the rule's aggregates and traits to `sets`, and return its inventories by class.
+
+    The sets come first, so that a bad amount cannot take a node out of its isolation.
+    """
 
     def filled(text: str, *, as_trait: bool = False) -> str | None:
         if not set(_PLACEHOLDER.findall(text)) <= labels.keys():
@@ -81,16 +89,16 @@ def _apply(
         spelled = (lambda value: custom(value).removeprefix("CUSTOM_")) if as_trait else str
         return _PLACEHOLDER.sub(lambda match: spelled(labels[match[1]]), text)
 
-    sets.setdefault("aggregates", set()).update(
-        n[:MAX_NAME] for text in rule.aggregates if (n := filled(text))
-    )
+    aggregates = filter(None, map(filled, rule.aggregates))
+    sets.setdefault("aggregates", set()).update(name[:MAX_NAME] for name in aggregates)
     traits = (filled(text, as_trait=True) for text in rule.traits)
     sets.setdefault("traits", set()).update(check_trait(trait) for trait in traits if trait)
     inventories = {}
     for entry in rule.inventories:
         if entry.resource_class in SIZED | CARD_CLASSES:
             raise InputError(f"{entry.resource_class} comes from the node itself")
-        if (total := filled(entry.total)) is not None:
+        total = filled(entry.total)
+        if total is not None:
             amount = parse_amount(total)
             units = FINE if amount % ONE else {}
             inventories[entry.resource_class] = inventory(node, entry.resource_class, amount, units)

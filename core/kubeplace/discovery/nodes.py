@@ -18,9 +18,9 @@ from kubeplace.workload.native import thousandths, to_classes
 
 @dataclass(frozen=True, slots=True)
 class NodeReading:
-    """`manifests` has inventories first and the root last, so a tree that is written in order appears whole.
+    """A node's manifests: inventories first and the root last, so a tree written in order appears whole.
 
-    With a `problem`, the manifests may lack cards that are there. `troubles` is by provider.
+    With a `problem`, the manifests may lack cards that are there. `troubles` is keyed by provider.
     """
 
     manifests: list[Json]
@@ -36,7 +36,8 @@ def read_node(
     *,
     require_agent: bool = False,
 ) -> NodeReading:
-    name, facts = node["metadata"]["name"], NodeFacts.of(node)
+    name = node["metadata"]["name"]
+    facts = NodeFacts.of(node)
     native = [
         inventory(name, resource_class, total, FINE)
         for resource_class, total in to_classes(thousandths(facts.allocatable)).items()
@@ -62,7 +63,7 @@ def read_node(
 
 
 def read_cards(name: str, reported: Sequence[Card], slices: Sequence[SliceSpec]) -> NodeReading:
-    """For a machine without a Node object, where nothing is known of who hands the cards out."""
+    """Return the reading of a machine without a Node object, where nobody is known to hand the cards out."""
     cards = choose(reported, pools(slices), ())
     below = branches(name, Offer(cards))
     root = provider(name, {"nodeName": name}, set())
@@ -70,31 +71,34 @@ def read_cards(name: str, reported: Sequence[Card], slices: Sequence[SliceSpec])
 
 
 def _offer(node: NodeFacts, report: ReportSpec | None, slices: Sequence[SliceSpec]) -> Offer:
-    if (mode := node.labels.get(names.DEVICES, "vendor")) not in ("vendor", "managed"):
+    mode = node.labels.get(names.DEVICES, "vendor")
+    if mode not in ("vendor", "managed"):
         raise InputError(f"label {names.DEVICES}: {quote(mode)} must be vendor or managed")
-    reported, published = report.cards if report else [], pools(slices)
+    reported = report.cards if report else []
+    published = pools(slices)
     if not node.managed:
         from_node = advertised(node, set())
         cards = choose(reported, published, from_node)
         return by_the_plugin(node, cards, from_node, {pool.vendor for pool in published})
     found = set(map(family, reported))
     from_node = advertised(node, found)
-    from_node += [] if report or published else anonymous(node, from_node)
+    if not (report or published):
+        from_node += anonymous(node, from_node)
     return by_the_agent(node, choose(reported, published, from_node), found if report else None)
 
 
 def _root_trouble(
     name: str, problem: str, undeliverable: str | None, lingering: set[str]
 ) -> dict[str, Trouble]:
-    messages = {
-        "Undeliverable": undeliverable and f"it takes no pod that asks for cards: {undeliverable}",
-        "CardsUnreadable": problem and f"{problem}; its cards stay as they were last known",
-        "VendorResourceListed": lingering
-        and (
+    found = {}
+    if undeliverable:
+        found["Undeliverable"] = f"it takes no pod that asks for cards: {undeliverable}"
+    if problem:
+        found["CardsUnreadable"] = f"{problem}; its cards stay as they were last known"
+    if lingering:
+        found["VendorResourceListed"] = (
             f"the Node still lists {', '.join(sorted(lingering))}, so the kubelet would refuse pods that ask "
             "by that name: stop the vendor's plugin, and remove the key from the Node's status.capacity and "
             "status.allocatable"
-        ),
-    }
-    found = {reason: str(message) for reason, message in messages.items() if message}
+        )
     return {name: Trouble(next(iter(found)), "; ".join(found.values()))} if found else {}

@@ -10,7 +10,7 @@ MIG_PREFIX = "nvidia.com/mig-"
 
 
 def mig_resource(profile: str) -> str:
-    """A resource name cannot hold the + of `1g.10gb+me`."""
+    """Return the resource name of a MIG profile, with a dot for the + of `1g.10gb+me`."""
     return MIG_PREFIX + profile.replace("+", ".")
 
 
@@ -22,7 +22,7 @@ def with_profile(part: Slice, model: str | None, profile: str | None) -> Slice:
 
 
 def dividing_memory(slices: list[Slice]) -> list[Slice]:
-    """Each compute instance reports all the memory of the GPU instance that it shares with others."""
+    """Return the slices with each GPU instance's memory divided among them, since each reports all of it."""
     sharers = Counter(part.gpu_instance for part in slices)
 
     def divided(part: Slice) -> Slice:
@@ -34,7 +34,7 @@ def dividing_memory(slices: list[Slice]) -> list[Slice]:
 
 
 def ailment(*, uncorrectable: bool, remapping_failed: bool, recovery: str | None) -> str | None:
-    """Without counts: each new text would be a new event."""
+    """Return why a card is unhealthy, or None. It has no counts, since each new text is a new event."""
     signs = {
         "uncorrectable ECC errors since the driver was loaded": uncorrectable,
         "a memory row could not be remapped": remapping_failed,

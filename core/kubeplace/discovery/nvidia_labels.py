@@ -19,7 +19,7 @@ INVALID = "-MIG-INVALID"
 _GKE_MODEL = "cloud.google.com/gke-accelerator"
 _GKE_CLIENTS = "cloud.google.com/gke-max-shared-clients-per-gpu"
 _GKE_PROFILE = "cloud.google.com/gke-gpu-partition-size"
-# A card has at most this many of the g in a profile's name.
+# The compute slices of one card, which the `3g` of a profile's name counts.
 _COMPUTE_SLICES = 7
 
 _Unit = TypeVar("_Unit", Card, Slice)
@@ -33,7 +33,8 @@ def nvidia_cards(node: NodeFacts) -> list[Card]:
     model, _, profile = product.partition("-MIG-")
     model = model or node.text(_GKE_MODEL) or instance_model or ""
     profile = profile or node.text(_GKE_PROFILE) or ""
-    count, memory = node.whole(names.GPU_COUNT_LABEL), _mib(node, names.GPU_MEMORY_LABEL)
+    count = node.whole(names.GPU_COUNT_LABEL)
+    memory = _mib(node, names.GPU_MEMORY_LABEL)
     stated = node.whole(names.GPU_REPLICAS_LABEL)
     replicas = stated or node.whole(_GKE_CLIENTS) or 1
     if instance_count and stated is None and node.offered(NVIDIA_GPU) % instance_count == 0 and not profile:
@@ -50,18 +51,19 @@ def nvidia_cards(node: NodeFacts) -> list[Card]:
 
     count = instance_count if count is None else count
     card = alike(1, **fields, memory_mib=memory or instance_memory or None)[0]
-    slices = _mixed(node, model)
+    slices = _mixed_slices(node, model)
     if not slices:
         return _as_offered(node, card, NVIDIA_GPU, replicas, count)
-    whole, cut = _as_offered(node, card, NVIDIA_GPU, replicas, None), _fewest_cards(slices)
+    whole = _as_offered(node, card, NVIDIA_GPU, replicas, None)
+    partitioned = _fewest_cards(slices)
     if count is not None:
-        room = 0 if stated == 0 else max(bounded(count) - cut, 0)
+        room = 0 if stated == 0 else max(bounded(count) - partitioned, 0)
         whole = whole[:room] or _as_offered(node, card, NVIDIA_GPU, replicas, room)[:room]
-        cut = max(cut, count - len(whole))
-    elif len(whole) == cut:
+        partitioned = max(partitioned, count - len(whole))
+    elif len(whole) == partitioned:
         # A plugin can go on offering the very cards that were cut up.
         whole = []
-    return whole + dealt([card] * cut, slices)
+    return whole + dealt([card] * partitioned, slices)
 
 
 def _mib(node: NodeFacts, label: str) -> int | None:
@@ -73,7 +75,10 @@ def _mib(node: NodeFacts, label: str) -> int | None:
 def _as_offered(
     node: NodeFacts, unit: _Unit, resource: str, replicas: int, labelled: int | None
 ) -> list[_Unit]:
-    """One for each physical card or slice. Where shares have a name of their own, the plain name is whole."""
+    """Return a copy of `unit` for each physical card or slice behind the resource.
+
+    If time slices are offered as `RESOURCE.shared`, the plain name counts whole cards.
+    """
 
     def copies(count: int, name: str, times: int) -> list[_Unit]:
         fields = unit.model_dump() | {"resources": [name], "replicas": times}
@@ -84,14 +89,16 @@ def _as_offered(
     if node.managed:
         return copies(plain + shared if labelled is None else labelled, resource, 1)
     if shared:
-        return copies(plain, resource, 1) + copies(
-            max(shared, (labelled or 0) - plain), resource + SHARED, replicas
-        )
+        shared = max(shared, (labelled or 0) - plain)
+        return copies(plain, resource, 1) + copies(shared, resource + SHARED, replicas)
     return copies(max(plain, labelled or 0), resource, replicas)
 
 
-def _mixed(node: NodeFacts, model: str) -> list[Slice]:
-    """The largest first. Labels have spelt a profile's memory otherwise than its resource."""
+def _mixed_slices(node: NodeFacts, model: str) -> list[Slice]:
+    """Return the slices of the mixed MIG strategy, the largest first.
+
+    A label may spell a profile's memory otherwise than its resource does, so those are paired by size.
+    """
     offered = {
         name.removeprefix(MIG_PREFIX).removesuffix(SHARED)
         for name in node.resources()
@@ -102,7 +109,8 @@ def _mixed(node: NodeFacts, model: str) -> list[Slice]:
         for key in node.labels
         if key.startswith(MIG_PREFIX) and key.endswith(".count")
     }
-    spelling, unmatched = {}, labelled - offered
+    spelling = {}
+    unmatched = labelled - offered
     by_size = defaultdict(list)
     for profile in unmatched:
         by_size[_size(profile)].append(profile)
@@ -115,8 +123,8 @@ def _mixed(node: NodeFacts, model: str) -> list[Slice]:
     for profile in sorted(offered | unmatched, key=lambda profile: (-_size(profile), profile)):
         stem = MIG_PREFIX + spelling.get(profile, profile)
         part = with_profile(Slice(index=0, memory_mib=_mib(node, f"{stem}.memory")), model, profile)
-        replicas, count = node.whole(f"{stem}.replicas") or 1, node.whole(f"{stem}.count")
-        slices += _as_offered(node, part, mig_resource(profile), replicas, count)
+        replicas = node.whole(f"{stem}.replicas") or 1
+        slices += _as_offered(node, part, mig_resource(profile), replicas, node.whole(f"{stem}.count"))
         bounded(len(slices))
     return slices
 
@@ -127,11 +135,11 @@ def _size(profile: str) -> int:
 
 
 def _fewest_cards(slices: Sequence[Slice]) -> int:
-    rooms: list[int] = []
+    free: list[int] = []
     for size in (_size(part.profile or "") for part in slices):
-        fitting = next((card for card, room in enumerate(rooms) if room >= size), None)
+        fitting = next((card for card, room in enumerate(free) if room >= size), None)
         if fitting is None:
-            rooms.append(_COMPUTE_SLICES - size)
+            free.append(_COMPUTE_SLICES - size)
         else:
-            rooms[fitting] -= size
-    return len(rooms)
+            free[fitting] -= size
+    return len(free)

@@ -1,4 +1,4 @@
-"""`nvidia-smi -L`, which has the profiles and UUIDs of MIG instances that the XML lacks."""
+"""Reads `nvidia-smi -L`, which has the profiles and UUIDs of MIG instances that the XML lacks."""
 
 import re
 
@@ -14,13 +14,14 @@ _MIG = re.compile(r"MIG (\S+)\s+Device\s+\d+: \(UUID: ([^\s)]+)\)")
 
 
 def read_list(text: str) -> list[Card]:
-    """Lines about other things, such as a shell's prompt or a warning, are passed over."""
+    """Return the cards listed. Other lines, such as a shell's prompt or a warning, are skipped."""
     found: list[tuple[re.Match[str], list[Slice]]] = []
     with reading(_SOURCE):
         for line in terminal_lines(text):
-            if gpu := _GPU.fullmatch(line):
+            gpu, mig = _GPU.fullmatch(line), _MIG.fullmatch(line)
+            if gpu:
                 found.append((gpu, []))
-            elif found and (mig := _MIG.fullmatch(line)):
+            elif found and mig:
                 parent, slices = found[-1]
                 slices.append(with_profile(Slice(index=len(slices), id=mig[2]), parent[2], mig[1]))
             elif line.startswith(("GPU", "MIG")):

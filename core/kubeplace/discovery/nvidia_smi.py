@@ -1,4 +1,4 @@
-"""`nvidia-smi -q -x`."""
+"""Reads cards and their usage from the XML of `nvidia-smi -q -x`."""
 
 import re
 from xml.etree.ElementTree import Element, TreeBuilder
@@ -28,37 +28,32 @@ def read_xml(text: str) -> list[Card]:
         if len({card.id for card in cards}) < len(cards):
             raise InputError("two GPUs have the same UUID")
     memory = {card.model: card.memory_mib for card in cards if card.memory_mib}
-    return [
-        card.model_copy(update={"memory_mib": memory.get(card.model)})
-        if card.problem == LOST and not card.memory_mib
-        else card
-        for card in cards
-    ]
+    for index, card in enumerate(cards):
+        if card.problem == LOST and not card.memory_mib:
+            cards[index] = card.model_copy(update={"memory_mib": memory.get(card.model)})
+    return cards
 
 
 def read_usage(text: str) -> dict[str, Usage]:
-    """By a card's UUID."""
+    """Return each card's usage, by its UUID."""
     found = {}
     with reading("nvidia-smi -q -x"):
         for gpu in _parse(text).findall("gpu"):
-            listed = (
-                (_leading(one, "pid"), _leading(one, "used_memory"))
-                for one in gpu.findall("processes/process_info")
-            )
+            entries = gpu.findall("processes/process_info")
+            listed = ((_integer(one, "pid"), _integer(one, "used_memory")) for one in entries)
             processes = [(pid, mib) for pid, mib in listed if pid and mib]
-            found[_text(gpu, "uuid") or ""] = Usage(
-                busy_percent=_leading(gpu, "utilization/gpu_util"), processes=processes
-            )
+            busy = _integer(gpu, "utilization/gpu_util")
+            found[_text(gpu, "uuid") or ""] = Usage(busy_percent=busy, processes=processes)
     return found
 
 
-def _leading(element: Element, where: str) -> int | None:
+def _integer(element: Element, where: str) -> int | None:
     match = re.match(r"([0-9]{1,9})( ?(MiB|%))?$", _text(element, where) or "")
     return int(match[1]) if match else None
 
 
 def _parse(text: str) -> Element:
-    """Expat loads no external DTD by itself, so without an inner one there are no entities to expand."""
+    """Return the root element. An inner DTD is refused and Expat loads no other, so no entity expands."""
 
     def doctype(_name: str, _system: str | None, _public: str | None, has_declarations: bool) -> None:
         if has_declarations:
@@ -66,7 +61,8 @@ def _parse(text: str) -> Element:
 
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"it is longer than the limit of {MAX_CHARACTERS} characters")
-    if not (text := text.strip()).startswith("<"):
+    text = text.strip()
+    if not text.startswith("<"):
         raise InputError(f"{quote(text)} is not XML" if text else "it is empty")
     parser, builder = expat.ParserCreate(), TreeBuilder()
     parser.StartDoctypeDeclHandler = doctype
@@ -84,7 +80,8 @@ def _parse(text: str) -> Element:
 
 def _card(index: int, gpu: Element) -> Card:
     address = pci_address(_text(gpu, "pci/pci_bus_id")) or pci_address(gpu.get("id"))
-    identity, minor = _text(gpu, "uuid") or address, number(_text(gpu, "minor_number"))
+    identity = _text(gpu, "uuid") or address
+    minor = number(_text(gpu, "minor_number"))
     if not identity:
         raise InputError(f"GPU {index} has neither a UUID nor a PCI address")
     paths = [] if minor is None else [f"/dev/nvidia{minor}"]
@@ -128,9 +125,8 @@ def _problem(gpu: Element) -> str | None:
         *(found for found in gpu.findall("ecc_errors/volatile/*") if "uncorrectable" in found.tag),
         *gpu.findall("ecc_errors/volatile/double_bit/total"),
     ]
-    resets = (
-        _text(gpu, f"gpu_reset_status/{key}") for key in ("reset_required", "drain_and_reset_recommended")
-    )
+    reset_keys = "reset_required", "drain_and_reset_recommended"
+    resets = (_text(gpu, f"gpu_reset_status/{key}") for key in reset_keys)
     reset = "Yes" in resets or "GPU requires reset" in words
     return ailment(
         uncorrectable=any(number(_text(counter, ".")) for counter in counters),
@@ -148,6 +144,7 @@ def _mib(element: Element, field: str) -> int | None:
     text = _text(element, f"fb_memory_usage/{field}") or ""
     if not re.search(r"\d", text):
         return None
-    if not (match := re.fullmatch(r"([0-9]{1,9}) ?Mi?B", text)):
+    match = re.fullmatch(r"([0-9]{1,9}) ?Mi?B", text)
+    if not match:
         raise InputError(f"fb_memory_usage/{field}: {quote(text)} is not a number of MiB")
     return int(match[1])

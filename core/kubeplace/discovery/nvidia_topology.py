@@ -1,4 +1,4 @@
-"""`nvidia-smi topo -m`. Its rows have no UUIDs: they are in the order of the tool's other listings."""
+"""Reads `nvidia-smi topo -m`. Its rows have no UUIDs: they are in the order of the tool's other listings."""
 
 import re
 from itertools import takewhile
@@ -14,7 +14,7 @@ _LINK = re.compile(r"X|NV\d+|PIX|PXB|PHB|NODE|SYS|SOC|N/A")
 
 
 def read_topology(text: str) -> list[Card]:
-    """Each card's id is the name of its row. Tabs become spaces when pasted, so any blank parts cells."""
+    """Return a card for each row, with the row's name as its id. Pasted tabs may have become spaces."""
     lines = [line.split() for line in terminal_lines(text)]
     with reading(_SOURCE):
         header = next((cells for cells in lines if cells[0] == "GPU0" and cells[1:2] != ["X"]), None)
@@ -36,7 +36,8 @@ def _card(index: int, gpus: list[str], cells: list[str], numa_column: int | None
     if len(cells) < len(gpus):
         raise InputError(f"the row of {gpus[index]} is missing or cut short")
     links = dict(zip(gpus, cells, strict=False))
-    if odd := [link for link in links.values() if not _LINK.fullmatch(link)]:
+    odd = [link for link in links.values() if not _LINK.fullmatch(link)]
+    if odd:
         raise InputError(f"the row of {gpus[index]} has {quote(odd[0])}, which is no kind of link")
     return Card(
         kind="GPU",
@@ -55,13 +56,10 @@ def with_topology(cards: list[Card], text: str) -> list[Card]:
     if len(rows) != len(cards):
         raise InputError(f"{_SOURCE}: it has {len(rows)} GPUs, and the other input {len(cards)}")
     ids = {row.id: card.id for row, card in zip(rows, cards, strict=True)}
-    return [
-        card.model_copy(
-            update={
-                "numa_node": row.numa_node,
-                "nvlink_peers": [ids[peer] for peer in row.nvlink_peers],
-                "pcie_peers": [ids[peer] for peer in row.pcie_peers],
-            }
-        )
-        for row, card in zip(rows, cards, strict=True)
-    ]
+    linked = []
+    for row, card in zip(rows, cards, strict=True):
+        nvlink = [ids[peer] for peer in row.nvlink_peers]
+        pcie = [ids[peer] for peer in row.pcie_peers]
+        update = {"numa_node": row.numa_node, "nvlink_peers": nvlink, "pcie_peers": pcie}
+        linked.append(card.model_copy(update=update))
+    return linked

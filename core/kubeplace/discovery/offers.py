@@ -1,4 +1,4 @@
-"""By which resource names a node's cards can really be had, and which of them cannot be had at all."""
+"""Decides by which resource names a pod can get each of a node's cards, and which cards no pod can get."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -24,9 +24,9 @@ class Offer:
     cards: list[Card]
     # Why a card or slice that is not known to be unhealthy takes no claims.
     withheld: dict[Place, str] = field(default_factory=dict)
-    # Those of them that stand for one that the vendor's plugin has found unhealthy.
+    # The withheld ones that stand in for those that the vendor's plugin has found unhealthy.
     failed: set[Place] = field(default_factory=set)
-    # The names that the kubelet would refuse pods for.
+    # Vendors' resource names that a managed Node still lists. The kubelet would refuse pods that use them.
     lingering: set[str] = field(default_factory=set)
 
 
@@ -39,8 +39,9 @@ def serving(card: Card) -> Sequence[Unit]:
 
 
 def by_the_agent(node: NodeFacts, cards: Sequence[Card], reported: set[Family] | None) -> Offer:
-    """`reported` is what the agent has found, or None without a report."""
-    offer, single = Offer([]), node.labels.get(MIG_STRATEGY) == "single"
+    """Return a managed node's offer. `reported` is what the agent has found, or None without a report."""
+    offer = Offer([])
+    single = node.labels.get(MIG_STRATEGY) == "single"
 
     def names_of(card: Card, unit: Unit) -> tuple[list[str], int]:
         names = list(unit.resources)
@@ -60,11 +61,14 @@ def by_the_agent(node: NodeFacts, cards: Sequence[Card], reported: set[Family] |
 def by_the_plugin(
     node: NodeFacts, cards: Sequence[Card], from_node: Sequence[Card], by_dra: set[str]
 ) -> Offer:
-    """The kubelet says how many are out of order, not which: the last ones stand for those not known.
+    """Return the offer of a node whose cards a vendor's device plugin hands out.
 
-    `from_node` is what the labels say, which have the replicas. `by_dra` has the vendors with a DRA driver.
+    The kubelet says how many are unhealthy but not which, so the last ones are withheld in their place.
+    `from_node` has the cards by the labels, which know the replicas. `by_dra` has the vendors with a DRA
+    driver.
     """
-    offer, taken = Offer([]), Counter[str]()
+    offer = Offer([])
+    taken = Counter[str]()
     replicas = {
         name: unit.replicas for card in from_node for unit in serving(card) for name in unit.resources
     }
@@ -76,16 +80,17 @@ def by_the_plugin(
     )
 
     def names_of(card: Card, unit: Unit) -> tuple[list[str], int]:
-        possible = _possible(card, unit, from_node, single=single)
+        possible = _possible_names(card, unit, from_node, single=single)
         listed = [name for name in possible if node.offered(name)] or list(filter(node.lists, possible))
         if not listed and card.kind == "GPU" and card.vendor in by_dra:
             return [], 1
         free = [name for name in listed if taken[name] < node.usable(name) // replicas.get(name, 1)]
         chosen = (free or listed or unit.resources)[:1]
-        sick = card.problem or unit.problem
-        if free or sick:
-            taken.update([] if sick else chosen)
-        elif chosen and (usable := node.usable(chosen[0])) < (offered := node.offered(chosen[0])):
+        unhealthy = card.problem or unit.problem
+        if free or unhealthy:
+            taken.update([] if unhealthy else chosen)
+        elif chosen and node.usable(chosen[0]) < node.offered(chosen[0]):
+            usable, offered = node.usable(chosen[0]), node.offered(chosen[0])
             offer.failed.add(place(card, unit))
             offer.withheld[place(card, unit)] = (
                 f"the device plugin has {usable} healthy of {offered} {chosen[0]}, and does not say which"
@@ -98,7 +103,7 @@ def by_the_plugin(
     return offer
 
 
-def _possible(card: Card, unit: Unit, from_node: Sequence[Card], *, single: bool) -> list[str]:
+def _possible_names(card: Card, unit: Unit, from_node: Sequence[Card], *, single: bool) -> list[str]:
     names = list(unit.resources)
     if card.vendor == "nvidia":
         names += [NVIDIA_GPU] if single and unit is not card else []
@@ -106,12 +111,9 @@ def _possible(card: Card, unit: Unit, from_node: Sequence[Card], *, single: bool
     elif family(card) == ("GPU", "amd"):
         names.append(AMD_GPU)
     elif card.kind == "FPGA" and card.id and card.shell:
-        same = (
-            other
-            for other in from_node
-            if other.shell == card.shell and {*other.functions} <= {*card.functions}
-        )
-        names += [name for other in same for name in other.resources]
+        for other in from_node:
+            if other.shell == card.shell and set(other.functions) <= set(card.functions):
+                names += other.resources
     return names
 
 

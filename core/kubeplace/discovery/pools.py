@@ -1,4 +1,4 @@
-"""ResourceSlices as DRA means them: pools of devices, of which only a whole newest generation counts."""
+"""Groups ResourceSlices into pools of devices. As in DRA, only a complete newest generation counts."""
 
 import re
 from collections import defaultdict
@@ -23,7 +23,7 @@ class Device(Struct):
     taints: list[Json] = []
 
     def fact(self, *names: str) -> Any:
-        """The first of these attributes that it has, whatever its type and its domain."""
+        """Return the first of these attributes that the device has, whatever its type and its domain."""
         values = {
             key.rpartition("/")[2]: next(iter(typed.values()), None) for key, typed in self.attributes.items()
         }
@@ -31,7 +31,7 @@ class Device(Struct):
 
     @property
     def memory(self) -> int:
-        """In bytes; 0 if unknown."""
+        """Return its memory in bytes, or 0 if that is unknown."""
         name = next((name for name in ("memory", "addressableMemory") if name in self.capacity), None)
         return int(read_quantity(f"{self.name}: {name}", self.capacity[name].get("value"))) if name else 0
 
@@ -50,8 +50,9 @@ class SliceSpec(Struct, rename="camel"):
 
     @property
     def vendor(self) -> str | None:
-        """None unless its driver is one of GPUs."""
-        return match[1] if (match := _GPU_DRIVER.fullmatch(self.driver)) else None
+        """Return the vendor of a GPU driver such as `gpu.nvidia.com`, or None for any other driver."""
+        match = _GPU_DRIVER.fullmatch(self.driver)
+        return match[1] if match else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +73,7 @@ def read_slice(manifest: Json) -> SliceSpec:
 
 
 def pools(slices: Iterable[SliceSpec]) -> list[Pool]:
-    """Those of GPUs."""
+    """Return the pools of GPU drivers, each with the devices of its newest generation."""
     grouped = defaultdict(list)
     for part in slices:
         if part.vendor:
@@ -82,8 +83,8 @@ def pools(slices: Iterable[SliceSpec]) -> list[Pool]:
         generation = max(part.pool.generation for part in parts)
         newest = [part for part in parts if part.pool.generation == generation]
         expected = newest[0].pool.resource_slice_count
-        gap = (
-            f"only {len(newest)} of its {expected} ResourceSlices are there" if len(newest) < expected else ""
-        )
+        gap = ""
+        if len(newest) < expected:
+            gap = f"only {len(newest)} of its {expected} ResourceSlices are there"
         found.append(Pool(*key, [device for part in newest for device in part.devices], gap))
     return found

@@ -1,4 +1,4 @@
-"""Which source speaks for which of a node's cards. One source has all of a kind and vendor, or none."""
+"""Chooses one source for all of a node's cards of a kind and vendor: the agent, else DRA, else the Node."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -35,7 +35,7 @@ def family(card: Card) -> Family:
 
 
 def advertised(node: NodeFacts, skipped: set[Family]) -> list[Card]:
-    """What the Node object alone says."""
+    """Return the cards that the Node object alone tells of, except those of the `skipped` families."""
     cards = []
     for key, reader in _READERS.items():
         if key not in skipped:
@@ -46,7 +46,7 @@ def advertised(node: NodeFacts, skipped: set[Family]) -> list[Card]:
 
 
 def anonymous(node: NodeFacts, cards: Sequence[Card]) -> list[Card]:
-    """A managed node may state its cards by our own resource names."""
+    """Return the cards that a managed Node states by our own resource names, for kinds that `cards` lacks."""
     return [
         card
         for kind, resource in (("GPU", names.GPU), ("FPGA", names.FPGA))
@@ -56,7 +56,10 @@ def anonymous(node: NodeFacts, cards: Sequence[Card]) -> list[Card]:
 
 
 def choose(reported: Sequence[Card], pools: Sequence[Pool], from_node: Sequence[Card]) -> list[Card]:
-    """The agent's numbers are final. Other cards keep theirs where they can, or follow the family before."""
+    """Return the node's cards, each family from its best source, with unique indexes.
+
+    The agent's indexes are final. Other cards keep theirs where they can, or follow the family before.
+    """
     decided = set(map(family, reported))
     published = [card for pool in pools if ("GPU", pool.vendor) not in decided for card in pool_cards(pool)]
     decided |= set(map(family, published))
@@ -66,12 +69,13 @@ def choose(reported: Sequence[Card], pools: Sequence[Pool], from_node: Sequence[
         raise InputError("the DeviceReport has two cards or slices with the same index")
     others = published + [card for card in from_node if family(card) not in decided]
     bounded(len(chosen) + len(others))
-    following = dict.fromkeys(("GPU", "FPGA"), 0)
+    next_index = dict.fromkeys(("GPU", "FPGA"), 0)
     for key in dict.fromkeys([*_READERS, *map(family, others)]):
-        kind, start = key[0], following[key[0]]
+        kind = key[0]
+        start = next_index[kind]
         for card in sorted((card for card in others if family(card) == key), key=lambda card: card.index):
-            least = max(start + card.index, following[kind])
+            least = max(start + card.index, next_index[kind])
             index = next(index for index in count(least) if (kind, index) not in taken)
             chosen.append(card.model_copy(update={"index": index}))
-            following[kind] = index + 1
+            next_index[kind] = index + 1
     return sorted(chosen, key=lambda card: (card.kind != "GPU", card.index))

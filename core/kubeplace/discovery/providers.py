@@ -63,6 +63,7 @@ def _manifest(kind: str, name: str, spec: Json) -> Json:
 
 
 def branches(node: str, offer: Offer) -> Branches:
+    """Return the providers and inventories of the node's NUMA nodes, cards and slices."""
     found = Branches()
     sockets = sorted({card.numa_node for card in offer.cards if card.numa_node is not None})
     parents: dict[int | None, str] = {number: derived(f"{node}.numa-{number}") for number in sockets}
@@ -70,38 +71,32 @@ def branches(node: str, offer: Offer) -> Branches:
     links = iter(link_traits([card for card in offer.cards if not card.partitioned]))
 
     def add(name: str, parent: str, card: Card, unit: Unit, traits: set[str]) -> None:
-        serves, at = unit is not card or not card.partitioned, place(card, unit)
+        serves = unit is not card or not card.partitioned
+        at = place(card, unit)
         inventories = _inventories(name, card, unit) if serves else []
         counted = any(part["spec"]["resourceClass"] == GPU_MEMORY for part in inventories)
         device = {"kind": card.kind, "id": unit.id, "index": unit.index, "model": unit.model}
         device["memoryMib"] = None if counted else unit.memory_mib
         device["partOfCard"] = _part_of_card(card, unit) if isinstance(unit, Slice) else None
-        if problem := unit.problem or card.problem:
+        problem = unit.problem or card.problem
+        if problem:
             found.troubles[name] = Trouble("Unhealthy", problem, alarm=bool(unit.problem))
         elif at in offer.withheld:
             found.troubles[name] = Trouble("Disabled", offer.withheld[at], alarm=at in offer.failed)
         traits |= {DISABLED} if name in found.troubles else set()
         traits |= set(map(custom, unit.resources)) if serves else set()
         traits |= {capability_trait(card.compute_capability)} if card.compute_capability else set()
-        spec = {
-            "parent": parent,
-            "device": {key: value for key, value in device.items() if value is not None},
-        }
+        device = {key: value for key, value in device.items() if value is not None}
         found.inventories += inventories
-        found.providers.append(provider(name, spec, traits))
+        found.providers.append(provider(name, {"parent": parent, "device": device}, traits))
 
     for card in offer.cards:
         name = card_name(node, card)
         traits = _own_traits(card) | (set() if card.partitioned else next(links))
         add(name, parents.get(card.numa_node, node), card, card, traits)
         for part in card.slices:
-            add(
-                slice_name(node, card, part),
-                name,
-                card,
-                part,
-                {SLICE, *([model_trait(part.model)] if part.model else [])},
-            )
+            models = [model_trait(part.model)] if part.model else []
+            add(slice_name(node, card, part), name, card, part, {SLICE, *models})
     return found
 
 

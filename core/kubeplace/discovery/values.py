@@ -16,13 +16,13 @@ _ANSI = re.compile(r"\x1b\[[0-9;]*m")
 
 
 def pci_address(text: object) -> str | None:
-    """As sysfs writes it: lower case, and four digits for the domain."""
+    """Return the address as sysfs writes it, in lower case with a domain of four digits, or None."""
     match = _PCI_ADDRESS.fullmatch(str(text).strip().lower())
     return f"{int(match[1], 16):04x}:{match[2]}" if match else None
 
 
 def number(text: object) -> int | None:
-    """None for a word such as N/A, and for the -1 of sysfs."""
+    """Return a whole number, or None for a word such as N/A and for the -1 of sysfs."""
     return int(str(text)) if re.fullmatch(r"[0-9]{1,18}", str(text)) else None
 
 
@@ -38,7 +38,7 @@ def bounded(count: int) -> int:
 
 @contextmanager
 def reading(source: str) -> Iterator[None]:
-    """Names the source in an error, also in one about a value that no card can have."""
+    """Name the source in an InputError, and turn a model's ValidationError into one."""
     try:
         yield
     except ValidationError as error:

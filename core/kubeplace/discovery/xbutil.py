@@ -1,4 +1,4 @@
-"""The host report of `xbutil examine --format JSON`."""
+"""Reads FPGAs from the host report of `xbutil examine --format JSON`."""
 
 import msgspec
 
@@ -27,7 +27,7 @@ class _Report(msgspec.Struct):
 
 
 def read_xbutil(text: str) -> list[Card]:
-    """It lacks the shell's timestamp, and so the resource names."""
+    """Return the boards without resource names, since the report lacks the shell's timestamp."""
     with reading("xbutil examine"):
         try:
             devices = msgspec.json.decode(text, type=_Report).system.host.devices
@@ -39,7 +39,8 @@ def read_xbutil(text: str) -> list[Card]:
 
 
 def _card(index: int, device: _Device) -> Card:
-    if not (address := pci_address(device.bdf)):
+    address = pci_address(device.bdf)
+    if not address:
         raise InputError(f"bdf: {quote(device.bdf)} is not a PCI address")
     shell = None if device.vbnv.lower() in ("", "n/a") else device.vbnv
     cause = "it is on its factory image" if "GOLDEN" in device.vbnv else "it has no working shell"
