@@ -2,16 +2,17 @@
 
 import asyncio
 import hashlib
-import time
 from collections.abc import AsyncIterator, Hashable
 from contextlib import asynccontextmanager
 from http import HTTPStatus
 
 from aiohttp import web
+from cachetools import TTLCache
 
 from kubeplace.api.names import GROUP, Json
 from kubeplace.cluster import reviews
 from kubeplace.cluster.client import Client
+from kubeplace.cluster.clock import SYSTEM_CLOCK, Clock
 from kubeplace.rest.errors import ApiError
 
 REMEMBER_SECONDS = 10
@@ -21,9 +22,9 @@ _AT_ONCE, _WAITING = 4, 256
 
 
 class Access:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, clock: Clock = SYSTEM_CLOCK) -> None:
         self._client = client
-        self._granted: dict[Hashable, tuple[float, Json]] = {}
+        self._granted: TTLCache[Hashable, Json] = TTLCache(_REMEMBERED, REMEMBER_SECONDS, clock.monotonic)
         self._reviewing, self._waiting = asyncio.Semaphore(_AT_ONCE), asyncio.Semaphore(_WAITING)
 
     async def user(self, request: web.Request) -> Json:
@@ -31,18 +32,19 @@ class Access:
             request.headers.get("Authorization", "")
         )
         key = hashlib.sha256(token.encode(errors="replace")).digest()
-        if user := self._recall(key):
+        user = self._granted.get(key)
+        if user:
             return user
         async with self._turn():
             user = await reviews.user_of(self._client, token)
         if user is None:
             raise ApiError(HTTPStatus.UNAUTHORIZED, "send a Kubernetes token, in X-Auth-Token or as Bearer")
-        self._remember(key, user)
+        self._granted[key] = user
         return user
 
     async def require(self, user: Json, verb: str, plural: str, namespace: str) -> None:
         key = repr(user), verb, plural, namespace
-        if self._recall(key):
+        if key in self._granted:
             return
         wanted = {"group": GROUP, "resource": plural, "verb": verb, "namespace": namespace}
         async with self._turn():
@@ -50,7 +52,7 @@ class Access:
         if not allowed:
             where = f"in namespace {namespace}" if namespace else "across the cluster"
             raise ApiError(HTTPStatus.FORBIDDEN, f"{user['user']} may not {verb} {plural}.{GROUP} {where}")
-        self._remember(key, user)
+        self._granted[key] = user
 
     @asynccontextmanager
     async def _turn(self) -> AsyncIterator[None]:
@@ -58,13 +60,3 @@ class Access:
             raise ApiError(HTTPStatus.TOO_MANY_REQUESTS, "too many tokens wait to be checked")
         async with self._waiting, self._reviewing:
             yield
-
-    def _recall(self, key: Hashable) -> Json | None:
-        until, user = self._granted.get(key, (0, None))
-        return user if time.monotonic() < until else None
-
-    def _remember(self, key: Hashable, user: Json) -> None:
-        self._granted.pop(key, None)
-        self._granted[key] = time.monotonic() + REMEMBER_SECONDS, user
-        if len(self._granted) > _REMEMBERED:
-            del self._granted[next(iter(self._granted))]
