@@ -128,6 +128,7 @@ MOVED: dict[str, dict[str, str]] = {
         "Manners": "policy.shared_cards:SharedCardRules",
         "Sharing": "policy.shared_cards:SharedCards",
     },
+    "simulator.tables": {"MAX_BYTES": "files:MAX_BYTES"},
 }
 
 

@@ -3,10 +3,10 @@
 import platform
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -18,8 +18,6 @@ if TYPE_CHECKING:
     from kubeplace.api.reports import Card
     from kubeplace.discovery.nodes import NodeReading
     from kubeplace.state.manifests import Evidence
-
-_Read = TypeVar("_Read")
 
 
 def discover(
@@ -46,10 +44,11 @@ def discover(
     from kubeplace.api.reports import ReportSpec
     from kubeplace.cli.card_table import remarks, table
     from kubeplace.discovery.xbutil import read_xbutil
+    from kubeplace.files import parse_file
 
     machines = _machines({"Node": node, "ResourceSlice": resource_slices, "DeviceReport": device_report})
     cards = _nvidia(nvidia_smi, nvidia_smi_list, nvidia_smi_topology)
-    boards = _from_file(xbutil, read_xbutil) if xbutil else []
+    boards = parse_file(xbutil, read_xbutil) if xbutil else []
     if missing := [folder for folder in (sysfs, driver_root) if folder and not folder.is_dir()]:
         raise InputError(f"{missing[0]} is not a folder")
     found, local = Findings(), not (cards or boards or sysfs or node or resource_slices or device_report)
@@ -79,17 +78,8 @@ def discover(
         raise typer.Exit(NO)
 
 
-def _from_file(file: Path, read: Callable[[str], _Read]) -> _Read:
-    from kubeplace.simulator.tables import read_text
-
-    text = read_text(file)
-    try:
-        return read(text)
-    except InputError as error:
-        raise InputError(f"{file}: {error}") from None
-
-
 def _machines(files: dict[str, list[Path] | None]) -> defaultdict[str, "Evidence"]:
+    from kubeplace.files import parse_file
     from kubeplace.state.manifests import Evidence, gather, parse_manifests
 
     machines: defaultdict[str, Evidence] = defaultdict(Evidence)
@@ -109,7 +99,7 @@ def _machines(files: dict[str, list[Path] | None]) -> defaultdict[str, "Evidence
 
     for kind, paths in files.items():
         for file in paths or ():
-            _from_file(file, partial(read, kind))
+            parse_file(file, partial(read, kind))
     return machines
 
 
@@ -117,12 +107,13 @@ def _nvidia(xml: Path | None, listing: Path | None, topology: Path | None) -> li
     from kubeplace.discovery.nvidia_list import read_list, with_list
     from kubeplace.discovery.nvidia_smi import read_xml
     from kubeplace.discovery.nvidia_topology import read_topology, with_topology
+    from kubeplace.files import parse_file
 
-    cards = _from_file(xml, read_xml) if xml else []
+    cards = parse_file(xml, read_xml) if xml else []
     if listing:
-        cards = _from_file(listing, partial(with_list, cards) if cards else read_list)
+        cards = parse_file(listing, partial(with_list, cards) if cards else read_list)
     if topology:
-        cards = _from_file(topology, partial(with_topology, cards) if cards else read_topology)
+        cards = parse_file(topology, partial(with_topology, cards) if cards else read_topology)
     return cards
 
 

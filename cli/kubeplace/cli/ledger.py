@@ -141,16 +141,10 @@ def _read(
 
 
 def read_objects(files: list[Path]) -> list[Any]:
-    from kubeplace.simulator.tables import read_text
+    from kubeplace.files import parse_file
     from kubeplace.state.manifests import parse_manifests
 
-    objects = []
-    for file in files:
-        text = read_text(file)
-        try:
-            objects += parse_manifests(text)
-        except InputError as error:
-            raise InputError(f"{file}: {error}") from None
+    objects = [item for file in files for item in parse_file(file, parse_manifests)]
     if not objects:
         raise InputError(f"no manifests in {', '.join(map(str, files))}")
     return objects

@@ -22,7 +22,7 @@ def doctor(
 ) -> None:
     """Check a cluster before and after installing, and print each finding's cure. Exits 1 on findings."""
     from kubeplace.advisor.examination import Examination, of_scheduler_file
-    from kubeplace.simulator.tables import read_text
+    from kubeplace.files import read_text
 
     found = of_scheduler_file(str(scheduler_config), read_text(scheduler_config)) if scheduler_config else []
     found += with_cluster(kubeconfig, context, lambda client: Examination(client).symptoms())

@@ -1,9 +1,7 @@
 """CSV as people save it: any usual separator and encoding, a title above the header, empty rows."""
 
-import codecs
 import csv
 import io
-import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,43 +9,15 @@ from decimal import Decimal
 from itertools import islice
 from pathlib import Path
 
+from kubeplace._moved import forward
+from kubeplace.files import read_text
 from kubeplace.placement.errors import InputError, quote
-
-MAX_BYTES = 256 * 2**20
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50
-# The UTF-32 marks begin with the UTF-16 ones, so they come first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
 _PLAIN = re.compile(r"\+?\d{1,15}([.,]\d{1,15})?([eE][+-]?\d{1,2})?", re.ASCII)
 _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}", re.ASCII)
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,' _\u00a0\u202f\u2019])\d{3}(\1\d{3}){0,3}", re.ASCII)
-
-
-def read_text(path: Path) -> str:
-    """`-` is standard input, which may be a socket that no path opens."""
-    try:
-        with os.fdopen(os.dup(0), "rb") if str(path) == "-" else path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    if len(data) > MAX_BYTES:
-        raise InputError(f"{path} is above the limit of {MAX_BYTES >> 20} MiB")
-    marked = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), None)
-    for encoding in [marked] if marked else ["utf-8", "cp1252"]:
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text.lstrip("\ufeff").rstrip("\x1a")
-    raise InputError(f"{path} is not text in UTF-8, UTF-16 with a byte-order mark, or Windows-1252")
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,3 +87,6 @@ def _find_header(path: Path, lines: io.StringIO, required: Sequence[str]) -> tup
             nearest = max(nearest, found, key=len)
     missing = ", ".join(column for column in required if column not in nearest)
     raise InputError(f"{path}: no header with the columns {', '.join(required)}; it lacks {missing}")
+
+
+forward(__name__)
