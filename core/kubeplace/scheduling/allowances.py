@@ -29,13 +29,13 @@ class Allowances:
         self, clock: Callable[[], float] = time.monotonic, work: Callable[[], float] = time.thread_time
     ) -> None:
         self._clock, self._work = clock, work
-        # By namespace: when all that it has spent will have been made up for.
-        self._even_at: dict[str, float] = {}
+        # By namespace: the moment when its allowance will be full again.
+        self._full_at: dict[str, float] = {}
         # All the time of finished blocks, so that a block is not charged for one inside it.
         self._measured = 0.0
 
     def is_spent(self, namespace: str) -> bool:
-        return (self._even_at.get(namespace, 0) - self._clock()) * SHARE > BURST_SECONDS
+        return (self._full_at.get(namespace, 0) - self._clock()) * SHARE > BURST_SECONDS
 
     @contextmanager
     def charging(self, namespace: str, needs: Needs) -> Iterator[None]:
@@ -47,9 +47,10 @@ class Allowances:
         try:
             yield
         finally:
-            own, now = self._work() - self._measured - began, self._clock()
+            own = self._work() - self._measured - began
+            now = self._clock()
             self._measured += own
             seconds = own - FREE_SECONDS
             if seconds > 0:
-                self._even_at = {name: moment for name, moment in self._even_at.items() if moment > now}
-                self._even_at[namespace] = self._even_at.get(namespace, now) + seconds / SHARE
+                self._full_at = {name: moment for name, moment in self._full_at.items() if moment > now}
+                self._full_at[namespace] = self._full_at.get(namespace, now) + seconds / SHARE

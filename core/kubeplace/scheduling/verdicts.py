@@ -32,30 +32,25 @@ class Verdict(Struct):
 
 
 def verdict_of(case: Case, decision: Decision, nodes: list[str]) -> Verdict:
-    weights, best = decision.weights.copy(), []
+    weights = decision.weights.copy()
+    hosts = []
     for _ in range(min(SHOWN, len(weights))):
-        best.append(at := int(weights.argmax()))
-        weights[at] = -np.inf
-    hosts = [
-        Scored(
-            nodes[decision.passed[at]], {name: _short(scores[at]) for name, scores in decision.scores.items()}
-        )
-        for at in best
-    ]
+        best = int(weights.argmax())
+        weights[best] = -np.inf
+        scores = {name: _rounded(values[best]) for name, values in decision.scores.items()}
+        hosts.append(Scored(nodes[decision.passed[best]], scores))
     return Verdict(case.policy, len(nodes), len(weights), hosts)
 
 
 def card_scores(node: str, weighed: Weighed) -> list[Scored]:
-    """Only the weighers that tell them apart."""
-    telling = [name for name in weighed[0][1] if len({v[name] for _, v in weighed}) > 1]
-    return [
-        Scored(
-            Holding(node, candidate.uses, {}).describe_cards(),
-            {name: _short(values[name]) for name in telling},
-        )
-        for candidate, values in weighed
-    ]
+    """Return each choice of cards with its scores, from only those weighers that tell the choices apart."""
+    differing = [name for name in weighed[0][1] if len({v[name] for _, v in weighed}) > 1]
+    scored = []
+    for candidate, values in weighed:
+        cards = Holding(node, candidate.uses, {}).describe_cards()
+        scored.append(Scored(cards, {name: _rounded(values[name]) for name in differing}))
+    return scored
 
 
-def _short(value: float) -> float:
+def _rounded(value: float) -> float:
     return float(f"{value:.4g}") + 0.0

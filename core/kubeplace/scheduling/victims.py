@@ -1,4 +1,4 @@
-"""Sets of pods whose leaving might let another fit on their node: guesses, which the core then checks."""
+"""Proposes sets of pods whose eviction might let another fit on their node. The caller must check each."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from kubeplace.placement.names import CARD_CLASSES, DISABLED
 from kubeplace.placement.providers import Cell, Uses
 from kubeplace.placement.trees import Tree
 
-# On one node: the choices of cards, and for each the sets that are kept and the steps to find them.
+# Limits for one node: the choices of cards, and for each choice the victim sets and search steps.
 _MAX_CARD_SETS = 256
 _MAX_COVERS = 6
 _MAX_STEPS = 100
@@ -19,13 +19,13 @@ _MAX_STEPS = 100
 
 @dataclass(frozen=True)
 class Wanted:
-    """What a pod takes of an empty host, by class: of the root, and of each card."""
+    """What a pod would take of an empty host, by resource class: of the root, and of each card."""
 
     of_root: Mapping[str, int]
     of_cards: list[dict[str, int]]
     # Whether it matters which cards go together.
     linked: bool
-    # The measure of those cards.
+    # How much that is in physical cards.
     cards: Exact = 0
 
     @classmethod
@@ -39,21 +39,22 @@ class Wanted:
 
 
 class Victims:
-    """`pods` has what each that may leave holds."""
+    """The search for victims on one node. `pods` has what each pod that may be evicted holds."""
 
     def __init__(self, ledger: Ledger, tree: Tree, wanted: Wanted, pods: Mapping[str, Uses]) -> None:
         self._ledger, self._wanted = ledger, wanted
         self._pods = {key: with_footholds(uses) for key, uses in pods.items()}
-        self._of_root = self._lack(tree.root, wanted.of_root)
+        self._of_root = self._shortfall(tree.root, wanted.of_root)
         self._users: dict[Cell, list[tuple[int, str]]] = {}
         for key, uses in self._pods.items():
             for cell, amount in uses.items():
                 self._users.setdefault(cell, []).append((amount, key))
         self._cards: dict[str, Uses] = {}
-        for card in tree.names[1:] if wanted.of_cards else ():
+        cards = tree.names[1:] if wanted.of_cards else ()
+        for card in cards:
             usable = DISABLED not in ledger.forest.providers[card].traits
             if usable and not ledger.forest.inventories(card).keys().isdisjoint(wanted.of_cards[-1]):
-                lack = self._lack(card, wanted.of_cards[-1])
+                lack = self._shortfall(card, wanted.of_cards[-1])
                 if self._can_free(lack):
                     self._cards[card] = lack
         self.possible = len(self._cards) >= len(wanted.of_cards) and self._can_free(self._of_root)
@@ -61,16 +62,18 @@ class Victims:
     def _can_free(self, lack: Uses) -> bool:
         return all(sum(held for held, _ in self._users.get(cell, ())) >= gap for cell, gap in lack.items())
 
-    def _lack(self, provider: str, amounts: Mapping[str, int]) -> Uses:
-        inventories, lack = self._ledger.forest.inventories(provider), {}
+    def _shortfall(self, provider: str, amounts: Mapping[str, int]) -> Uses:
+        inventories = self._ledger.forest.inventories(provider)
+        lack = {}
         for name in amounts.keys() & inventories.keys():
             capacity = inventories[name].capacity
-            if (short := min(amounts[name], capacity) + self._ledger.taken((provider, name)) - capacity) > 0:
-                lack[provider, name] = short
+            missing = min(amounts[name], capacity) + self._ledger.taken((provider, name)) - capacity
+            if missing > 0:
+                lack[provider, name] = missing
         return lack
 
     def fewest(self) -> int:
-        """No set is smaller."""
+        """Return a lower bound on the number of victims."""
         busy = sorted(bool(lack) for lack in self._cards.values())[: len(self._wanted.of_cards)]
         spans = (len({card for card, _ in uses if card in self._cards}) for uses in self._pods.values())
         return max(1, 1 + sum(freed < sum(busy) for freed in accumulate(sorted(spans, reverse=True))))
@@ -78,14 +81,15 @@ class Victims:
     def sets(self) -> set[frozenset[str]]:
         found = set[frozenset[str]]()
         for cards in self._card_sets():
-            lacks = (self._lack(*pair) for pair in zip(cards, self._wanted.of_cards, strict=True))
+            lacks = (self._shortfall(*pair) for pair in zip(cards, self._wanted.of_cards, strict=True))
             lack = {cell: amount for part in (*lacks, self._of_root) for cell, amount in part.items()}
             found.update(islice(self._covers(lack), _MAX_COVERS))
         return found - {frozenset()}
 
     def _card_sets(self) -> Iterator[tuple[str, ...]]:
-        """Free cards are always taken, and of cards that the same pods fill alike, any will do."""
-        count, seen = len(self._wanted.of_cards), set[object]()
+        """Yield choices of cards. Unless links matter, each has the free cards, and none is like another."""
+        count = len(self._wanted.of_cards)
+        seen = set[object]()
         users = {
             card: sorted((key, held) for cell in lack for held, key in self._users[cell])
             for card, lack in self._cards.items()
@@ -99,7 +103,7 @@ class Victims:
                 yield *free, *cards
 
     def _covers(self, lack: Uses) -> Iterator[frozenset[str]]:
-        """Depth first, and the largest user of what still lacks first."""
+        """Yield sets of pods that free all of `lack`, depth first and trying the largest user first."""
         stack = [(lack, frozenset[str](), frozenset[str]())]
         for _ in range(_MAX_STEPS):
             if not stack:
@@ -113,6 +117,5 @@ class Victims:
             for at, within_reach in enumerate(accumulate(amount for amount, _ in users)):
                 if within_reach >= lack[cell]:
                     key = users[at][1]
-                    stack.append(
-                        (less(lack, [self._pods[key]]), chosen | {key}, passed | {k for _, k in users[at:]})
-                    )
+                    left = less(lack, [self._pods[key]])
+                    stack.append((left, chosen | {key}, passed | {other for _, other in users[at:]}))

@@ -1,4 +1,4 @@
-"""The policies, flavors, groups and aggregates in force, and what they make of one pod."""
+"""The policies, flavors, server groups, aggregates and quotas in force, and how they apply to one pod."""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from kubeplace.api.schema import read_spec
 from kubeplace.placement.errors import InputError, quote
 from kubeplace.policy.fragmentation import Fragmentation
 from kubeplace.policy.hosts import Hosts
-from kubeplace.policy.interfaces import Shape, Subject
+from kubeplace.policy.interfaces import HostFilter, Shape, Subject
 from kubeplace.policy.json_filter import JsonFilter, metrics_in
 from kubeplace.policy.metrics import MetricsFilter
 from kubeplace.policy.placer import Placer
@@ -33,12 +33,12 @@ class Case:
 
 
 class Catalogue:
-    """Each `set_` method is like the Mirror's."""
+    """Each `set_` method takes a manifest, or None for a deletion, and raises InputError if it is invalid."""
 
     def __init__(self, hosts: Hosts, *, strict: bool = False) -> None:
         self._hosts, self._strict = hosts, strict
         self.policies: dict[str, PolicySpec] = {DEFAULT: PolicySpec()}
-        # Grows with each change.
+        # Grows with each change, so that callers can tell when a cached case is stale.
         self.version = 0
         self._flavors: dict[str, dict[str, str]] = {}
         self.quotas: dict[str, QuotaSpec] = {}
@@ -46,33 +46,32 @@ class Catalogue:
         self._policy_of: dict[str, str] = {}
         self._placers: dict[str, Placer] = {}
         # The same policies, without the filters that need live metrics.
-        self._blind: dict[str, Placer] = {}
+        self._placers_without_metrics: dict[str, Placer] = {}
         # One for all policies, so that an edit forgets nothing of the workload's mix.
         self.fragmentation = Fragmentation()
 
     def set_policy(self, name: str, manifest: Json | None) -> None:
         self.version += 1
-        self._blind.pop(name, None)
+        self._placers_without_metrics.pop(name, None)
         if manifest is None:
             self._placers.pop(name, None)
             self.policies.pop(name, None)
             self.policies.setdefault(DEFAULT, PolicySpec())
             return
         try:
-            self._adopt(name, manifest.get("spec"))
+            self._put_in_force(name, manifest.get("spec"))
         except InputError:
             # After a restart, only the status knows what was in force.
-            if (
-                name not in self._placers
-                and (last := (manifest.get("status") or {}).get("lastGood")) is not None
-            ):
+            last = (manifest.get("status") or {}).get("lastGood")
+            if name not in self._placers and last is not None:
                 with suppress(InputError):
-                    self._adopt(name, last)
+                    self._put_in_force(name, last)
             raise
 
-    def _adopt(self, name: str, stated: object) -> None:
+    def _put_in_force(self, name: str, stated: object) -> None:
         spec = read_spec(PolicySpec, stated, strict=self._strict)
-        self._placers[name], self.policies[name] = self._placer(spec), spec
+        self._placers[name] = self._placer(spec)
+        self.policies[name] = spec
         if spec.shared_cards:
             self._hosts.sharing.enable()
 
@@ -104,16 +103,16 @@ class Catalogue:
             # The API server lets a weight of 0 through, which must not lift the quota's limits.
             stated = manifest and manifest.get("spec")
             if isinstance(stated, dict) and "weight" in stated:
-                self.set_quota(
-                    name, {"spec": {key: value for key, value in stated.items() if key != "weight"}}
-                )
+                unweighted = {key: value for key, value in stated.items() if key != "weight"}
+                self.set_quota(name, {"spec": unweighted})
             raise
         self.quotas.pop(name, None)
-        self.quotas.update({name: spec} if spec else {})
+        if spec:
+            self.quotas[name] = spec
         self._apply_quotas()
 
     def _apply_quotas(self) -> None:
-        """The narrowest comes first, and is the tenant of a namespace that several have."""
+        """Configure the quotas with the narrowest first, which is the tenant of a namespace in several."""
         self.version += 1
         quotas = (spec.to_core(name, self._namespaces) for name, spec in self.quotas.items())
         self._hosts.quotas.configure(sorted(quotas, key=lambda quota: (len(quota.namespaces), quota.name)))
@@ -123,7 +122,8 @@ class Catalogue:
         labels = dict(metadata.get("labels") or {})
         policy = (metadata.get("annotations") or {}).get(names.POLICY, "").strip() or None
         self._namespaces.pop(name, None)
-        self._namespaces.update({name: labels} if manifest else {})
+        if manifest:
+            self._namespaces[name] = labels
         if any(spec.namespace_selector for spec in self.quotas.values()):
             self._apply_quotas()
         if self._policy_of.pop(name, None) != policy:
@@ -132,12 +132,12 @@ class Catalogue:
             self._policy_of[name] = policy
 
     def observe(self, shape: Shape) -> None:
-        """Call once for each new pod, before deciding on it."""
+        """Add a new pod to the workload's mix. Call it once for each pod, before deciding on it."""
         if self.fragmentation.observe(shape):
             self._forget_values()
 
     def _forget_values(self) -> None:
-        for placer in (*self._placers.values(), *self._blind.values()):
+        for placer in (*self._placers.values(), *self._placers_without_metrics.values()):
             placer.forget_values()
 
     def resolved(self, needs: Needs) -> Needs:
@@ -148,7 +148,7 @@ class Catalogue:
         return needs
 
     def case(self, namespace: str, name: str, needs: Needs, policy: str = "") -> Case:
-        """Raises InputError if the pod cannot be read, or names something that is not there."""
+        """Return the pod with its policy. Raise InputError if it is unreadable or names what is not there."""
         needs = self.resolved(needs)
         if needs.lacks_flavor:
             raise InputError(f"The pod's Flavor {quote(needs.flavor)} does not exist")
@@ -156,33 +156,34 @@ class Catalogue:
             raise InputError(needs.error)
         pod = Subject(namespace, name, needs.hints, kinds=needs.kinds())
         if pod.group and pod.group not in self._hosts.groups:
-            raise InputError(
-                f"The pod's ServerGroup {quote(needs.hints.group)} does not exist in its namespace"
-            )
+            group = quote(needs.hints.group)
+            raise InputError(f"The pod's ServerGroup {group} does not exist in its namespace")
         policy = policy or needs.policy or self._policy_of.get(namespace, DEFAULT)
         if policy not in self.policies:
             raise InputError(f"The PlacementPolicy {quote(policy)} does not exist, or has never been valid")
         if policy not in self._placers:
             self._placers[policy] = self._placer(self.policies[policy])
-        if rules := self.policies[policy].shared_cards:
+        rules = self.policies[policy].shared_cards
+        if rules:
             pod = replace(pod, manners=rules.to_core())
         return Case(needs, needs.shape, pod, policy, self._placers[policy])
 
     def without_metrics(self, case: Case) -> Case:
-        """For a process that reads no live metrics, and whose filters would therefore refuse every host."""
+        """Return the case without filters on live metrics, which refuse every host where none are read."""
         whole = case.placer.policy
-        rules = tuple(
-            rule
-            for rule in whole.host_filters
-            if not (
-                isinstance(rule, MetricsFilter) or (isinstance(rule, JsonFilter) and metrics_in(rule.query))
-            )
-        )
+        rules = tuple(rule for rule in whole.host_filters if not _needs_metrics(rule))
         if rules != whole.host_filters:
-            if case.policy not in self._blind:
-                self._blind[case.policy] = Placer(self._hosts, replace(whole, host_filters=rules))
-            case = replace(case, placer=self._blind[case.policy])
+            if case.policy not in self._placers_without_metrics:
+                self._placers_without_metrics[case.policy] = Placer(
+                    self._hosts, replace(whole, host_filters=rules)
+                )
+            case = replace(case, placer=self._placers_without_metrics[case.policy])
         named = {metric.name for metric in self.policies[case.policy].metrics}
-        if (wanted := metrics_in(case.pod.hints.query)) and wanted <= named:
+        wanted = metrics_in(case.pod.hints.query)
+        if wanted and wanted <= named:
             case = replace(case, pod=replace(case.pod, hints=replace(case.pod.hints, query=())))
         return case
+
+
+def _needs_metrics(rule: HostFilter) -> bool:
+    return isinstance(rule, MetricsFilter) or (isinstance(rule, JsonFilter) and bool(metrics_in(rule.query)))

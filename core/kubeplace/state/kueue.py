@@ -16,15 +16,15 @@ from kubeplace.state.pods import LivePod, claim_key
 from kubeplace.workload.needs import Needs, needs_of
 from kubeplace.workload.pods import read_pod
 
-# How often a pod asks for each amount of a card.
+# The cards that a pod asks for: each ask, and how many times. Seats are counted by this.
 _Cards = frozenset[tuple[Ask, int]]
 # What a pod may request beyond its template, since webhooks add sidecars and runtimes add overhead.
-_ADDED = {VCPU: 4 * ONE, MEMORY: 8 * 1024 * ONE}
+_SLACK = {VCPU: 4 * ONE, MEMORY: 8 * 1024 * ONE}
 
 
 @dataclass
 class _Workload:
-    # Its own name and its owners' UIDs, each after its namespace.
+    # The keys by which a pod can refer to it: namespace/name, and namespace/uid of each owner.
     known_as: tuple[str, ...]
     seats: Counter[_Cards]
     # The most that a pod in each kind of seat may request of CPU and memory.
@@ -40,27 +40,27 @@ def _cards(needs: Needs) -> _Cards:
 
 
 def _is_within(needs: Needs, template: Counter[str]) -> bool:
-    return all(needs.native.get(name, 0) <= template[name] + added for name, added in _ADDED.items())
+    return all(needs.native.get(name, 0) <= template[name] + slack for name, slack in _SLACK.items())
 
 
-def _read(key: str, manifest: Json) -> _Workload | None:
-    """Return None unless it is admitted and has not finished."""
+def _read_workload(key: str, manifest: Json) -> _Workload | None:
+    """Return the Workload's seats, or None unless it is admitted and has not finished."""
     status = manifest.get("status") or {}
-    true = {one["type"] for one in status.get("conditions") or () if one["status"] == "True"}
-    if "Admitted" not in true or "Finished" in true:
+    conditions = {one["type"] for one in status.get("conditions") or () if one["status"] == "True"}
+    if "Admitted" not in conditions or "Finished" in conditions:
         return None
     assigned = (status.get("admission") or {}).get("podSetAssignments") or ()
     counts = {one.get("name"): one["count"] for one in assigned if "count" in one}
-    seats, largest = Counter[_Cards](), dict[_Cards, Counter[str]]()
+    seats = Counter[_Cards]()
+    largest: dict[_Cards, Counter[str]] = {}
     for pod_set in manifest["spec"]["podSets"]:
         # Without annotations, since Kueue counts no card that is asked for by one.
         needs = needs_of(read_pod({"spec": pod_set["template"]["spec"]}))
         seats[_cards(needs)] += counts.get(pod_set.get("name"), pod_set.get("count", 1))
         largest[_cards(needs)] = largest.get(_cards(needs), Counter()) | Counter(needs.native)
     owners = manifest["metadata"].get("ownerReferences") or ()
-    return _Workload(
-        (key, *(claim_key(key.partition("/")[0], owner["uid"]) for owner in owners)), seats, largest
-    )
+    owner_keys = (claim_key(key.partition("/")[0], owner["uid"]) for owner in owners)
+    return _Workload((key, *owner_keys), seats, largest)
 
 
 class Admissions:
@@ -76,26 +76,29 @@ class Admissions:
         self._names_of: dict[str, list[str]] = {}
 
     def set_workload(self, key: str, manifest: Json | None) -> set[str]:
-        workload = manifest and _read(key, manifest)
+        workload = manifest and _read_workload(key, manifest)
         if (workload or None) == self._workloads.get(key):
             return set()
         former = self._workloads.pop(key, None)
-        doubtful = set(former.seated if former else ())
-        for pod in doubtful:
-            del self._seat_of[pod]
-        for name in former.known_as if former else ():
-            self._known_as[name] = [other for other in self._known_as.get(name, ()) if other is not former]
-            if not self._known_as[name]:
-                del self._known_as[name]
+        affected = self._remove(former) if former else set()
         if workload:
             self._workloads[key] = workload
             for name in workload.known_as:
                 self._known_as.setdefault(name, []).append(workload)
-            doubtful |= self._waiting_for(workload)
-        return doubtful
+            affected |= self._waiting_for(workload)
+        return affected
+
+    def _remove(self, workload: _Workload) -> set[str]:
+        for pod in workload.seated:
+            del self._seat_of[pod]
+        for name in workload.known_as:
+            self._known_as[name] = [other for other in self._known_as.get(name, ()) if other is not workload]
+            if not self._known_as[name]:
+                del self._known_as[name]
+        return set(workload.seated)
 
     def admits(self, pod: LivePod) -> bool:
-        """Whether the pod has a seat, or could take one."""
+        """Return whether the pod has a seat, or could take one."""
         return self._find(pod) is not None
 
     def set_pod(self, key: str, pod: LivePod | None) -> set[str]:
@@ -105,7 +108,8 @@ class Admissions:
         self._forget(key)
         if found:
             workload, cards = found
-            self._seat_of[key], workload.seated[key] = workload, cards
+            self._seat_of[key] = workload
+            workload.seated[key] = cards
             workload.taken[cards] += 1
         elif pod and pod.workload:
             self._names_of[key] = [claim_key(pod.namespace, name) for name in pod.workload]
@@ -126,7 +130,8 @@ class Admissions:
         return None
 
     def _forget(self, key: str) -> None:
-        if workload := self._seat_of.pop(key, None):
+        workload = self._seat_of.pop(key, None)
+        if workload:
             workload.taken[workload.seated.pop(key)] -= 1
         for name in set(self._names_of.pop(key, ())):
             self._unseated[name].discard(key)

@@ -20,7 +20,7 @@ from kubeplace.workload.descriptions import MAX_OWN_KEYS, Description, describe,
 from kubeplace.workload.needs import Needs, outline_of
 from kubeplace.workload.pods import Metadata, Moment, Owner, Pod, Spec, Status
 
-# The size, in bytes, of the fields that we decode. An ordinary pod has a tenth of this.
+# A pod is bulky if the fields that we decode take more bytes than this. An ordinary pod's take a tenth.
 _BULKY = 4096
 _NO_MAP, _NO_LIST = Raw(b"{}"), Raw(b"[]")
 # A quote inside a value is escaped, so this matches no part of one.
@@ -65,7 +65,7 @@ def _annotation_decoder(known: frozenset[str]) -> Callable[[Raw], dict[str, str]
 
 
 def _annotations(raw: Raw) -> dict[str, str]:
-    """Return those that `describe` and `LivePod.of` look at."""
+    """Return the annotations that `describe` and `LivePod.of` look at."""
     unknown = islice(_OWN_ANNOTATION.finditer(raw), MAX_OWN_KEYS)
     own = _decode_map(b"{%b}" % b",".join(match[0] for match in unknown))
     return own | _annotation_decoder(known_annotations() | {KUEUE_WORKLOAD, MIRROR})(raw)
@@ -79,7 +79,7 @@ class _BulkyPod:
     def __init__(self) -> None:
         # By name: the hash of the part's bytes, and the part.
         self._parts: dict[str, tuple[int, Any]] = {}
-        # What the last reading went by, and its result.
+        # The inputs of the last outline, and its result.
         self._inputs: tuple[object, ...] = ()
         self._described: tuple[Description, bool] | None = None
         self._needs = Needs()
@@ -105,14 +105,15 @@ class _BulkyPod:
         return LivePod.of(pod, self._outline(pod))
 
     def _part(self, name: str, raw: Raw, decode: Callable[[Raw], _Part]) -> _Part:
-        digest, known = hash(bytes(raw)), self._parts.get(name)
+        digest = hash(bytes(raw))
+        known = self._parts.get(name)
         if known is None or known[0] != digest:
             known = self._parts[name] = digest, decode(raw)
         part: _Part = known[1]
         return part
 
     def _outline(self, pod: Pod) -> Needs:
-        """Parts that are kept compare at once, since they are the same objects."""
+        """Return the outline of its needs. An unchanged part is the same object, so it compares fast."""
         status = pod.status
         inputs = (
             pod.spec,
@@ -132,7 +133,7 @@ class _BulkyPod:
 
 
 class PodReader:
-    """`first_seen` is shown each pod whole, if it is new when it is read."""
+    """Decodes the pods of a watch. It calls `first_seen` with each new pod, decoded whole."""
 
     def __init__(self, first_seen: Callable[[Pod], None] | None = None) -> None:
         self._first_seen = first_seen

@@ -10,17 +10,17 @@ from kubeplace.policy.answers import AnswerFilter, AnswerWeigher
 from kubeplace.policy.delivery import Delivery
 from kubeplace.policy.fragmentation import Fragmentation
 from kubeplace.policy.hosts import Aggregate
-from kubeplace.policy.interfaces import HostFilter
+from kubeplace.policy.interfaces import HostFilter, Weigher
 from kubeplace.policy.json_filter import JsonFilter, metrics_in, parse_query
 from kubeplace.policy.load import CardLoad, Load, PodLimit
 from kubeplace.policy.metrics import Metric, MetricsFilter
 from kubeplace.policy.policies import Policy, Term
 
-_LIMITS = {"NumInstances": 50, "IoOps": 8}
+_DEFAULT_POD_LIMITS = {"NumInstances": 50, "IoOps": 8}
 
 
 def plugins_of(spec: PolicySpec) -> dict[str, tuple[str, Plugin]]:
-    """By name, each with whether it is a `filter` or a `weigher`."""
+    """Return the policy's plugins by name, each with whether it is a `filter` or a `weigher`."""
     found = {entry.name: ("filter", entry.plugin) for entry in spec.filters if entry.plugin}
     return found | {entry.name: ("weigher", entry.plugin) for entry in spec.weighers if entry.plugin}
 
@@ -30,7 +30,7 @@ def build(
     fragmentation: Fragmentation | None = None,
     aggregates: Mapping[str, Aggregate] | None = None,
 ) -> Policy:
-    """Raises InputError for what the schema cannot check."""
+    """Return the policy that the spec describes. Raise InputError for what the schema cannot check."""
     metrics = [Metric(entry.name, entry.source, entry.ratio, entry.max) for entry in spec.metrics]
     entries: list[FilterEntry | WeigherEntry] = [*spec.filters, *spec.weighers]
     if not metrics and any(entry.name == "Metrics" and not entry.plugin for entry in entries):
@@ -43,27 +43,18 @@ def build(
     filters += [rule for rule in standing.values() if rule not in filters]
     filters += [AnswerFilter(entry.name) for entry in spec.weighers if entry.plugin]
 
-    known = presets.weighers(
-        fragmentation or Fragmentation(), {} if aggregates is None else aggregates, metrics
-    )
+    aggregates = {} if aggregates is None else aggregates
+    known = presets.weighers(fragmentation or Fragmentation(), aggregates, metrics)
     terms = {name: Term(name, known[name][0], value) for name, value in presets.PRESETS[spec.preset].items()}
     for entry in spec.weighers:
         if not (entry.plugin or entry.name in known):
             raise InputError(f"the weigher {quote(entry.name)} is unknown; there are {', '.join(known)}")
         weigher, default = (AnswerWeigher(entry.name), 1) if entry.plugin else known[entry.name]
-        terms[entry.name] = Term(
-            entry.name, weigher, default if entry.multiplier is None else entry.multiplier
-        )
+        multiplier = default if entry.multiplier is None else entry.multiplier
+        terms[entry.name] = Term(entry.name, weigher, multiplier)
 
     levels = [
-        Term(
-            entry.level,
-            CardLoad()
-            if entry.level == "card"
-            else Load(None if entry.level in ("node", "host") else entry.level),
-            1 if entry.strategy == "pack" else -1,
-        )
-        for entry in spec.topology
+        Term(one.level, _load_at(one.level), 1 if one.strategy == "pack" else -1) for one in spec.topology
     ]
     subset = spec.host_subset_size or (sys.maxsize if spec.preset == "chance" else 1)
     return Policy(
@@ -77,19 +68,27 @@ def build(
     )
 
 
+def _load_at(level: str) -> Weigher:
+    if level == "card":
+        return CardLoad()
+    return Load(None if level in ("node", "host") else level)
+
+
 def _filter(entry: FilterEntry, standing: Mapping[str, HostFilter], metrics: list[Metric]) -> HostFilter:
     name = entry.name
-    if (entry.max and name not in _LIMITS) or (entry.query and name != "Json"):
+    if (entry.max and name not in _DEFAULT_POD_LIMITS) or (entry.query and name != "Json"):
         raise InputError(f"the filter {name} takes no {'max' if entry.max else 'query'}")
     if entry.plugin:
         return AnswerFilter(name)
-    if name in _LIMITS:
-        return PodLimit(name == "IoOps", entry.max or _LIMITS[name])
+    if name in _DEFAULT_POD_LIMITS:
+        return PodLimit(name == "IoOps", entry.max or _DEFAULT_POD_LIMITS[name])
     if name == "Metrics":
         return MetricsFilter(metrics)
-    if query := parse_query(entry.query or ""):
+    query = parse_query(entry.query or "")
+    if query:
         sources = {metric.name: metric.source for metric in metrics}
-        if unknown := metrics_in(query) - sources.keys():
+        unknown = metrics_in(query) - sources.keys()
+        if unknown:
             raise InputError(f"the query names the metric {quote(min(unknown))}, which is not under metrics")
         return JsonFilter(sources, query)
     if name not in standing:

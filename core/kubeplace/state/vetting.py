@@ -1,4 +1,4 @@
-"""A pod's own fields confer nothing: what decides its standing comes from its claim, or from the cluster.
+"""Checks a pod's word (that it is spot, admitted by Kueue, a DaemonSet's) against its claim and the cluster.
 
 The mirror keeps every pod as it is vetted here, so that nothing above it has to doubt a pod. Vetting a vetted
 pod again gives the right answer for the cluster as it is then. docs/security.md has the trust model.
@@ -24,10 +24,11 @@ class Vetting:
     def __init__(self, hosts: Hosts, resolve: Callable[[Needs], Needs]) -> None:
         self._hosts = hosts
         self.admissions = Admissions(resolve)
-        # DaemonSets go by namespace/uid: each by its namespace/name, those that exist, and who names them.
+        # A DaemonSet's id is namespace/uid. These are the id by name, all ids, and the pods by their owner's
+        # id.
         self._daemon_set_of: dict[str, str] = {}
         self._daemon_sets: set[str] = set()
-        self._naming: dict[str, set[str]] = {}
+        self._pods_of: dict[str, set[str]] = {}
 
     def set_daemon_set(self, key: str, manifest: Json | None) -> set[str]:
         uid = claim_key(key.partition("/")[0], manifest["metadata"].get("uid", "")) if manifest else ""
@@ -36,24 +37,24 @@ class Vetting:
         if uid:
             self._daemon_set_of[key] = uid
             self._daemon_sets.add(uid)
-        return set() if former == uid else {*self._naming.get(former, ()), *self._naming.get(uid, ())}
+        return set() if former == uid else {*self._pods_of.get(former, ()), *self._pods_of.get(uid, ())}
 
     def set_pod(self, key: str, former: LivePod | None, pod: LivePod | None) -> set[str]:
         if former and former.standing.daemon_set:
             name = claim_key(former.namespace, former.standing.daemon_set)
-            self._naming[name].discard(key)
-            if not self._naming[name]:
-                del self._naming[name]
+            self._pods_of[name].discard(key)
+            if not self._pods_of[name]:
+                del self._pods_of[name]
         if pod and pod.standing.daemon_set:
-            self._naming.setdefault(claim_key(pod.namespace, pod.standing.daemon_set), set()).add(key)
+            self._pods_of.setdefault(claim_key(pod.namespace, pod.standing.daemon_set), set()).add(key)
         if (former and former.workload) or (pod and pod.workload):
             return self.admissions.set_pod(key, pod)
         return set()
 
     def vetted(self, pod: LivePod, holding: Holding | None = None, *, adopted: bool = True) -> LivePod:
-        """Return the pod as it really stands; the same object if that is as it says.
+        """Return the pod as the cluster bears it out, which is the same object if nothing differs.
 
-        `holding` is what its claim says, and `adopted` whether somebody else may have placed it.
+        `holding` is what its claim says, and `adopted` whether another scheduler may have placed it.
         """
         needs, standing, cards = pod.needs, pod.standing, pod.cards
         bid, queued = needs.hints.bid, needs.hints.queued
@@ -73,7 +74,7 @@ class Vetting:
             rooted = claim_key(pod.namespace, standing.daemon_set) in self._daemon_sets
         # A spot pod that was deleted with a longer grace period than its notice can still be evicted.
         lingers = bool(pod.node) and bid is not None and pod.grace > MAX_NOTICE_SECONDS
-        leaving = not lingers if pod.deadline else standing.leaving
+        leaving = (not lingers) if pod.deadline else standing.leaving
 
         if (bid, queued) != (needs.hints.bid, needs.hints.queued):
             needs = needs.standing_as(replace(needs.hints, bid=bid, queued=queued))
