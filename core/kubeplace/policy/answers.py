@@ -1,4 +1,4 @@
-"""A plugin's place in a policy. It is asked beforehand, since nothing here may wait."""
+"""The filter and weigher that apply a plugin's answers. It is asked beforehand, as nothing here may wait."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ class PluginRefuses(Rejection):
 
 @dataclass(frozen=True)
 class AnswerFilter:
-    """Also stands for a weigher that has failed and must not be done without."""
+    """Refuses the hosts that a filter plugin refused, or all when a required weigher plugin has failed."""
 
     plugin: str
 
@@ -32,14 +32,11 @@ class AnswerFilter:
         nodes = defaultdict[str, list[str]](list)
         for node, reason in look.pod.answers.get(self.plugin, {}).items():
             if isinstance(reason, str):
-                nodes[reason if reason in nodes or len(nodes) < _MAX_REASONS else "other reasons"].append(
-                    node
-                )
+                shown = reason in nodes or len(nodes) < _MAX_REASONS
+                nodes[reason if shown else "other reasons"].append(node)
         for reason, refused in nodes.items():
-            yield (
-                PluginRefuses(self.plugin, reason),
-                np.isin(look.rows, look.hosts.ledger.index.rows(refused)),
-            )
+            rows = look.hosts.ledger.index.rows(refused)
+            yield PluginRefuses(self.plugin, reason), np.isin(look.rows, rows)
 
 
 class AnswerWeigher(Weigher):

@@ -25,7 +25,7 @@ class SpecUnmet(Rejection):
 
 
 class ComputeCapabilities:
-    """A key is one of JsonFilter's variables, or else a node label."""
+    """Applies a pod's `capabilities:KEY` specs. A key is one of JsonFilter's variables, or a node label."""
 
     def refuse(self, look: FilterContext) -> Iterator[tuple[Rejection, Mask]]:
         for key, wanted in look.pod.hints.capabilities:
@@ -53,6 +53,6 @@ def _label_matches(hosts: Hosts, key: str, wanted: str, node: str) -> bool:
 
 
 def _metadata_matches(hosts: Hosts, key: str, wanted: str, node: str) -> bool:
-    """As in Nova, a value may be several, joined by commas."""
+    """Return whether one of the node's aggregates matches. As in Nova, commas separate several values."""
     texts = (aggregate.metadata[key] for aggregate in hosts.aggregates_of(node) if key in aggregate.metadata)
     return any(condition(wanted)(value.strip()) for text in texts for value in text.split(","))

@@ -25,12 +25,12 @@ class Cards:
         self._per_memory = self.capacity / capacities[self._memory]
 
     def taken(self, before: Free, after: Free) -> Values:
-        """1 for each card that gives something, and 0 for the others."""
+        """Return 1 for each card that the candidate takes something of, and 0 for the others."""
         less = after < before
         return (less[:, self._compute] | less[:, self._memory]).astype(np.float64)
 
     def free(self, free: Free) -> Values:
-        """What is left of each card, in thousandths: the lesser of its compute and its memory."""
+        """Return what is left of each card, in thousandths: the lesser of its compute and its memory."""
         left: Values = np.minimum(
             free.take(self._compute, 1), free.take(self._memory, 1) * self._per_memory + 1e-6
         )

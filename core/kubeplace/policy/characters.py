@@ -12,7 +12,7 @@ REQUESTED = frozenset({"vcpus", "memory"})
 
 @dataclass(frozen=True, slots=True)
 class Unknown:
-    """The metrics whose values could still decide it. It has no truth value, so nothing can act on it."""
+    """The result while metrics are missing. It has no truth value, so nothing can act on it by mistake."""
 
     missing: frozenset[str]
 
@@ -25,7 +25,7 @@ Truth: TypeAlias = bool | Unknown
 
 @dataclass(frozen=True, slots=True)
 class PerformanceUnit:
-    """`value` is in the metric's own unit. The lower the weight, the higher the priority."""
+    """One comparison, such as `cpu_util > 80`. The lower its weight, the higher its priority."""
 
     metric: str
     comparison: str
@@ -43,7 +43,7 @@ class PerformanceUnit:
 
 @dataclass(frozen=True, slots=True)
 class Junction:
-    """An OR of its terms, or else an AND."""
+    """An OR of its terms if `either`, and else an AND."""
 
     either: bool
     terms: tuple["Condition", ...]
@@ -78,11 +78,11 @@ class Character:
 
     @property
     def kinds(self) -> frozenset[str]:
-        """Two pods contend if they share one of these: the name, or a live metric that it says is high."""
+        """Return its name and each live metric that it says is high. Pods that share a kind contend."""
         high = {unit.metric for unit in self.condition.units() if unit.comparison[0] == ">"} - REQUESTED
         return frozenset(filter(None, {self.name.lower(), *high}))
 
     @property
     def weight(self) -> int:
-        """That of its most important unit."""
+        """Return the weight of its most important unit."""
         return min(unit.weight for unit in self.condition.units())

@@ -20,7 +20,7 @@ ORDERS: dict[str, Callable[[Any, Any], Any]] = {
 
 
 def as_number(value: object) -> float:
-    """NaN if it is none."""
+    """Return the value as a float, or NaN if it is not a number."""
     with suppress(TypeError, ValueError):
         return float(value)  # type: ignore[arg-type]
     return math.nan
@@ -40,7 +40,8 @@ def condition(text: str) -> Callable[[str], bool]:
         return lambda value: bool(ORDERS[sign[1:]](value, words[0]))
     # Nova's `=` means "at least".
     order = ORDERS.get(">=" if sign == "=" else sign)
-    if order and len(words) == 1 and not math.isnan(wanted := as_number(words[0])):
+    wanted = as_number(words[0]) if len(words) == 1 else math.nan
+    if order and not math.isnan(wanted):
         return lambda value: not math.isnan(number := as_number(value)) and bool(order(number, wanted))
     if sign.removeprefix("s").startswith(("<", ">", "=", "!=")):
         raise InputError(

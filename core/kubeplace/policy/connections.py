@@ -14,10 +14,11 @@ _WORTH = dict(zip(LINKS, (1.0, 1e-3, 1e-6), strict=True))
 
 
 class Connections(Weigher):
-    """The mean worth of the links between each two of the chosen cards."""
+    """Weighs the mean worth of the links between each two of the chosen cards."""
 
     def weigh(self, shape: Shape, layout: Layout, before: Free, after: Free) -> Values:
-        if (worth := pair_worth(layout)) is None or not wants_several_gpus(shape):
+        worth = pair_worth(layout)
+        if worth is None or not wants_several_gpus(shape):
             return np.zeros(len(before))
         taken = cards_of(layout).taken(before, after)
         count = taken.sum(axis=1)
@@ -32,7 +33,7 @@ def wants_several_gpus(shape: Shape) -> bool:
 
 @lru_cache(maxsize=4096)
 def pair_worth(layout: Layout) -> Values | None:
-    """None if nothing is known of the layout's links."""
+    """Return the worth of the links between each two cards, or None if the layout has no known link."""
     cards = cards_of(layout).profiles
     worth = np.zeros((len(cards), len(cards)))
     for prefix, value in _WORTH.items():

@@ -6,7 +6,7 @@ from kubeplace.policy.interfaces import FilterContext, Values, Weigher
 
 
 class Characters(Weigher):
-    """The host's pods that share a kind with this one, once for each kind that they share."""
+    """Weighs the host's pods that share a kind with this one, counted once for each kind they share."""
 
     def weigh_hosts(self, look: FilterContext) -> Values | None:
         if not look.pod.kinds:

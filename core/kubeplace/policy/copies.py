@@ -20,7 +20,7 @@ class Copies:
         self._worth = demands.share / 2 * (demands.sizes.min(axis=0) * demands.cards)[demands.kind]
 
     def usable(self, left: Values, room: Values) -> Values:
-        """In thousandths, from what is left of each card and of the host."""
+        """Return the usable GPU in thousandths, given what is `left` of each card and the host's `room`."""
         per_card = np.floor(left.T[:, :, None] * self._per_size + 1e-9)
         enough = np.minimum(per_card, 1).sum(axis=0) >= self._cards
         by_cards = (np.floor(per_card.sum(axis=0) / self._cards) * enough)[:, self._kind]

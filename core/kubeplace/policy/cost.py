@@ -15,14 +15,13 @@ from kubeplace.policy.hosts import Aggregate, Hosts
 from kubeplace.policy.interfaces import FilterContext, Free, Shape, Values, Weigher
 
 _OF_A_NODE = VCPU, MEMORY, *CARD_KINDS
-_KINDS: dict[str | None, int] = {"reserved": 1, "spot": 2}
+_PRICE_INDEX: dict[str | None, int] = {"reserved": 1, "spot": 2}
 
 
 def _rate(own: Price, shared: Iterable[Price], root_traits: Set[str], kind: str | None) -> float:
-    """Its own price, or else the lowest of its aggregates', for the pod's kind of supply or its host's."""
-    supply = _KINDS.get(kind) or next(
-        (i for i, trait in enumerate(SUPPLIES, start=1) if trait in root_traits), 0
-    )
+    """Return its own price, or else its aggregates' lowest, for the pod's supply or else the host's."""
+    of_host = (index for index, trait in enumerate(SUPPLIES, start=1) if trait in root_traits)
+    supply = _PRICE_INDEX.get(kind) or next(of_host, 0)
     return own[supply] if own else min((price[supply] for price in shared if price), default=0)
 
 
@@ -39,7 +38,8 @@ def card_prices(
 
     A slice without a price of its own costs its part of its card's.
     """
-    root, prices = layout.profiles[0], {}
+    root = layout.profiles[0]
+    prices = {}
     for card in physical_cards(layout):
         whole = layout.profiles[card.number]
         for number, _ in card.units:
@@ -58,7 +58,8 @@ def host_price(hosts: Hosts, node: str) -> float:
     tree = hosts.ledger.tree_of_node(node)
     if tree is None:
         return 0
-    layout, total = tree.state.layout, node_price(hosts, node)
+    layout = tree.state.layout
+    total = node_price(hosts, node)
     prices = card_prices(layout, hosts.aggregates)
     for card in physical_cards(layout):
         price = sum(prices.get(number, 0) for number, _ in card.units)
@@ -76,7 +77,8 @@ def holding_cost(hosts: Hosts, node: str | None, uses: Uses, kind: str | None = 
     tree = hosts.ledger.tree_of_node(node) if node else None
     if not (node and tree):
         return 0
-    layout, held = tree.state.layout, measured(hosts.ledger.forest, uses)
+    layout = tree.state.layout
+    held = measured(hosts.ledger.forest, uses)
     prices = card_prices(layout, hosts.aggregates, kind)
     of_cards = sum(
         prices.get(number, 0) * held.get((tree.names[number], card.kind), 0) / scale.size
@@ -119,13 +121,14 @@ def _share_asked(shape: Shape, layout: Layout) -> float:
 
 
 class Cost(Weigher):
-    """Each card's price times the pod's share of it, and the node's times the largest share of the node."""
+    """Weighs each card's price times the pod's share of it, plus the node's price times its share of that."""
 
     def __init__(self, aggregates: Mapping[str, Aggregate]) -> None:
         self._aggregates = aggregates
 
     def weigh(self, shape: Shape, layout: Layout, before: Free, after: Free) -> Values:
-        cost, prices = np.zeros(len(before)), card_prices(layout, self._aggregates)
+        cost = np.zeros(len(before))
+        prices = card_prices(layout, self._aggregates)
         for number, scale in (unit for card in physical_cards(layout) for unit in card.units):
             if prices.get(number):
                 cells = [layout.profiles[number].cells[name] for name, _ in scale.capacities]

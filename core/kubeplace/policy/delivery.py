@@ -52,29 +52,21 @@ class Delivery:
 
 @lru_cache(maxsize=4096)
 def _by_model(shape: Shape, layout: Layout) -> Rejection | None:
-    for traits in {
-        group.traits for group in shape.request.groups if group.asks and group.asks[0].resource_class == PGPU
-    }:
+    """Refuse a node where the vendor's plugin could pick either a card that the pod accepts or another."""
+    groups = shape.request.groups
+    for traits in {group.traits for group in groups if group.asks and group.asks[0].resource_class == PGPU}:
         vendors = Match(frozenset(one for one in traits.required if not min(one).startswith("CUSTOM_GPU_")))
-        if (
-            len(
-                {
-                    traits.admits(card.traits)
-                    for card in cards_of(layout).profiles
-                    if vendors.finds(card.traits)
-                }
-            )
-            > 1
-        ):
+        offered = (card for card in cards_of(layout).profiles if vendors.finds(card.traits))
+        if len({traits.admits(card.traits) for card in offered}) > 1:
             return PluginMayChoose()
     return None
 
 
 def _by_count(shape: Shape, state: State) -> Rejection | None:
     for name in COUNTED:
-        wanted = sum(
-            ask.amount for group in shape.request.groups for ask in group.asks if ask.resource_class == name
-        )
-        if wanted and (rejection := outnumbered(state, name, wanted)):
+        asks = (ask for group in shape.request.groups for ask in group.asks)
+        wanted = sum(ask.amount for ask in asks if ask.resource_class == name)
+        rejection = outnumbered(state, name, wanted) if wanted else None
+        if rejection:
             return rejection
     return None

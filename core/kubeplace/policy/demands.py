@@ -34,15 +34,17 @@ class Demands:
         self._least = np.where(self._cells.any(axis=0), 0, NEVER)
 
     def room(self, free: Free) -> Values:
-        """A column each for the CPU and the memory that are free."""
+        """Return the free CPU and memory of each row, in two columns."""
         room: Values = np.maximum(free @ self._cells, self._least)
         return room
 
 
 def _sizes(layout: Layout, kinds: list[CardDemand]) -> Values:
-    cards, known, rows = cards_of(layout), {}, []
+    cards = cards_of(layout)
+    known, rows = {}, []
     for card, capacity in zip(cards.profiles, cards.capacity.tolist(), strict=True):
-        if (key := (card.traits, card.inventories.get(GPU_MEMORY), capacity)) not in known:
+        key = card.traits, card.inventories.get(GPU_MEMORY), capacity
+        if key not in known:
             known[key] = [_size(kind, card, capacity) for kind in kinds]
         rows.append(known[key])
     return np.array(rows, np.float64)

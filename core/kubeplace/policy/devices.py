@@ -10,7 +10,7 @@ from kubeplace.policy.interfaces import Free, Shape, Values, Weigher
 
 
 class FreeDevices(Weigher):
-    """The GPUs and FPGAs left free, in thousandths, plus one on a host that has any at all."""
+    """Weighs the GPUs and FPGAs left free, in thousandths, plus one on a host that has any at all."""
 
     def weigh(self, shape: Shape, layout: Layout, before: Free, after: Free) -> Values:
         counted, has_any = _devices(layout)

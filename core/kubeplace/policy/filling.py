@@ -43,7 +43,7 @@ class Filling:
         self._worth = np.concatenate([_worth(*key, likelihood.tobytes(), costs.tobytes()) for key in tables])
 
     def usable(self, left: Values, room: Values) -> Values:
-        """In thousandths, from what is left of each card and of the host."""
+        """Return the usable GPU in thousandths, given what is `left` of each card and the host's `room`."""
         rows = (left * self._steps).astype(np.intp) + self._first
         usable: Values = (self._worth.take(rows.T, axis=0).sum(axis=0) + room @ self._prices).min(axis=1)
         return usable
@@ -52,7 +52,7 @@ class Filling:
 # Hosts of many layouts have the same cards. The arrays come as bytes so that they can be its keys.
 @lru_cache(maxsize=16)
 def _worth(sizes_of: bytes, steps: float, likelihood_of: bytes, costs_of: bytes) -> Values:
-    """In thousandths: a row for each amount left of a card, and a column for each pair of prices."""
+    """Return thousandths: a row for each amount left of a card, and a column for each pair of prices."""
     sizes, likelihood = np.frombuffer(sizes_of) * steps, np.frombuffer(likelihood_of)
     costs = np.frombuffer(costs_of).reshape(len(sizes), -1) * steps
     fits = sizes <= _STEPS

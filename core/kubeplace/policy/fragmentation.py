@@ -26,19 +26,21 @@ _COMMON_DEMANDS = 64
 
 
 class Fragmentation(Weigher):
-    """The value is how much stranded GPU grows, in thousandths of a card; give it a negative multiplier."""
+    """Weighs how much stranded GPU grows, in thousandths of a card. Give it a negative multiplier."""
 
     def __init__(self) -> None:
         self._mix = Mix()
         self._models: WeakKeyDictionary[Layout, _Stranding] = WeakKeyDictionary()
 
     def observe(self, shape: Shape) -> bool:
-        if changed := self._mix.observe(shape):
+        changed = self._mix.observe(shape)
+        if changed:
             self._models.clear()
         return changed
 
     def weigh(self, shape: Shape, layout: Layout, before: Free, after: Free) -> Values:
-        if (model := self._model(layout)) is None:
+        model = self._model(layout)
+        if model is None:
             return np.zeros(len(before))
         # A host's choices lie side by side, and start from the same row.
         starts = np.ones(len(before), np.bool_)
@@ -52,9 +54,10 @@ class Fragmentation(Weigher):
     def stranded(self, state: State) -> float:
         """Return the stranded GPU for a report, in thousandths of physical cards.
 
-        It is by `Copies` alone, whose figure is one of real pods.
+        It uses `Copies` alone, which counts whole pods.
         """
-        model, free = self._model(state.layout.family), np.array([state.free], np.int64)
+        model = self._model(state.layout.family)
+        free = np.array([state.free], np.int64)
         left = float(cards_of(state.layout.family).free(free).sum())
         if not (model and left):
             return 0
@@ -76,8 +79,7 @@ class _Stranding:
 
     def stranded(self, free: Free, by_copies: float = _BY_COPIES) -> Values:
         left, room = self._cards.free(free), self._demands.room(free)
-        usable = by_copies * self._copies.usable(left, room) + (1 - by_copies) * self._filling.usable(
-            left, room
-        )
+        usable = by_copies * self._copies.usable(left, room)
+        usable += (1 - by_copies) * self._filling.usable(left, room)
         stranded: Values = left.sum(axis=1) - usable
         return stranded

@@ -1,4 +1,4 @@
-"""What a policy is made of."""
+"""The interfaces of filters and weighers, and what they are told of a pod."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -26,7 +26,7 @@ Query: TypeAlias = tuple["str | float | Query", ...]
 
 @dataclass(frozen=True, slots=True)
 class Shape:
-    """All about a pod that a tree's answer depends on. Pods of one shape get the same answers."""
+    """Everything about a pod that its fit on a host's tree depends on. Equal shapes get equal answers."""
 
     request: Request
     # It asks for a card in a way that a vendor's device plugin cannot deliver.
@@ -66,7 +66,7 @@ class Subject:
     name: str = ""
     hints: Hints = field(default_factory=Hints)
     answers: Mapping[str, Mapping[str, str | float]] = field(default_factory=dict)
-    # Of its workload characters.
+    # The kinds of its workload characters.
     kinds: frozenset[str] = frozenset()
     manners: SharedCardRules | None = None
     # The rows that it must leave to the waiting pods of another tenant, and that tenant.
@@ -79,7 +79,7 @@ class Subject:
 
 @dataclass(frozen=True, slots=True)
 class FilterContext:
-    """One pod, and the rows of the hosts that are still in the running."""
+    """One pod, and the rows of the hosts that no filter has refused yet."""
 
     shape: Shape
     pod: Subject
@@ -89,15 +89,15 @@ class FilterContext:
 
 class Filter(Protocol):
     def may_reject(self, shape: Shape, family: Layout) -> bool:
-        """False saves asking about each state of this family."""
+        """Return False if it rejects no state of this family, which saves asking about each."""
 
     def reject(self, shape: Shape, state: State) -> Rejection | None:
-        """Why this host must not be used. The answer is kept, so it may depend on nothing else."""
+        """Return why this host must not be used, or None. It is cached, so use only the arguments."""
 
 
 class HostFilter(Protocol):
     def refuse(self, look: FilterContext) -> Iterable[tuple[Rejection, Mask]]:
-        """Each reason, and which of the rows it refuses. It is asked anew for each pod."""
+        """Yield each reason, with a mask of the rows that it refuses. It is called anew for each pod."""
 
 
 class Weigher:
@@ -112,15 +112,15 @@ class Weigher:
     sign = 1
 
     def weigh(self, shape: Shape, layout: Layout, before: Free, after: Free) -> Values:
-        """A value for each candidate, from what is free before and after it. `layout` is a family."""
+        """Return a value for each candidate, from what is free before and after it. `layout` is a family."""
         raise NotImplementedError
 
     def weigh_hosts(self, look: FilterContext) -> Values | None:
-        """A value for each row, from anything about the host. None if it has nothing to say."""
+        """Return a value for each row, from anything about the host, or None to leave the ranking alone."""
         return None
 
     def observe(self, shape: Shape) -> bool:
-        """Learn of a new pod. True if that outdates the values given so far."""
+        """Learn of a new pod, and return whether that outdates the values given so far."""
         return False
 
 

@@ -52,15 +52,7 @@ def _checked(term: object, depth: int) -> _Term:
     if isinstance(term, bool | float):
         return float(term)
     if isinstance(term, str):
-        if not term.isprintable():
-            raise InputError(f"the query's text {quote(term)} is not printable")
-        name = term[1:]
-        if term[:1] == "$" and name not in (*NUMBERS, HOST) and not name.startswith((LABELS, METRICS)):
-            known = ", ".join((*NUMBERS, HOST))
-            raise InputError(
-                f"the variable {quote(term)} is unknown; there are {known}, labels.* and metrics.*"
-            )
-        return term
+        return _checked_text(term)
     if depth > MAX_DEPTH:
         raise InputError(f"the query is nested deeper than the limit of {MAX_DEPTH}")
     if not (isinstance(term, list) and term and term[0] in _OPERATORS):
@@ -77,6 +69,16 @@ def _checked(term: object, depth: int) -> _Term:
     return operator, *arguments
 
 
+def _checked_text(term: str) -> str:
+    if not term.isprintable():
+        raise InputError(f"the query's text {quote(term)} is not printable")
+    name = term[1:]
+    if term[:1] == "$" and name not in (*NUMBERS, HOST) and not name.startswith((LABELS, METRICS)):
+        known = ", ".join((*NUMBERS, HOST))
+        raise InputError(f"the variable {quote(term)} is unknown; there are {known}, labels.* and metrics.*")
+    return term
+
+
 def _leaves(query: Query) -> Iterator[str | float]:
     for term in query[1:]:
         yield from _leaves(term) if isinstance(term, tuple) else (term,)
@@ -88,15 +90,15 @@ def metrics_in(query: Query) -> set[str]:
 
 
 def is_lasting(query: Query) -> bool:
-    """Whether its answer for a host stays the same while pods come and go."""
+    """Return whether the query's answer for a host stays the same while pods come and go."""
     variables = (term[1:] for term in _leaves(query) if isinstance(term, str) and term[:1] == "$")
     return not any(name in PASSING or name.startswith(METRICS) for name in variables)
 
 
 def _is_number(term: _Term) -> bool:
-    return not isinstance(term, str) or (
-        term[:1] == "$" and (term[1:] in NUMBERS or term[1:].startswith(METRICS))
-    )
+    if not isinstance(term, str):
+        return True
+    return term[:1] == "$" and (term[1:] in NUMBERS or term[1:].startswith(METRICS))
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,16 +119,18 @@ class UnknownMetric(Rejection):
 
 @dataclass(frozen=True)
 class JsonFilter:
-    """Without a query of its own, it applies the pod's. `sources` gives each metric's readings."""
+    """Applies its own query, or else the pod's. `sources` has the key of each metric's readings."""
 
     sources: Mapping[str, str]
     query: Query = ()
 
     def refuse(self, look: FilterContext) -> Iterator[tuple[Rejection, Mask]]:
-        if not (query := self.query or look.pod.hints.query):
+        query = self.query or look.pod.hints.query
+        if not query:
             return
         everywhere = np.ones(len(look.rows), np.bool_)
-        if unknown := metrics_in(query) - self.sources.keys():
+        unknown = metrics_in(query) - self.sources.keys()
+        if unknown:
             yield UnknownMetric(min(unknown)), everywhere
         else:
             rejection = QueryFails("policy's" if self.query else "pod's", curable=True)
@@ -152,7 +156,7 @@ class JsonFilter:
         return np.asarray(reduce(np.logical_or if operator == "in" else np.logical_and, results))
 
     def _value(self, term: str | float, look: FilterContext, *, numeric: bool) -> tuple[Column, Mask]:
-        """Also says where there is one. A missing number is NaN, which fails every comparison by itself."""
+        """Return the term's values, and where it has one. A missing number is NaN, which fails every test."""
         hosts, always = look.hosts, np.array(True)
         if not (isinstance(term, str) and term[:1] == "$"):
             return np.array(as_number(term) if numeric else term), always
@@ -162,9 +166,8 @@ class JsonFilter:
         if name.startswith(METRICS):
             return hosts.readings(self.sources[name.removeprefix(METRICS)])[look.rows], always
         if numeric:
-            return hosts.column(("number", name), lambda n: as_number(text_of(hosts, name, n)))[
-                look.rows
-            ], always
+            numbers = hosts.column(("number", name), lambda n: as_number(text_of(hosts, name, n)))
+            return numbers[look.rows], always
         texts = hosts.column(("text", name), lambda n: text_of(hosts, name, n) or "", np.dtypes.StringDType())
         present = hosts.column(("has", name), lambda n: text_of(hosts, name, n) is not None, np.bool_)
         return texts[look.rows], present[look.rows]

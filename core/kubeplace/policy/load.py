@@ -40,7 +40,7 @@ class PodLimit:
 
 
 class FreeAmount(Weigher):
-    """What is free of a class, so a positive multiplier spreads."""
+    """Weighs what is free of a resource class, so a positive multiplier spreads."""
 
     floor = 0
 
@@ -53,7 +53,8 @@ class FreeAmount(Weigher):
 
 class Pods(Weigher):
     def __init__(self, *, starting: bool) -> None:
-        self._starting, self.floor = starting, 0 if starting else None
+        self._starting = starting
+        self.floor = 0 if starting else None
 
     def weigh_hosts(self, look: FilterContext) -> Values:
         return look.hosts.pods(starting=self._starting)[look.rows]
@@ -76,7 +77,7 @@ class BuildFailure(Weigher):
 
 
 class Load(Weigher):
-    """The part in use of what the pod mainly wants: on its host, or on all that share a label's value."""
+    """Weighs the part in use of the pod's main resource, on its host or on all with the same label value."""
 
     def __init__(self, label: str | None = None) -> None:
         self._label = label
@@ -84,7 +85,8 @@ class Load(Weigher):
     def weigh_hosts(self, look: FilterContext) -> Values:
         asked = {ask.resource_class for group in look.shape.request.groups for ask in group.asks}
         main = next((name for name in (PGPU, GPU_MEMORY, FPGA, VCPU, MEMORY) if name in asked), VCPU)
-        (free, total), rows = look.hosts.amounts(main), look.rows
+        free, total = look.hosts.amounts(main)
+        rows = look.rows
         if self._label:
             domains = look.hosts.domains(self._label)[1]
             free, total, rows = np.bincount(domains, free), np.bincount(domains, total), domains[rows]
@@ -93,7 +95,7 @@ class Load(Weigher):
 
 
 class CardLoad(Weigher):
-    """The part in use of the cards that the pod would get."""
+    """Weighs the part in use of the cards that the pod would get."""
 
     def weigh(self, shape: Shape, layout: Layout, before: Free, after: Free) -> Values:
         cards = cards_of(layout)

@@ -44,7 +44,10 @@ class MetricsFilter:
         for metric in self.metrics:
             values = look.hosts.readings(metric.source)[look.rows]
             yield NoReading(metric.name), np.isnan(values)
-            if metric.most is not None and (high := values > metric.most).any():
+            if metric.most is None:
+                continue
+            high = values > metric.most
+            if high.any():
                 yield MetricTooHigh(metric.name, metric.most, float(values[high].min()), curable=True), high
 
 
@@ -58,6 +61,7 @@ class MetricsWeigher(Weigher):
         total = np.zeros(len(look.rows))
         for metric in self._metrics:
             values = look.hosts.readings(metric.source)[look.rows] * metric.ratio
-            if not (missing := np.isnan(values)).all():
+            missing = np.isnan(values)
+            if not missing.all():
                 total += np.where(missing, values[~missing].min(), values)
         return total

@@ -32,7 +32,7 @@ class Demand(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def demand_of(shape: Shape) -> Demand | None:
-    """None if it wants no GPU. Unequal cards are taken as that many of the largest."""
+    """Return the shape's demand, or None without a GPU. Unequal cards count as that many of the largest."""
     totals: Counter[str] = Counter()
     cards = []
     for group in shape.request.groups:
@@ -48,7 +48,7 @@ def demand_of(shape: Shape) -> Demand | None:
 
 
 class Mix:
-    """`shares` has the commonest first. A change outdates every score, so it waits for 50% more pods."""
+    """Each demand's share, the commonest first. An update outdates all scores, so it awaits 50% more pods."""
 
     def __init__(self) -> None:
         self.shares: dict[Demand, float] = {}
@@ -68,9 +68,7 @@ class Mix:
         total = sum(count for _, count in common)
         self.shares = {demand: count / total for demand, count in common}
         if self._seen >= _WINDOW:
-            self._counts = Counter(
-                {demand: count // 2 for demand, count in self._counts.items() if count > 1}
-            )
+            self._counts = Counter({one: count // 2 for one, count in self._counts.items() if count > 1})
             self._seen //= 2
         self._due = self._seen * 1.5
         return True

@@ -35,17 +35,17 @@ class Policy:
 
     @cached_property
     def by_tree(self) -> list[Term]:
-        """Those that tell one host's candidates apart, in the order in which they decide among them."""
+        """Return the terms that tell one host's candidates apart, in the order in which they decide."""
         ranked = (*self.levels, *sorted(self.weighers, key=lambda term: -abs(term.multiplier)))
         return [term for term in ranked if type(term.weigher).weigh is not Weigher.weigh]
 
     @cached_property
     def multipliers(self) -> Values:
-        """Of the terms `by_tree`."""
+        """Return the multiplier of each term of `by_tree`."""
         return np.array([term.multiplier for term in self.by_tree], np.float64)
 
     def scores(self, look: FilterContext, of_trees: Values) -> Iterator[tuple[str, Values]]:
-        """What each weigher adds to each host's weight, given a row of values for each term `by_tree`."""
+        """Yield what each weigher adds to each host's weight. `of_trees` has a row for each of `by_tree`."""
         stored: dict[int, Values] = dict(zip(map(id, self.by_tree), of_trees, strict=True))
         # Most weighers have nothing to say of most pods.
         silent = set(compress(stored, np.logical_not(of_trees.any(axis=1))))
@@ -57,16 +57,16 @@ class Policy:
             return of_tree if of_host is None else of_tree + of_host
 
         for term in self.weighers:
-            if (values := raw(term)) is not None:
+            values = raw(term)
+            if values is not None:
                 low, high = values.min(), values.max()
                 low = low if term.weigher.floor is None else min(low, term.weigher.floor)
                 if high > low:
                     own = look.hosts.overridden("weigher", term.name, term.multiplier)
                     multiplier = term.multiplier if own is None else own[look.rows]
                     yield term.name, (values - low) * (multiplier * term.weigher.sign / (high - low))
-        keys = [
-            values.round(9) * term.multiplier for term in self.levels if (values := raw(term)) is not None
-        ]
+        levels = ((raw(term), term.multiplier) for term in self.levels)
+        keys = [values.round(9) * multiplier for values, multiplier in levels if values is not None]
         if keys:
             order = np.lexsort(keys[::-1])
             ranks = np.zeros(len(order))
@@ -74,13 +74,13 @@ class Policy:
             yield "Topology", ranks * _LEVEL_STEP
 
     def winner(self, look: FilterContext, weights: Values) -> int:
-        """With a seed, the draw depends on nothing but it, the pod's name and the hosts."""
+        """Return the chosen host's position. A seeded draw depends only on the pod's name and the hosts."""
         if self.subset_size == 1:
             return int(weights.argmax())
-        draw = random.Random(
-            None if self.seed is None else f"{self.seed} {look.pod.namespace}/{look.pod.name}"
-        )
+        seed = None if self.seed is None else f"{self.seed} {look.pod.namespace}/{look.pod.name}"
+        draw = random.Random(seed)
         ties = look.hosts.order()[look.rows]
         if self.subset_size >= len(ties):
-            return int(ties.argpartition(place := draw.randrange(len(ties)))[place])
+            place = draw.randrange(len(ties))
+            return int(ties.argpartition(place)[place])
         return int(draw.choice(np.lexsort((ties, -weights))[: self.subset_size].tolist()))

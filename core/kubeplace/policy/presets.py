@@ -41,7 +41,7 @@ PRESETS: dict[str, dict[str, float]] = {
 def weighers(
     fragmentation: Fragmentation, aggregates: Mapping[str, Aggregate], metrics: Sequence[Metric]
 ) -> dict[str, tuple[Weigher, float]]:
-    """With each one's default multiplier, which is Nova's where Nova has the weigher."""
+    """Return the weighers by name, each with its default multiplier, which is Nova's where Nova has one."""
     return {
         "RAM": (FreeAmount(MEMORY), 1),
         "CPU": (FreeAmount(VCPU), 1),
@@ -65,7 +65,7 @@ def weighers(
 
 
 def standing_filters(sources: Mapping[str, str]) -> dict[str, HostFilter]:
-    """In every policy: picking another must not get a pod past an isolation, or lose it a rule."""
+    """Return the filters that every policy has, so that no choice of policy gets a pod past a rule."""
     return {
         "AggregateMultiTenancyIsolation": MultiTenancy(),
         "IsolatedAggregates": IsolatedAggregates(),

@@ -45,7 +45,7 @@ class Spread:
         self.counts = Counter(domain for member in self.members for domain in self.domains(member))
         bound = {domain for m in self.members if m.stage >= Stage.STARTING for domain in self.domains(m)}
         # A claim may yet be withdrawn, so without a bound member a domain must have all the others.
-        claimed = [set(domains) for member in self.members if (domains := self.domains(member))]
+        claimed = [set(domains) for domains in map(self.domains, self.members) if domains]
         self.homes = bound or (set.intersection(*claimed) if claimed else None)
 
     @classmethod
@@ -57,9 +57,9 @@ class Spread:
     def domains(self, member: Occupant) -> Sequence[str]:
         if self.group.domain == CARD:
             return member.cards
-        value = (
-            member.node if self.group.domain == HOST else self._hosts.label(member.node, self.group.domain)
-        )
+        if self.group.domain == HOST:
+            return [member.node]
+        value = self._hosts.label(member.node, self.group.domain)
         return [] if value is None else [value]
 
     def admits(self, domain: str) -> bool:
@@ -72,7 +72,7 @@ class Spread:
         return GroupRule(self.name, self.group, curable=not self.group.together)
 
     def on_rows(self, look: FilterContext, domains: Iterable[str]) -> Values:
-        """How many of these domains each host is in, or has as cards."""
+        """Return for each host how many of these domains it is in, or has as cards."""
         hosts, wanted = look.hosts, Counter(domains)
         if self.group.domain not in (HOST, CARD):
             values, numbers = hosts.domains(self.group.domain)
@@ -86,18 +86,20 @@ class Spread:
 
 
 def group_conflict(hosts: Hosts, key: str, claimant: Occupant) -> Rejection | None:
-    """Given all earlier claims. Holds are one process's own, so they do not count."""
+    """Return the rejection if this claim breaks its hard group's rule, given all earlier claims.
+
+    Holds are one process's own, so they do not count.
+    """
     if claimant.group not in hosts.groups or not hosts.groups[claimant.group].hard:
         return None
     members = hosts.members.get(claimant.group, {})
-    spread = Spread(
-        hosts, claimant.group, (m for k, m in members.items() if k != key and m.stage > Stage.HELD)
-    )
+    others = (member for other, member in members.items() if other != key and member.stage > Stage.HELD)
+    spread = Spread(hosts, claimant.group, others)
     return None if all(map(spread.admits, spread.domains(claimant))) else spread.rejection
 
 
 class ServerGroups:
-    """For hosts and labels. Cards are barred in the search, by the `Placer`."""
+    """Applies hard groups over hosts and labels. The `Placer` applies those over cards, in the search."""
 
     def refuse(self, look: FilterContext) -> Iterator[tuple[Rejection, Mask]]:
         spread = Spread.of(look.hosts, look.pod)
@@ -107,16 +109,14 @@ class ServerGroups:
             unlabelled = look.hosts.domains(spread.group.domain)[1][look.rows] == 0
             yield NoDomain(spread.name, spread.group.domain), unlabelled
         if not spread.group.together:
-            yield (
-                spread.rejection,
-                spread.on_rows(look, (d for d in spread.counts if not spread.admits(d))) > 0,
-            )
+            full = (domain for domain in spread.counts if not spread.admits(domain))
+            yield spread.rejection, spread.on_rows(look, full) > 0
         elif spread.homes is not None:
             yield spread.rejection, spread.on_rows(look, spread.homes) == 0
 
 
 class SoftGroup(Weigher):
-    """The group's members in the host's domain; minus that for anti-affinity."""
+    """Weighs the group's members in the host's domain, negated for anti-affinity."""
 
     def __init__(self, *, together: bool) -> None:
         self._together = together

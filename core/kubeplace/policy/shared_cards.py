@@ -12,6 +12,8 @@ from kubeplace.placement.rejections import Rejection
 
 @dataclass(frozen=True, slots=True)
 class SharedCardRules:
+    """A policy's `sharedCards`: at most `most` pods on a card, and whether all must be of one namespace."""
+
     most: int | None = None
     one_namespace: bool = False
 
@@ -22,7 +24,7 @@ class CardClosed(Rejection):
         return "The cards with room are at their limit of pods, or kept to another namespace"
 
 
-class _Guest(NamedTuple):
+class _PodOnCard(NamedTuple):
     namespace: str
     manners: SharedCardRules | None
     held: bool
@@ -33,7 +35,7 @@ class SharedCards:
         # Nothing is kept until a policy or a claim has rules.
         self.enabled = False
         self.recount: Callable[[], None] = lambda: None
-        self._nodes: dict[str, dict[str, dict[str, _Guest]]] = {}
+        self._nodes: dict[str, dict[str, dict[str, _PodOnCard]]] = {}
 
     def enable(self) -> None:
         if not self.enabled:
@@ -44,8 +46,8 @@ class SharedCards:
         self, key: str, node: str, cards: Iterable[str], manners: SharedCardRules | None, *, held: bool
     ) -> None:
         for card in cards:
-            guest = _Guest(key.partition("/")[0], manners, held)
-            self._nodes.setdefault(node, {}).setdefault(card, {})[key] = guest
+            pod = _PodOnCard(key.partition("/")[0], manners, held)
+            self._nodes.setdefault(node, {}).setdefault(card, {})[key] = pod
 
     def leave(self, key: str, node: str, cards: Iterable[str]) -> None:
         for card in cards:
@@ -57,19 +59,19 @@ class SharedCards:
                 del self._nodes[node]
 
     def closed(self, node: str, namespace: str, manners: SharedCardRules | None) -> set[str]:
-        """The node's cards that take no such pod."""
-        cards: Mapping[str, Mapping[str, _Guest]] = self._nodes.get(node, {})
-        newcomer = _Guest(namespace, manners, held=False)
-        return {card for card, guests in cards.items() if not _get_along([*guests.values(), newcomer])}
+        """Return the node's cards that would take no pod of this namespace with these rules."""
+        cards: Mapping[str, Mapping[str, _PodOnCard]] = self._nodes.get(node, {})
+        newcomer = _PodOnCard(namespace, manners, held=False)
+        return {card for card, pods in cards.items() if not _may_share([*pods.values(), newcomer])}
 
     def conflict(self, key: str, node: str) -> Rejection | None:
-        """Given all earlier claims. Holds are one process's own, so they do not count."""
-        own = (guests for guests in self._nodes.get(node, {}).values() if key in guests)
-        fine = all(_get_along([guest for guest in guests.values() if not guest.held]) for guests in own)
+        """Return the rejection if this claim breaks a card's rules. Holds are local, so they do not count."""
+        own = (pods for pods in self._nodes.get(node, {}).values() if key in pods)
+        fine = all(_may_share([pod for pod in pods.values() if not pod.held]) for pods in own)
         return None if fine else CardClosed(curable=True)
 
 
-def _get_along(guests: list[_Guest]) -> bool:
-    mixed = len({guest.namespace for guest in guests}) > 1
-    rules = (guest.manners for guest in guests if guest.manners)
-    return not any((one.most and len(guests) > one.most) or (one.one_namespace and mixed) for one in rules)
+def _may_share(pods: list[_PodOnCard]) -> bool:
+    mixed = len({pod.namespace for pod in pods}) > 1
+    rules = (pod.manners for pod in pods if pod.manners)
+    return not any((one.most and len(pods) > one.most) or (one.one_namespace and mixed) for one in rules)

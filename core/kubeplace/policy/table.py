@@ -29,9 +29,9 @@ _NO_ROOM = -1
 _MAX_CHOICES = 32
 # That order knows nothing of links. This covers every set out of 12 cards that are all linked differently.
 _MAX_LINKED_CHOICES = 1024
-# Search steps for all hosts in one decision, past which each further host gets only a short look.
+# Search steps for all hosts in one decision, past which each further host gets only a short search.
 _DECISION_STEPS = 200_000
-_SHORT_LOOK = 400
+_SHORT_SEARCH_STEPS = 400
 _MAX_VACANCIES = 64
 # A plan takes about as much memory as this many answers.
 _PLAN_SIZE = 64
@@ -90,7 +90,8 @@ class Table:
         self.verdicts[stale] = _NO_ROOM
         groups = (index.families if self._by_family else index.layouts)[stale]
         answers = (self._answer(index, stale[groups == group]) for group in dict.fromkeys(groups.tolist()))
-        if weighed := [answer for answer in answers if answer]:
+        weighed = [answer for answer in answers if answer]
+        if weighed:
             hosts, choices, values = (np.concatenate(parts, axis=-1) for parts in zip(*weighed, strict=True))
             winners = _first_best(hosts, values, self._policy.multipliers)
             fitting = hosts[winners]
@@ -99,7 +100,7 @@ class Table:
         self._serials[stale] = index.serials[stale]
 
     def explain(self, slots: Indexes, states: Sequence[State | None]) -> None:
-        """Find out why those of these slots that have no room have none. `states` is as at the refresh."""
+        """Work out the rejections of those slots that have no room. `states` is as at the refresh."""
         self._steps_left = _DECISION_STEPS
         for slot in set(slots[self.verdicts[slots] == _NO_ROOM].tolist()):
             rejection = self._search(_state(states, slot))
@@ -107,7 +108,7 @@ class Table:
             self._reject(slot, rejection)
 
     def outcome(self, slots: Indexes) -> Choice | Rejection:
-        """For one slot."""
+        """Return the best choice or the rejection for the one slot in `slots`."""
         self.refresh(slots)
         if self.verdicts[slots[0]] == _NO_ROOM:
             self.explain(slots, self._ledger.index.states)
@@ -115,25 +116,25 @@ class Table:
         return outcome
 
     def forget_values(self) -> None:
-        """Rejections stay: they do not depend on the weighers."""
+        """Outdate the answers that fit. Rejections stay, since they do not depend on the weighers."""
         self._serials[self.verdicts == FITS] = 0
 
     def ranked(self, state: State) -> list[tuple[Choice, list[float]]] | Rejection:
-        """One host's choices, best first, with each weigher's value times its multiplier."""
+        """Return one host's choices, best first, with each weigher's value times its multiplier."""
         self._follow_lenders()
         self._steps_left = _DECISION_STEPS
         found = self._search(state)
         if isinstance(found, Rejection):
             return found
-        family, before = state.layout.family, np.array([state.free] * len(found), np.int64)
-        keys = (
-            self._weigh(family, before, before - taken(family, found)).T * self._policy.multipliers
-        ).tolist()
+        family = state.layout.family
+        before = np.array([state.free] * len(found), np.int64)
+        values = self._weigh(family, before, before - taken(family, found))
+        keys = (values.T * self._policy.multipliers).tolist()
         return sorted(zip(found, keys, strict=True), key=lambda pair: pair[1], reverse=True)
 
     @property
     def size(self) -> int:
-        """Its memory, in answers."""
+        """Return its memory use, counted in answers."""
         return len(self.outcomes) + len(self._vacancies) + len(self._plans) * _PLAN_SIZE
 
     def plan(self, layout: Layout) -> Plan:
@@ -145,15 +146,16 @@ class Table:
         return plan
 
     def _answer(self, index: StateIndex, slots: Indexes) -> _Weighed | None:
-        """For states that share a plan."""
+        """Return the weighed choices of states that share a plan, or None if none of them has room."""
         first = _state(index.states, slots[0])
         plan, family = self.plan(first.layout), first.layout.family
         if plan not in self._menus and len(slots) >= _WORTH_A_MENU:
             self._menus[plan] = Menu.of(plan, plan.lent(self._pool_usage.__getitem__))
-        if (menu := self._menus.get(plan)) is None:
+        menu = self._menus.get(plan)
+        if menu is None:
             return self._search_each(family, index.states, slots)
         free = index.free[slots, : len(family.capacities)]
-        rows, options = menu.open_in(free, index.alike[slots], self._most(family))
+        rows, options = menu.open_in(free, index.alike[slots], self._max_choices(family))
         if len(rows) and any(rule.may_reject(self._shape, family) for rule in self._policy.filters):
             kept = np.ones(len(slots), np.bool_)
             for row in set(rows.tolist()):
@@ -162,9 +164,8 @@ class Table:
         if not len(rows):
             return None
         before = free[rows]
-        return _Weighed(
-            slots[rows], menu.choices[options], self._weigh(family, before, before - menu.takes[options])
-        )
+        values = self._weigh(family, before, before - menu.takes[options])
+        return _Weighed(slots[rows], menu.choices[options], values)
 
     def _search_each(self, family: Layout, states: Sequence[State | None], slots: Indexes) -> _Weighed | None:
         hosts: list[int] = []
@@ -183,25 +184,28 @@ class Table:
         return _Weighed(np.array(hosts), np.fromiter(choices, object, len(choices)), values)
 
     def _search(self, state: State) -> list[Choice] | Rejection:
-        plan, vetoes = self.plan(state.layout), self._vetoes(state)
-        if lasting := [veto for veto in vetoes if not veto.curable]:
-            return lasting[0]
-        if never := self._never(plan, state.layout):
+        plan = self.plan(state.layout)
+        vetoes = self._vetoes(state)
+        for veto in vetoes:
+            if not veto.curable:
+                return veto
+        never = self._never_fits(plan, state.layout)
+        if never:
             return never
         search = self._begin(plan, state, self._pool_usage.__getitem__)
-        found = search.best(self._most(state.layout))
+        found = search.best(self._max_choices(state.layout))
         self._steps_left -= search.steps
         return vetoes[0] if vetoes and not isinstance(found, Rejection) else found
 
     def _vetoes(self, state: State) -> list[Rejection]:
         return [veto for rule in self._policy.filters if (veto := rule.reject(self._shape, state))]
 
-    def _most(self, layout: Layout) -> int:
+    def _max_choices(self, layout: Layout) -> int:
         linked = self._several_gpus and pair_worth(layout.family) is not None
         return _MAX_LINKED_CHOICES if linked else _MAX_CHOICES
 
-    def _never(self, plan: Plan, layout: Layout) -> Rejection | None:
-        """Hosts of one family that are large enough for the request give the same answer."""
+    def _never_fits(self, plan: Plan, layout: Layout) -> Rejection | None:
+        """Return why not even an empty host fits, or None. Large enough hosts of a family share an answer."""
         root = layout.profiles[0].cells
         key = (
             plan,
@@ -221,8 +225,8 @@ class Table:
         return self._vacancies[key]
 
     def _begin(self, plan: Plan, state: State, used: Callable[[Cell], Amount]) -> Search:
-        patience = min(MAX_STEPS, max(self._steps_left, _SHORT_LOOK))
-        return Search(plan, state, plan.lent(used) if plan.lenders else (), patience)
+        max_steps = min(MAX_STEPS, max(self._steps_left, _SHORT_SEARCH_STEPS))
+        return Search(plan, state, plan.lent(used) if plan.lenders else (), max_steps)
 
     def _weigh(self, family: Layout, before: Free, after: Free) -> Values:
         values = np.empty((len(self._policy.by_tree), len(before)))
@@ -236,7 +240,7 @@ class Table:
         self.nearness[slot] = rejection.nearness
 
     def _follow_lenders(self) -> None:
-        """A pool's usage changes no answer while it has room for all that the request could take from it."""
+        """Outdate the answers if a shared pool has changed, unless it still has room for all the request."""
         lenders = useful_lenders(self._ledger, self._shape.request)
         if not (lenders or self._lenders):
             return
@@ -258,7 +262,8 @@ class Table:
             self._serials[:] = 0
 
     def _grow(self, size: int) -> None:
-        if (more := size - len(self.outcomes)) > 0:
+        more = size - len(self.outcomes)
+        if more > 0:
             self._serials = np.concatenate((self._serials, np.zeros(more, np.int64)))
             self.verdicts = np.concatenate((self.verdicts, np.zeros(more, np.int32)))
             self.nearness = np.concatenate((self.nearness, np.zeros(more, np.int64)))
@@ -273,7 +278,7 @@ def _state(states: Sequence[State | None], slot: int) -> State:
 
 
 def _first_best(hosts: Indexes, values: Values, multipliers: Values) -> Indexes:
-    """For each run of one host, the column that the weighers prefer, the first of them deciding."""
+    """Return for each host the column that the weighers prefer, with the first weigher deciding."""
     order: Indexes = np.lexsort((*(values * -multipliers[:, None])[::-1], hosts))
     ranked, starts = hosts[order], np.ones(len(hosts), np.bool_)
     np.not_equal(ranked[1:], ranked[:-1], out=starts[1:])

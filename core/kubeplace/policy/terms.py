@@ -1,6 +1,6 @@
-"""The filter of what a pod would be charged: against its quotas, its bid and its turn.
+"""The filter that holds a pod to its quotas, its spot bid and its tenant's turn.
 
-Hosts of one family and price are judged by one of them. The check of the claim has the last word on quotas.
+One host stands for all of its family and price. The check of the claim has the last word on quotas.
 """
 
 import math
@@ -36,9 +36,9 @@ class OutOfTurn(Rejection):
 def refuse_by_terms(
     look: FilterContext, choose: Callable[[str], Candidate | Rejection]
 ) -> Iterator[tuple[Rejection, Mask]]:
-    hosts, bid, namespace = look.hosts, look.pod.hints.bid, look.pod.namespace
-    bid = math.inf if bid is None else bid
-    limited = hosts.quotas.limits(namespace) and not (hosts.kueue and look.pod.hints.queued)
+    hosts, hints = look.hosts, look.pod.hints
+    bid = math.inf if hints.bid is None else hints.bid
+    limited = hosts.quotas.limits(look.pod.namespace) and not (hosts.kueue and hints.queued)
     if bid < math.inf or limited:
         yield from _by_charge(look, bid, choose, limited=limited).items()
     if look.pod.yields:
@@ -49,16 +49,19 @@ def _by_charge(
     look: FilterContext, bid: float, choose: Callable[[str], Candidate | Rejection], *, limited: bool
 ) -> dict[Rejection, Mask]:
     hosts, namespace = look.hosts, look.pod.namespace
-    index, found = hosts.ledger.index, dict[Rejection, Mask]()
+    index = hosts.ledger.index
+    found: dict[Rejection, Mask] = {}
     alike = [index.families[index.slot_of_row[look.rows]]]
     if bid < math.inf:
         alike.append(hosts.column("spot price", lambda node: node_price(hosts, node, "spot"))[look.rows])
     _, firsts, groups = np.unique(np.array(alike, np.float64), axis=1, return_index=True, return_inverse=True)
     for group, node in enumerate(hosts.names()[look.rows[firsts]]):
-        if isinstance(candidate := choose(node), Candidate):
+        candidate = choose(node)
+        if isinstance(candidate, Candidate):
             uses = requested_uses(hosts.ledger.forest, node, candidate.uses, look.pod.hints.requests)
             why = hosts.quotas.refusal(namespace, hosts.quotas.charge(uses)) if limited else None
-            if bid < math.inf and (price := round(holding_cost(hosts, node, uses, "spot"), 9)) > bid:
+            price = round(holding_cost(hosts, node, uses, "spot"), 9) if bid < math.inf else 0
+            if price > bid:
                 why = Outbid(price, bid)
             if why:
                 found[why] = found.get(why, False) | (groups.ravel() == group)

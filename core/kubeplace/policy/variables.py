@@ -27,6 +27,7 @@ NUMBERS: dict[str, Callable[[Hosts], Column]] = {
     "fpgas_total": _amount(FPGA, _TOTAL),
     "fpgas_free": _amount(FPGA, _FREE),
 }
+# The variables that change as pods come and go.
 PASSING = frozenset(name for name in NUMBERS if "total" not in name and name != "cpus")
 HOST, LABELS, METRICS = "host", "labels.", "metrics."
 
