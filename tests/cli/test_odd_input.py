@@ -60,11 +60,12 @@ def test_a_port_on_the_hosts_network_is_a_host_port():
     assert fit([manifest])["roomFor"] == 2
 
 
-def test_fit_names_the_volumes_and_resources_that_it_did_not_check():
+def test_fit_names_the_volumes_that_it_did_not_check_and_the_resource_that_lacks():
     template = pod(limits={"cpu": 1, "kubeplace.io/gpu": 1, "rdma/hca": 1, "hugepages-2Mi": "1Gi"})
     spec = {"template": template, "volumeClaimTemplates": [{"metadata": {"name": "data"}}]}
     found = fit([{"kind": "StatefulSet", "metadata": {"name": "db"}, "spec": spec}])
-    assert found["unchecked"] == ["volumes", "hugepages-2Mi", "rdma/hca"]
+    assert found["unchecked"][0] == "volumes"
+    assert found["funnel"][0]["reason"].startswith("Not enough hugepages-2Mi: the pod asks for 1Gi")
 
 
 @pytest.mark.parametrize(("spec", "words"), [({"nodeName": "a"}, "on a"), ({}, "without a node")])

@@ -117,7 +117,7 @@ def storage(zone):
 
 
 VOLUME = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}
-SPREAD = [{"whenUnsatisfiable": "DoNotSchedule"}]
+SPREAD = [{"whenUnsatisfiable": "DoNotSchedule", "topologyKey": "zone", "maxSkew": 1}]
 NOWHERE = "fits nowhere else"
 
 
@@ -141,7 +141,8 @@ NOWHERE = "fits nowhere else"
         (VOLUME, {"storage": storage("west")}, ""),
         (VOLUME, {}, "is not bound"),
         ({"nodeSelector": {"zone": "east"}}, {}, NOWHERE),
-        ({"topologySpreadConstraints": SPREAD}, {}, "cannot check its topology spread"),
+        ({"topologySpreadConstraints": SPREAD}, {}, ""),
+        ({"resourceClaims": [{"name": "nic"}]}, {}, "cannot check its resource claims"),
     ],
 )
 def test_what_keeps_a_pod_where_it_is(fields, facts, why):

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from kubeplace.api import names
 from kubeplace.api.names import Json
 from kubeplace.api.selectors import selects
-from kubeplace.scheduling.node_filters import finds, labels_of, required_terms
+from kubeplace.scheduling.node_filters import labels_of
+from kubeplace.scheduling.node_filters.terms import namespace_of_pod, read_terms
 from kubeplace.scheduling.snapshot import Snapshot, name_of, unbound
 from kubeplace.state.mirror import Mirror
 from kubeplace.state.pods import LivePod
@@ -98,13 +99,8 @@ class Obstacles:
         waiting = (pod for key, pod in world.pods.items() if not world.mirror.pods[key].node)
         self._short = {owner["uid"] for pod in waiting if (owner := controller_of(pod))}
         # The replicas of one workload have the same terms.
-        self._attached = list(
-            {
-                repr((pod["metadata"].get("namespace"), term)): (pod, term)
-                for pod in world.pods.values()
-                for term in required_terms(pod, "podAffinity")
-            }.values()
-        )
+        self._attached = {read_terms(pod, "podAffinity"): pod for pod in world.pods.values()}
+        self._attached.pop(frozenset(), None)
 
     def of(self, key: str) -> str:
         pod, claim = self._world.pods.get(key), self._world.mirror.claims.get(key)
@@ -120,8 +116,9 @@ class Obstacles:
             return "its room is promised to another pod"
         if why := job_obstacle(self._jobs.get(owner and owner["uid"], {})):
             return why
-        for other, term in self._attached:
-            if finds(term, other, pod):
+        namespaces = self._world.rules.objects.namespaces
+        for terms, other in self._attached.items():
+            if all(term.selects(namespace_of_pod(pod), labels_of(pod), namespaces) for term in terms):
                 return f"the required pod affinity of {name_of(other)} selects it"
         return self._budget(pod)
 

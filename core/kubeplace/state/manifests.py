@@ -26,6 +26,17 @@ MAX_DEPTH = 100
 MAX_ALIASES = 1000
 
 MACHINE_KINDS = ("DeviceReport", "ResourceSlice", "Node")
+# By kind, the plurals of what only the node filters read.
+STORAGE = {
+    "PersistentVolumeClaim": "persistentvolumeclaims",
+    "PersistentVolume": "persistentvolumes",
+    "StorageClass": "storageclasses",
+    "CSINode": "csinodes",
+    "CSIDriver": "csidrivers",
+    "CSIStorageCapacity": "csistoragecapacities",
+}
+# The kind of a mark that all objects of the kind in its name are given, even if there are none.
+LISTED = "APIResource"
 
 _STEERING = {
     "PlacementPolicy": Catalogue.set_policy,
@@ -137,8 +148,11 @@ def load(objects: Iterable[Any], *, strict: bool = True) -> tuple[Mirror, list[s
             isinstance(kind, str) and isinstance(metadata, dict) and isinstance(metadata.get("name"), str)
         ):
             problems.append(f"object {number} has no kind, or no metadata.name")
+        elif kind in STORAGE or kind == LISTED:
+            continue
         elif kind not in by_kind:
-            problems.append(f"object {number}: the kind {quote(kind)} is not one of {', '.join(KINDS)}")
+            known = ", ".join([*KINDS, *STORAGE])
+            problems.append(f"object {number}: the kind {quote(kind)} is not one of {known}")
         else:
             key = metadata["name"]
             key = claim_key(metadata.get("namespace", "default"), key) if kind in _NAMESPACED else key
