@@ -8,6 +8,7 @@ from prometheus_client import CollectorRegistry
 
 from kubeplace.cluster.cache import Cache
 from kubeplace.cluster.client import path
+from kubeplace.cluster.filter_inputs import FilterInputs
 from kubeplace.discovery.nodes import read_node
 from kubeplace.extender.binding import Binder
 from kubeplace.extender.decisions import Decisions
@@ -65,8 +66,9 @@ class Cluster:
         return Extender(self, await self.cache(), best_only=best_only)
 
     async def operator(self):
-        cache = await self.cache()
-        nodes, evictor = SimpleNamespace(nodes=self.nodes, version=0), Evictor(self.api, CollectorRegistry())
+        nodes = SimpleNamespace(nodes=self.nodes, version=0, filter_inputs=FilterInputs())
+        cache = await self.cache(filter_inputs=nodes.filter_inputs)
+        evictor = Evictor(self.api, CollectorRegistry())
         preemptor = Preemptor(
             self.api, cache, nodes, evictor, "kubeplace", evicts=True, gang_seconds=60, clock=self.clock
         )

@@ -47,7 +47,9 @@ rules:
 - {apiGroups: [kubeplace.io], resources: [resourceproviders, inventories], verbs: [list, watch, create, patch, delete]}
 - {apiGroups: [kubeplace.io], resources: [resourceproviders/status, inventories/status, allocations/status], verbs: [patch]}
 - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [get]}
-- {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [get]}
+# To check that a pod's volumes can be mounted where room is made for it.
+- {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [list, watch]}
+- {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, csidrivers, csistoragecapacities], verbs: [list, watch]}
 {{- if $.Values.autoscaling.enabled }}
 - {apiGroups: [kubeplace.io], resources: [nodetemplates], verbs: [list, watch]}
 - {apiGroups: [kubeplace.io], resources: [nodetemplates/status], verbs: [patch]}
@@ -63,7 +65,6 @@ rules:
 - {apiGroups: [kubeplace.io], resources: [actionplans/status], verbs: [patch]}
 - {apiGroups: [kubeplace.io], resources: [reservations], verbs: [create, patch, delete]}
 - {apiGroups: [kubeplace.io], resources: [resourceproviders], verbs: [get]}
-- {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [list]}
 - {apiGroups: [metrics.k8s.io], resources: [nodes], verbs: [list]}
 # To check that a pod's controller is still there.
 - {apiGroups: [apps], resources: [replicasets, statefulsets], verbs: [get]}

@@ -24,10 +24,11 @@ _SERVERS = (
     "patch . pods",
 )
 _PROVIDERS = f"patch {GROUP} resourceproviders", f"patch {GROUP} inventories"
+_STORAGE = "watch . persistentvolumeclaims", "watch storage.k8s.io csinodes"
 _EVICTING = "create . pods/eviction", "list policy poddisruptionbudgets"
 _ALWAYS = {
     "extender": (*_SERVERS, "create . pods/binding"),
-    "operator": (*_SERVERS, *_PROVIDERS, f"watch {GROUP} reservations"),
+    "operator": (*_SERVERS, *_PROVIDERS, f"watch {GROUP} reservations", *_STORAGE),
     "agent": ("watch . pods", "watch . nodes", f"get {GROUP} allocations", f"patch {GROUP} devicereports"),
     "rest": (
         *_PROVIDERS,

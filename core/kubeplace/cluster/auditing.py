@@ -33,12 +33,7 @@ QUERIES = {
     "gpu_util": f'avg {_BY} (DCGM_FI_DEV_GPU_UTIL{{pod!=""}})',
     "gpu.memory.usage": f'sum {_BY} (DCGM_FI_DEV_FB_USED{{pod!=""}})',
 }
-_BESIDE = {
-    "PodDisruptionBudget": "poddisruptionbudgets",
-    "PersistentVolume": "persistentvolumes",
-    "PersistentVolumeClaim": "persistentvolumeclaims",
-    "ActionPlan": "actionplans",
-}
+_BESIDE = {"PodDisruptionBudget": "poddisruptionbudgets", "ActionPlan": "actionplans"}
 
 
 def check_audit(audit: AuditSpec) -> None:
@@ -75,9 +70,8 @@ def _check_metrics(audit: AuditSpec, wanted: set[str]) -> None:
 async def run_audit(client: Client, name: str, audit: AuditSpec, scheduler: str) -> Json:
     check_audit(audit)
     world = Snapshot(await snapshot(client))
-    budgets, volumes, claims, plans = await asyncio.gather(
-        *(list_all(client, *kind) for kind in _BESIDE.items())
-    )
+    storage = [*world.of_kind("PersistentVolume"), *world.of_kind("PersistentVolumeClaim")]
+    budgets, plans = await asyncio.gather(*(list_all(client, *kind) for kind in _BESIDE.items()))
     forest, policies = world.mirror.ledger.forest, world.mirror.catalogue.policies.values()
     queries, wanted = _queries(audit), pod_metrics_for(world, audit)
     _check_metrics(audit, wanted)
@@ -106,9 +100,7 @@ async def run_audit(client: Client, name: str, audit: AuditSpec, scheduler: str)
     kept_out = frozenset(
         provider for spec in own if spec["decision"] != "Cancelled" for provider in spec.get("disable", ())
     )
-    return plan(
-        world, audit, Facts(budgets, [*volumes, *claims], loads, of_pods, cooling, kept_out, scheduler)
-    )
+    return plan(world, audit, Facts(budgets, storage, loads, of_pods, cooling, kept_out, scheduler))
 
 
 async def _read(name: str, values: Awaitable[dict[str, float]]) -> dict[str, float]:

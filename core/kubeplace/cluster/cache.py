@@ -13,6 +13,7 @@ from prometheus_client import CollectorRegistry, Gauge
 from kubeplace.api import names
 from kubeplace.api.names import Json
 from kubeplace.cluster.client import Client
+from kubeplace.cluster.filter_inputs import FilterInputs
 from kubeplace.cluster.kueue import KueueWatch
 from kubeplace.cluster.watch import Watch, Watches, by_uid
 from kubeplace.state.claims import Claim
@@ -61,7 +62,7 @@ class Cache:
     """Without an `observer`, changes to status and metadata are skipped.
 
     With `policies`, it has all that a decision needs. A `cell` has only its own nodes' providers. `new_pod`
-    is shown each pod once, with more of it than the mirror keeps.
+    is shown each pod once, with more of it than the mirror keeps. `filter_inputs` are kept up to date too.
     """
 
     def __init__(
@@ -72,7 +73,9 @@ class Cache:
         policies: bool = False,
         cell: str = "",
         new_pod: Callable[[Pod], None] | None = None,
+        filter_inputs: FilterInputs | None = None,
     ) -> None:
+        self._filter_inputs = filter_inputs
         self.mirror = mirror = Mirror()
         self._client, self._observer, self._policies = client, observer, policies
         self._pods, self._kueue = PodReader(new_pod), KueueWatch(client, mirror)
@@ -100,8 +103,11 @@ class Cache:
                 Watch(client, "jobs", partial(_set_metadata, mirror.roster.set_job)),
                 Watch(client, "daemonsets", partial(_set_metadata, mirror.set_daemon_set), spec_only=True),
                 Watch(client, "nodes", partial(_set_metadata, mirror.set_node)),
-                Watch(client, "namespaces", partial(_set_metadata, catalogue.set_namespace)),
+                Watch(client, "namespaces", self._set_namespace),
             ]
+        if filter_inputs:
+            filter_inputs.objects.set_listed("Namespace")
+            rest += filter_inputs.storage_watches(client)
         self._forest, self._rest, self._watches = Watches(*forest), Watches(*rest), Watches(*forest, *rest)
 
     def _watch(
@@ -192,9 +198,16 @@ class Cache:
         for arrived in self._awaited.get(key, ()):
             arrived.set()
 
+    def _set_namespace(self, name: str, raw: Raw | None) -> None:
+        if self._filter_inputs:
+            self._filter_inputs.set_object("Namespace", name, raw)
+        _set_metadata(self.mirror.catalogue.set_namespace, name, raw)
+
     def _set_pod(self, key: str, raw: Raw | None) -> None:
         if raw is None:
             self._pods.forget(key)
             self.mirror.set_pod(key, None)
         else:
             self.mirror.set_pod(key, self._pods.read(key, raw, new=key not in self.mirror.pods))
+        if self._filter_inputs:
+            self._filter_inputs.set_pod(key, raw)

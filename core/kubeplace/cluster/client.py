@@ -34,6 +34,9 @@ _GROUPS = {
     **dict.fromkeys(("jobs", "cronjobs"), "batch/v1"),
     **dict.fromkeys(("customnames", "reservations", "audits", "actionplans"), API_VERSION),
     **dict.fromkeys(("placementquotas", "nodetemplates"), API_VERSION),
+    **dict.fromkeys(
+        ("storageclasses", "csinodes", "csidrivers", "csistoragecapacities"), "storage.k8s.io/v1"
+    ),
     "customresourcedefinitions": "apiextensions.k8s.io/v1",
     "mutatingwebhookconfigurations": "admissionregistration.k8s.io/v1",
     "clusterrolebindings": "rbac.authorization.k8s.io/v1",

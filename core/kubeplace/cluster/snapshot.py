@@ -23,7 +23,10 @@ _OPTIONAL = {
     "ResourceSlice": "resourceslices",
     "Job": "jobs",
     "DaemonSet": "daemonsets",
+    **manifests.STORAGE,
 }
+# The node filters must tell an object of these kinds that does not exist from one that they cannot see.
+_MARKED = {"Namespace", *manifests.STORAGE}
 _UNBOUND = {"fieldSelector": "spec.nodeName=,status.phase=Pending"}
 
 
@@ -57,7 +60,7 @@ async def snapshot(client: Client) -> list[Json]:
 
     async def listed(kind: str, plural: str) -> list[Json]:
         try:
-            return await list_all(client, kind, plural, UNFINISHED if kind == "Pod" else None)
+            items = await list_all(client, kind, plural, UNFINISHED if kind == "Pod" else None)
         except ClusterError as error:
             absent = error.status == HTTPStatus.NOT_FOUND and kind not in _ESSENTIAL
             # RBAC refuses before it looks whether the kind exists.
@@ -66,7 +69,8 @@ async def snapshot(client: Client) -> list[Json]:
             )
             if not (absent or hidden):
                 raise
-        return []
+            return []
+        return [*items, {"kind": manifests.LISTED, "metadata": {"name": kind}}] if kind in _MARKED else items
 
     groups = {group["name"] for group in (await client.call("GET", "/apis"))["groups"]}
     installed, kinds = GROUP in groups, _ESSENTIAL | _OURS | _OPTIONAL

@@ -1,11 +1,12 @@
-"""What the arbiter must know beyond the ledger. It is fetched when it is needed, and kept for a moment."""
+"""What preemption must know beyond the ledger. What no watch brings is fetched, and kept for a moment."""
 
+import math
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
+from cachetools import TLRUCache
 
-from kubeplace.api.names import PLACEHOLDER, Json
+from kubeplace.api.names import Json
 from kubeplace.cluster.cache import UNFINISHED
 from kubeplace.cluster.client import Client, path
 from kubeplace.cluster.clock import SYSTEM_CLOCK, Clock
@@ -14,21 +15,14 @@ from kubeplace.operator.nodes import NodeSync
 from kubeplace.placement.errors import InputError
 from kubeplace.planning.obstacles import budgets_of
 from kubeplace.policy.interfaces import Mask
+from kubeplace.scheduling.eviction_rules import nominees_of
 from kubeplace.scheduling.gangs import Member
-from kubeplace.scheduling.node_filters import (
-    NodeFilters,
-    depends_on_pods,
-    foreign_requests,
-    labels_of,
-    unchecked,
-)
+from kubeplace.scheduling.node_filters import NodeFilters
 from kubeplace.scheduling.preemption import Budgets
 from kubeplace.scheduling.snapshot import key_of
-from kubeplace.scheduling.volumes import Volumes, claims_of
 from kubeplace.state.mirror import Mirror
 from kubeplace.state.pods import LivePod, claim_key
 from kubeplace.workload.gangs import MAX_GANG, Gang
-from kubeplace.workload.native import read_quantity
 from kubeplace.workload.pods import read_pod
 
 _FRESH_SECONDS = 3.0
@@ -39,42 +33,49 @@ _SAME_RUN_SECONDS = 60
 _Value = TypeVar("_Value")
 
 
+class _Kept(NamedTuple):
+    value: Any
+    seconds: float
+
+
 class Lookups:
     def __init__(self, client: Client, mirror: Mirror, nodes: NodeSync, clock: Clock = SYSTEM_CLOCK) -> None:
-        self._client, self._mirror, self._sync, self._clock = client, mirror, nodes, clock
-        self._kept: dict[Hashable, tuple[float, Any]] = {}
+        self._client, self._mirror, self._sync, self._inputs = client, mirror, nodes, nodes.filter_inputs
+        self._kept = TLRUCache[Hashable, _Kept](
+            math.inf, lambda _, kept, now: now + kept.seconds, clock.monotonic
+        )
         self._version = -1
         self.nodes: dict[str, Json] = {}
-        self.static_rules = NodeFilters({})
+        # The waiting pods that `rules` has put on their nominated nodes.
+        self._nominees: list[str] = []
+        self.static_rules = self._inputs.live_filters(self.nodes)
 
     def refresh(self) -> None:
         """Call before each round, in which the nodes then stay the same."""
-        now = self._clock.monotonic()
-        self._kept = {key: entry for key, entry in self._kept.items() if entry[0] > now}
+        self._kept.expire()
         if self._version != self._sync.version:
             self._version, self.nodes = self._sync.version, dict(self._sync.nodes)
-            self.static_rules = NodeFilters(self.nodes)
+            self.static_rules.set_nodes(self.nodes)
 
     async def _recent(
         self, key: Hashable, fetch: Callable[[], Awaitable[_Value]], seconds: float = _FRESH_SECONDS
     ) -> _Value:
-        if key not in self._kept:
-            self._kept[key] = self._clock.monotonic() + seconds, await fetch()
-        value: _Value = self._kept[key][1]
+        kept = self._kept.get(key)
+        if kept is None:
+            kept = self._kept[key] = _Kept(await fetch(), seconds)
+        value: _Value = kept.value
         return value
 
-    async def _get(
-        self, plural: str, name: str, namespace: str = "", seconds: float = _FRESH_SECONDS
-    ) -> Json | None:
+    async def _get(self, plural: str, name: str, namespace: str) -> Json | None:
         address = path(plural, name, namespace)
-        return await self._recent(address, lambda: self._client.get(address), seconds)
+        return await self._recent(address, lambda: self._client.get(address))
 
     async def listed(self, plural: str, namespace: str = "", **selectors: str) -> list[Json]:
         key = plural, namespace, *selectors.values()
         return await self._recent(key, lambda: list_all(self._client, "", plural, selectors, namespace))
 
     async def applicant(self, pod: LivePod) -> tuple[Member, bool]:
-        """And whether all that decides where it can land is known. Raises InputError."""
+        """Return the pod as a member, and whether all that decides its node is known. Raise InputError."""
         catalogue, address = self._mirror.catalogue, path("pods", pod.name, pod.namespace)
         case = catalogue.without_metrics(catalogue.case(pod.namespace, pod.name, pod.needs))
         version = pod.uid, pod.standing.gated
@@ -85,40 +86,24 @@ class Lookups:
         return Member(pod, case, manifest, allowed), known
 
     async def within_reach(self, manifest: Json, nodes: Mapping[str, Json]) -> tuple[Mask, bool]:
-        """The nodes that reach a pod's volumes and have its other resources; and whether that is all."""
-        allowed, foreign = np.ones(len(nodes), np.bool_), foreign_requests(manifest)
-        for name, amount in foreign.items():
-            offered = (node["status"]["allocatable"].get(name, 0) for node in nodes.values())
-            allowed &= np.array(
-                [read_quantity(name, one) >= read_quantity(name, amount) for one in offered], np.bool_
-            )
-        known = not (
-            set(unchecked(manifest)) - {"volumes", *foreign} or manifest["status"].get("nominatedNodeName")
-        )
-        try:
-            allowed &= Volumes(nodes, [], await self._storage(manifest)).allowed(manifest)
-        except InputError:
-            known = False
-        return allowed, known
-
-    async def _storage(self, pod: Json) -> list[Json]:
-        found = []
-        for namespace, _, name in (key.partition("/") for key in claims_of(pod)):
-            claim = await self._get("persistentvolumeclaims", name, namespace)
-            volume = claim and claim["spec"].get("volumeName")
-            found += [claim, await self._get("persistentvolumes", volume)] if volume else []
-        return list(filter(None, found))
+        """Return the nodes that have a pod's volumes and other resources, and whether all is known."""
+        filters = self.static_rules if nodes is self.nodes else NodeFilters(nodes, self._inputs.objects)
+        known = not (filters.unchecked(manifest) or manifest["status"].get("nominatedNodeName"))
+        return filters.within_reach(manifest), known
 
     async def rules(self, applicants: Sequence[Member]) -> NodeFilters:
-        """With the running pods only where an applicant's own rules name them: listing them all is dear."""
-        if not any(depends_on_pods(one.manifest) for one in applicants):
-            return self.static_rules
-        rules = NodeFilters(self.nodes)
-        for pod in await self.listed("pods", **UNFINISHED):
-            # A placeholder repels every pod, but leaves as soon as its node is of use.
-            if PLACEHOLDER not in labels_of(pod):
-                rules.put(key_of(pod), pod, pod["spec"].get("nodeName"))
-        return rules
+        """Return the filters with every bound pod, and with the other pods for which room is held."""
+        filters, own = self.static_rules, {one.pod.key for one in applicants}
+        for key in self._nominees:
+            filters.put_placement(key, self._inputs.bound(key))
+        self._nominees = []
+        for room in self._mirror.rooms.by_uid.values():
+            for pod in nominees_of(self._mirror, room):
+                waiting = self._inputs.pods.get(pod.key)
+                if waiting and room.holding.node and not pod.node and pod.key not in own:
+                    filters.put_placement(pod.key, waiting._replace(node=room.holding.node))
+                    self._nominees.append(pod.key)
+        return filters
 
     async def budgets(self, namespaces: Iterable[str]) -> Budgets:
         of_pod, allowed = dict[str, list[str]](), dict[str, int]()

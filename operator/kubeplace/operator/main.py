@@ -16,6 +16,7 @@ from kubeplace.api.names import SCHEDULER_NAME, Json
 from kubeplace.api.reports import ReportSpec
 from kubeplace.cluster.cache import Cache
 from kubeplace.cluster.client import Client, ClusterError
+from kubeplace.cluster.filter_inputs import FilterInputs
 from kubeplace.cluster.lease import Lease
 from kubeplace.cluster.monitor import Monitor, MonitorAddress
 from kubeplace.operator.accounts import Accounts
@@ -73,11 +74,13 @@ class Operator:
         # Until then changes are not queued: the first sweep looks at everything.
         self._working = False
         self._stored = Stored()
+        filter_inputs = None if settings.only_the_ledger else FilterInputs()
         self._cache = Cache(
             client,
             self._resource_changed,
             policies=not settings.only_the_ledger,
             new_pod=None if settings.only_the_ledger else self._new_pod,
+            filter_inputs=filter_inputs,
         )
         mirror = self._cache.mirror
         self._notices = Notices(client, mirror, settings.scheduler_name)
@@ -92,6 +95,7 @@ class Operator:
             self._steering.rules,
             self._trouble_changed,
             require_agent=settings.require_agent,
+            filter_inputs=filter_inputs,
         )
         syncing = self._nodes.queue.busy_with
         self._status = StatusReport(client, mirror, self._stored, self._nodes.trouble_of, syncing)

@@ -8,6 +8,7 @@ from kubeplace.api.names import KEPT, Json
 from kubeplace.api.policy_kinds import RuleSpec
 from kubeplace.cluster.client import Client, ClusterError, path
 from kubeplace.cluster.events import warn
+from kubeplace.cluster.filter_inputs import FilterInputs
 from kubeplace.cluster.queue import WorkQueue
 from kubeplace.discovery.hami import REGISTER
 from kubeplace.discovery.node_rules import ruled
@@ -33,7 +34,7 @@ class _Differences(NamedTuple):
 
 
 def _trim(node: Mapping[str, Any]) -> Json:
-    """All that `read_node` and the stock rules look at, so that a heartbeat is no change."""
+    """All that `read_node` and the node filters look at, so that a heartbeat is no change."""
     metadata, status = node["metadata"], node.get("status", {})
     return {
         "metadata": {
@@ -62,12 +63,15 @@ class NodeSync:
         troubled: Callable[[str], None],
         *,
         require_agent: bool,
+        filter_inputs: FilterInputs | None = None,
     ) -> None:
         self._client, self._mirror, self._stored, self._sources = client, mirror, stored, sources
         self._rules, self._troubled, self._require_agent = rules, troubled, require_agent
         self.nodes: dict[str, Json] = {}
         # Grows whenever one of those changes.
         self.version = 0
+        # The pods on those nodes and their storage, for whoever runs the node filters.
+        self.filter_inputs = filter_inputs or FilterInputs()
         # Nodes with cards or inventories that they no longer report, and that are kept for now.
         self._keeping: set[str] = set()
         # By node and provider.

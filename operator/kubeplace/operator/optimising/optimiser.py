@@ -18,7 +18,7 @@ class Optimiser:
 
     def __init__(self, client: Client, cache: Cache, nodes: NodeSync, planner: Sequence[str]) -> None:
         self._mirror, self._reservations = cache.mirror, ReservationSync(client, cache, nodes)
-        checks = Rechecks(client, cache.mirror, nodes.nodes)
+        checks = Rechecks(client, cache.mirror, nodes.nodes, nodes.filter_inputs)
         self._plans = PlanSync(client, cache.mirror, checks, self._plans_idle) if planner else None
         self._audits = AuditSync(client, planner, self._plans)
         parts = self._reservations, self._audits, self._plans

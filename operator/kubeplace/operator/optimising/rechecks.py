@@ -6,6 +6,7 @@ from kubeplace.api.audits import Move
 from kubeplace.api.names import Json
 from kubeplace.cluster.cache import UNFINISHED
 from kubeplace.cluster.client import Client, path
+from kubeplace.cluster.filter_inputs import FilterInputs
 from kubeplace.cluster.snapshot import list_all
 from kubeplace.placement.errors import InputError
 from kubeplace.planning.obstacles import (
@@ -15,7 +16,7 @@ from kubeplace.planning.obstacles import (
     own_obstacle,
     pause_obstacle,
 )
-from kubeplace.scheduling.node_filters import NodeFilters, depends_on_pods, is_ready
+from kubeplace.scheduling.node_filters import SUCCESSOR, is_ready
 from kubeplace.scheduling.rooms import fit_in
 from kubeplace.scheduling.snapshot import is_movable, key_of, name_of, unbound
 from kubeplace.state.claims import Claim
@@ -41,7 +42,10 @@ def name_of_move(move: Move) -> str:
 
 
 class Rechecks:
-    def __init__(self, client: Client, mirror: Mirror, nodes: Mapping[str, Json]) -> None:
+    def __init__(
+        self, client: Client, mirror: Mirror, nodes: Mapping[str, Json], inputs: FilterInputs | None = None
+    ) -> None:
+        self._inputs = inputs or FilterInputs()
         self._client, self._mirror, self._nodes = client, mirror, nodes
 
     async def live_pod(self, move: Move) -> Json | None:
@@ -104,7 +108,8 @@ class Rechecks:
         """Unless it is stopped, its replacement must fit while it is still there."""
         node, key = move.to.node_name, key_of_move(move) if move.action == "Stop" else _REPLACEMENT
         successor, catalogue = unbound(pod), self._mirror.catalogue
-        why = await self._refusal(successor, node, key)
+        renamed = {"metadata": pod["metadata"] | {"uid": move.pod.uid + SUCCESSOR}}
+        why = await self._refusal(pod if move.action == "Admit" else successor | renamed, node, key)
         try:
             case = catalogue.case(move.namespace, move.pod.name, needs_of(read_pod(successor)))
             with self._mirror.hosts.quotas.without(key_of_move(move)):
@@ -119,10 +124,12 @@ class Rechecks:
         node = await self._client.get(path("nodes", name))
         if not (node and is_ready(node)):
             return "it is gone or not Ready"
-        others = await self._pods_on(name)
-        if depends_on_pods(pod):
-            others = await list_all(self._client, "Pod", "pods", UNFINISHED)
-        rules = NodeFilters({name: node, **self._nodes} | {name: node})
-        for other in others:
-            rules.put(key_of(other), other, None if key_of(other) == but else other["spec"].get("nodeName"))
-        return next((rule.text for rule, refused in rules.refusals(pod) if refused[0]), "")
+        there = await self._pods_on(name)
+        filters = self._inputs.filters({name: node, **self._nodes} | {name: node})
+        for other in there:
+            filters.put(key_of(other), other, name)
+        filters.put(but, {}, None)
+        unchecked = filters.unchecked(pod)
+        if unchecked:
+            return f"a plan cannot check its {', '.join(unchecked)}"
+        return next((rule.text for rule, refused in filters.refusals(pod) if refused[0]), "")

@@ -1,0 +1,156 @@
+"""What the node filters need of the cluster besides its Nodes, kept up to date by the operator's watches."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from sys import intern
+from typing import Any, TypedDict
+
+import msgspec
+from cachetools import LRUCache
+from msgspec import Raw, Struct
+
+from kubeplace.api.names import PLACEHOLDER, Json
+from kubeplace.cluster.client import Client
+from kubeplace.cluster.watch import Watch
+from kubeplace.scheduling.node_filters import NodeFilters
+from kubeplace.scheduling.node_filters.footprints import Footprint, footprint_of
+from kubeplace.scheduling.node_filters.objects import ClusterObjects
+from kubeplace.scheduling.node_filters.placed import Placement
+from kubeplace.state.manifests import STORAGE
+
+# How many labels, of the pods that were read last, are kept for the next pods to share.
+_SHARED_LABELS = 2**17
+
+
+class _Metadata(Struct, rename="camel", gc=False):
+    name: str = ""
+    namespace: str = "default"
+    deletion_timestamp: str | None = None
+    labels: Raw = Raw(b"{}")
+
+
+class _Node(Struct, rename="camel", gc=False):
+    node_name: str = ""
+
+
+class _Head(Struct, gc=False):
+    """The parts of a footprint that can change."""
+
+    metadata: _Metadata
+    spec: _Node
+
+
+class _Container(TypedDict, total=False):
+    ports: Any
+    resources: Any
+    restartPolicy: Any
+
+
+class _Affinity(TypedDict, total=False):
+    podAntiAffinity: Any
+
+
+class _Volume(TypedDict, total=False):
+    name: Any
+    persistentVolumeClaim: Any
+    ephemeral: Any
+    awsElasticBlockStore: Any
+    gcePersistentDisk: Any
+    iscsi: Any
+    rbd: Any
+
+
+class _Spec(TypedDict, total=False):
+    containers: list[_Container]
+    initContainers: list[_Container]
+    overhead: Any
+    resources: Any
+    hostNetwork: Any
+    affinity: _Affinity | None
+    volumes: list[_Volume]
+
+
+class _Body(Struct, gc=False):
+    """The parts of a footprint that are read once, when the pod is first seen."""
+
+    spec: _Spec
+
+
+_decode_head = msgspec.json.Decoder(_Head).decode
+_decode_body = msgspec.json.Decoder(_Body).decode
+_decode_labels = msgspec.json.Decoder(dict[str, str]).decode
+
+
+class FilterInputs:
+    def __init__(self) -> None:
+        self.objects = ClusterObjects()
+        # By key. The node is empty for a pod that waits.
+        self.pods: dict[str, Placement] = {}
+        self._followers: list[Callable[[str, Placement | None], None]] = []
+        self._labels = LRUCache[int, dict[str, str]](_SHARED_LABELS, lambda labels: len(labels) + 100)
+
+    def filters(self, nodes: Mapping[str, Json]) -> NodeFilters:
+        """Return filters for these nodes, with the pods that are bound now."""
+        filters = NodeFilters(nodes, self.objects)
+        for key in self.pods:
+            filters.put_placement(key, self.bound(key))
+        return filters
+
+    def live_filters(self, nodes: Mapping[str, Json]) -> NodeFilters:
+        """Return filters in which pods also come and go as they do in the cluster."""
+        filters = self.filters(nodes)
+        self._followers.append(filters.put_placement)
+        return filters
+
+    def bound(self, key: str) -> Placement | None:
+        placement = self.pods.get(key)
+        return placement if placement and placement.node else None
+
+    def storage_watches(self, client: Client) -> list[Watch]:
+        return [
+            Watch(
+                client, plural, partial(self.set_object, kind), listed=partial(self.objects.set_listed, kind)
+            )
+            for kind, plural in STORAGE.items()
+        ]
+
+    def set_object(self, kind: str, key: str, raw: Raw | None) -> None:
+        self.objects.put(kind, key, None if raw is None else msgspec.json.decode(raw))
+
+    def set_pod(self, key: str, raw: Raw | None) -> None:
+        former = self.pods.get(key)
+        placement = None if raw is None else self._read(raw, former.footprint if former else None)
+        if placement == former:
+            return
+        if placement:
+            self.pods[key] = placement
+        else:
+            del self.pods[key]
+        for put in self._followers:
+            put(key, self.bound(key))
+
+    def _read(self, raw: Raw, footprint: Footprint | None) -> Placement | None:
+        head = _decode_head(raw)
+        labels, terminating = (
+            self._shared_labels(head.metadata.labels),
+            bool(head.metadata.deletion_timestamp),
+        )
+        # A placeholder repels every pod, but leaves as soon as its node is of use.
+        if PLACEHOLDER in labels:
+            return None
+        if footprint is None:
+            metadata = {"name": head.metadata.name, "namespace": head.metadata.namespace, "labels": labels}
+            footprint = footprint_of({"metadata": metadata, "spec": _decode_body(raw).spec})
+        if (footprint.labels, footprint.terminating) != (labels, terminating):
+            footprint = replace(footprint, labels=labels, terminating=terminating)
+        return Placement(footprint, intern(head.spec.node_name))
+
+    def _shared_labels(self, raw: Raw) -> dict[str, str]:
+        digest = hash(bytes(raw))
+        labels = self._labels.get(digest)
+        if labels is None:
+            labels = {intern(key): intern(value) for key, value in _decode_labels(raw).items()}
+            if len(labels) < _SHARED_LABELS // 2:
+                self._labels[digest] = labels
+        return labels
