@@ -10,20 +10,22 @@ import random
 import sys
 from collections import Counter
 from datetime import UTC, datetime
+from functools import partial
 from itertools import count
 
 import numpy as np
 
 from benchmarks.harness import Targets, trace_files
+from kubeplace.scheduling.cycle import schedule
 from kubeplace.scheduling.gangs import Means, Member, WorkloadPlacer
-from kubeplace.scheduling.nominations import nominations
+from kubeplace.scheduling.nominations import nominations_for
+from kubeplace.scheduling.outcomes import Refused
 from kubeplace.scheduling.pending import is_worth_it, means_of, pending_workloads
-from kubeplace.scheduling.preemption import Budgets, fit_on
-from kubeplace.scheduling.queue import Queue
-from kubeplace.scheduling.rooms import take_room
+from kubeplace.scheduling.preemption import Budgets
 from kubeplace.scheduling.snapshot import Snapshot
+from kubeplace.scheduling.turns import Queue
 from kubeplace.simulator.trace import read_trace
-from kubeplace.state.claims import allocation_manifest
+from kubeplace.state.consumers import Consumer
 from kubeplace.state.pods import LivePod
 from kubeplace.workload.pods import read_pod
 
@@ -87,18 +89,18 @@ class Simulation:
     def _try(self, key):
         mirror, pod, (manifest, size) = self._mirror, self._mirror.pods[key], self._waiting[key]
         case = mirror.catalogue.case(pod.namespace, pod.name, pod.needs)
-        if taken := take_room(mirror, pod, case):
-            holding = taken.holding
-        else:
-            rows = self._world.rows
-            if case.shape in self._unfit or case.placer.decide(case.shape, rows, case.pod).best is None:
-                self._unfit.add(case.shape)
-                return False
-            best = case.placer.decide(case.shape, rows, self._line.in_turn(case, 0, self.now).pod).best
-            if best is None:
-                return False
-            holding = fit_on(mirror, case, self._world.names[best])
-        self._store(allocation_manifest(pod, holding))
+        if case.shape in self._unfit and not mirror.rooms.held_for(pod):
+            return False
+        if isinstance(schedule(mirror, pod, self._world.rows, case), Refused):
+            self._unfit.add(case.shape)
+            return False
+        outcome = schedule(
+            mirror, pod, self._world.rows, case, in_turn=partial(self._line.in_turn, now=self.now)
+        )
+        if isinstance(outcome, Refused):
+            return False
+        holding = outcome.holding
+        self._store(Consumer.pod(pod), holding)
         mirror.set_pod(
             key, LivePod.of(read_pod(manifest | {"spec": manifest["spec"] | {"nodeName": holding.node}}))
         )
@@ -112,7 +114,8 @@ class Simulation:
         heapq.heappush(self._ends, (self.now + self._draw.uniform(600, 6600), key, amounts))
         return True
 
-    def _store(self, manifest):
+    def _store(self, consumer, holding):
+        manifest = consumer.allocation(holding)
         metadata = manifest["metadata"]
         metadata["uid"] = key = f"{metadata['namespace']}/{metadata['name']}"
         self._mirror.set_allocation(key, manifest)
@@ -130,7 +133,7 @@ class Simulation:
                     [one], 1, Means.WAIT
                 )
                 if grant and is_worth_it(petition, Means.WAIT, grant):
-                    self._store(*nominations(mirror, petition, grant, patient=True))
+                    self._store(*next(nominations_for(mirror, petition, grant, patient=True)))
 
 
 def fair_shares(nodes, sizes, hours, targets):

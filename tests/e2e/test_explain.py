@@ -274,6 +274,7 @@ def test_every_kind_of_rejection_has_a_case():
         "OutOfTurn",
         "Promised",
         "Throttled",
+        "Barrier",
     }
 
 

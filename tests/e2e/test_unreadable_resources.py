@@ -87,6 +87,12 @@ def verdict(cluster, plural, name):
     return said["status"], said["reason"], said["message"]
 
 
+def last_word(cluster, kind, name):
+    """A quota's status also has its usage, which is written at other times than its condition."""
+    found = cluster.get(PLURALS[kind], name)
+    return condition(found, "Ready") if kind == "PlacementQuota" else found["metadata"]["resourceVersion"]
+
+
 def test_each_says_why_once_stops_no_other_and_recovers(cluster):
     cluster.add_nodes(node("n", 1))
     spoilt = {f"bad-{number}": case for number, case in enumerate(CASES)}
@@ -98,7 +104,7 @@ def test_each_says_why_once_stops_no_other_and_recovers(cluster):
         assert (status, reason, field in message, value in message) == ("False", "Invalid", True, True), (
             message
         )
-        versions[name] = cluster.get(PLURALS[kind], name)["metadata"]["resourceVersion"]
+        versions[name] = last_word(cluster, kind, name)
 
     cluster.create(*(resource(kind, "good", **spec) for kind, spec in GOOD.items()), pod("p", {MILLI: 1}))
     for kind in GOOD:
@@ -107,7 +113,7 @@ def test_each_says_why_once_stops_no_other_and_recovers(cluster):
     cluster.bound("p")
 
     for name, (kind, *_) in spoilt.items():
-        assert cluster.get(PLURALS[kind], name)["metadata"]["resourceVersion"] == versions[name], name
+        assert last_word(cluster, kind, name) == versions[name], name
         cluster.patch(PLURALS[kind], name, [{"op": "add", "path": "/spec", "value": GOOD[kind]}], "json")
     for name, (kind, *_) in spoilt.items():
         assert verdict(cluster, PLURALS[kind], name)[0] == "True", name

@@ -83,3 +83,20 @@ async def test_a_pod_that_must_go_nowhere_is_refused_on_every_node_with_the_reas
     assert said["paused"] == "Reservation r is paused, and holds this pod back"
     assert said["member"] == "Waiting for 1 more of its gang g"
     assert said["odd"].startswith("Unreadable request")
+
+
+@in_virtual_time
+async def test_a_waiting_gang_is_counted_as_such_and_nudged_in_the_turn_of_its_priority():
+    members = [waiting(name, {GPU: 1}, priority=9, **gang("g", 2)) for name in "xy"]
+    cluster = Cluster(node("a", 2), running("old", "a", 0, 1), waiting("low", {GPU: 1}, priority=1), *members)
+    extender, order = await cluster.extender(), []
+    for name in ("low", "x", "y"):
+        await extender.filter(name)
+    assert extender.rejections() == {"GangWaiting": 2, "Insufficient": 1}
+
+    cluster.api.hooks.append(lambda _, address, __: order.append(address.rpartition("/")[2]))
+    cluster.api.remove("allocations", "old")
+    cluster.api.remove("pods", "old")
+    cluster.add(node("b", 1), *(room(f"r{card}", "a", card, selector={}) for card in (0, 1)))
+    await cluster.wait(1)
+    assert order == ["x", "y", "low"]

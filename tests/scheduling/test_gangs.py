@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 from kubeplace.scheduling.gangs import Means, Member, WorkloadPlacer
-from kubeplace.scheduling.nominations import nominations
-from kubeplace.scheduling.pending import PendingWorkload
+from kubeplace.scheduling.nominations import nominations_for
 from kubeplace.scheduling.preemption import Budgets
-from kubeplace.scheduling.queue import Queue
+from kubeplace.scheduling.queue import PendingWorkload
 from kubeplace.scheduling.snapshot import Snapshot
+from kubeplace.scheduling.turns import Queue
 from tests.manifests import GPU, MILLI, SPECS, inventory, node, provider, resource
 from tests.planning.clusters import running, waiting
 
@@ -42,7 +42,9 @@ def granted(objects, means=Means.EVICT, budgets=None, domain="", need=None):
         applicants, need or len(pods), means, domain
     )
     assert [tree.state for tree in mirror.ledger.trees()] == before
-    for room in list(nominations(mirror, PendingWorkload(pods), grant, patient=False)) if grant else ():
+    rooms = list(nominations_for(mirror, PendingWorkload(pods), grant, patient=False)) if grant else []
+    for consumer, holding in rooms:
+        room = consumer.allocation(holding)
         room["metadata"]["uid"] = key = f"{pods[0].namespace}/{room['metadata']['name']}"
         mirror.set_allocation(key, room)
         assert mirror.claims[key].conflict is None

@@ -4,7 +4,8 @@ import random
 
 import pytest
 
-from kubeplace.placement.errors import InputError
+from kubeplace.scheduling.cycle import schedule
+from kubeplace.scheduling.outcomes import Paused
 from kubeplace.scheduling.rooms import is_provided_for, take_room
 from kubeplace.state.claims import Holding
 from kubeplace.state.manifests import load
@@ -130,8 +131,9 @@ def test_a_room_is_of_use_only_once_its_predecessor_has_gone():
 
 
 def test_a_paused_room_holds_its_pods_back():
-    with pytest.raises(InputError, match="Reservation room is paused"):
-        cards_taken(mirror_of(room("room", 100, selector={}, paused=True)), {MILLI: 100})
+    mirror = mirror_of(room("room", 100, selector={}, paused=True))
+    outcome = schedule(mirror, LivePod.of(read_pod(pod("p", {MILLI: 100}))), mirror.ledger.index.rows(["n"]))
+    assert outcome.barrier == Paused("Reservation room is paused, and holds this pod back")
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,8 @@ import pytest
 
 from kubeplace.advisor.usage import usage
 from kubeplace.scheduling.snapshot import Snapshot
-from kubeplace.state.claims import Holding, allocation_manifest
+from kubeplace.state.claims import Holding
+from kubeplace.state.consumers import Consumer
 from kubeplace.state.pods import LivePod
 from kubeplace.workload.pods import read_pod
 from tests.manifests import GPU, MILLI, SPECS, container, node, resource
@@ -25,7 +26,7 @@ def bound(name, limits, card=0, *, then=None, namespace="default", adopted=False
         ("a" if ask.resource_class == "VCPU" else f"a.gpu-{card}", ask.resource_class): ask.amount
         for ask in asks
     }
-    claim = allocation_manifest(live, Holding("a", uses, {}), ["kubeplace.io/adopted"] * adopted)
+    claim = Consumer.pod(live, flags=["kubeplace.io/adopted"] * adopted).allocation(Holding("a", uses, {}))
     manifest["spec"]["nodeName"] = "a"
     written = {} if adopted else {"kubeplace.io/allocation": name, "kubeplace.io/cards": f"a.gpu-{card}"}
     manifest["metadata"] |= {"annotations": manifest["metadata"]["annotations"] | written} | (then or {})
@@ -143,7 +144,7 @@ def test_a_quota_counts_the_cpus_that_extra_specs_keep_out_of_the_ledger():
         "Over quota by 59 VCPU: PlacementQuota team has a limit of 1"
     ]
     mirror, live = Fleet(node("a"), quota(limit)).mirror, LivePod.of(read_pod(hiding))
-    mirror.set_allocation(live.key, allocation_manifest(live, Holding("a", {}, {})))
+    mirror.set_allocation(live.key, Consumer.pod(live).allocation(Holding("a", {}, {})))
     assert "Over quota by 59" in str(mirror.claims[live.key].conflict)
 
 

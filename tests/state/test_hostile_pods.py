@@ -9,7 +9,8 @@ from msgspec import Raw
 from kubeplace.cluster.nesting import MAX_DEPTH, within_depth
 from kubeplace.placement.errors import InputError
 from kubeplace.state import pod_reader
-from kubeplace.state.claims import Holding, allocation_manifest, followed
+from kubeplace.state.claims import Holding, followed
+from kubeplace.state.consumers import Consumer
 from kubeplace.state.manifests import load
 from kubeplace.state.pod_reader import PodReader
 from kubeplace.state.pods import LivePod
@@ -93,7 +94,7 @@ def test_any_exception_of_a_reader_marks_that_pod_alone_and_its_claim_stays_whol
     owner, uses = LivePod.of(read_pod(manifest)), {("n", "VCPU"): 2000, ("n.gpu-0", "PGPU"): 1000}
     mirror.set_pod(owner.key, owner)
     assert used(mirror, "n.gpu-0", "PGPU") == 1000
-    mirror.set_allocation(owner.key, allocation_manifest(owner, Holding("n", uses, {})))
+    mirror.set_allocation(owner.key, Consumer.pod(owner).allocation(Holding("n", uses, {})))
     assert followed(mirror.ledger, owner.needs, mirror.claims[owner.key].holding).uses == uses
     with pytest.raises(InputError, match="unexpected ZeroDivisionError"):
         mirror.catalogue.case("default", "p", owner.needs)

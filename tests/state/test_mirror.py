@@ -1,7 +1,8 @@
 import pytest
 
 from kubeplace.discovery.nodes import read_node
-from kubeplace.state.claims import Holding, allocation_manifest, followed
+from kubeplace.state.claims import Holding, followed
+from kubeplace.state.consumers import Consumer
 from kubeplace.state.manifests import load
 from kubeplace.state.pods import LivePod
 from kubeplace.workload.pods import read_pod
@@ -18,7 +19,7 @@ def live(uid, limits, node_name="n", **fields):
 
 
 def claim(mirror, owner, uses, node_name="n"):
-    manifest = allocation_manifest(owner, Holding(node_name, uses, {}))
+    manifest = Consumer.pod(owner).allocation(Holding(node_name, uses, {}))
     mirror.set_allocation(owner.key, manifest)
     return mirror.claims[owner.key]
 

@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from kubeplace.api.names import Json, derived
-from kubeplace.placement.plan import Candidate
 from kubeplace.policy.placer import Placer
 from kubeplace.policy.policies import Policy
+from kubeplace.scheduling.cycle import schedule
+from kubeplace.scheduling.outcomes import Placed
 from kubeplace.simulator.outcome import Placement
 from kubeplace.simulator.trace import TraceNode, TracePod
 from kubeplace.state.catalogue import DEFAULT
-from kubeplace.state.claims import Holding
 from kubeplace.state.manifests import load
+from kubeplace.state.pods import LivePod
 from kubeplace.workload.needs import Needs, needs_of
 from kubeplace.workload.pods import read_pod
 
@@ -49,17 +50,18 @@ class Fleet:
         case = catalogue.case("default", pod.name, self.needs(pod))
         if new:
             catalogue.observe(case.shape)
-        placer = self._placer or case.placer
-        best = placer.decide(case.shape, self._rows, case.pod).best
-        if best is None:
+        if self._placer:
+            case = replace(case, placer=self._placer)
+        outcome = schedule(self._mirror, LivePod.stand_in("default", pod.name, case.needs), self._rows, case)
+        if not isinstance(outcome, Placed):
             return Placement(pod)
-        candidate = placer.choose(case.shape, self._names[best], case.pod)
-        assert isinstance(candidate, Candidate)
-        holding = Holding(self._names[best], candidate.uses, {})
+        holding = outcome.holding
         self._mirror.suppose(key, holding)
         providers = self._mirror.ledger.forest.providers
         cards = (providers[card].device for card in holding.cards)
-        return Placement(pod, self._nodes[best].name, tuple(sorted(card.index for card in cards if card)))
+        return Placement(
+            pod, self._nodes[outcome.best].name, tuple(sorted(card.index for card in cards if card))
+        )
 
     def release(self, key: str) -> None:
         self._mirror.suppose(key, None)

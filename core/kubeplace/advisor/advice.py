@@ -1,7 +1,6 @@
 """The smallest changes that would let a waiting pod fit. The core has said yes to each."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
@@ -10,23 +9,24 @@ from kubeplace.advisor import edits
 from kubeplace.advisor.answers import Advice
 from kubeplace.api.names import DEVICES, Json
 from kubeplace.placement.amounts import Exact, format_amount
-from kubeplace.placement.candidates import useful_lenders
 from kubeplace.placement.measure import cards_held
 from kubeplace.placement.names import DISABLED, MANAGED, UNDELIVERABLE
 from kubeplace.placement.rejections import WrongUnits
-from kubeplace.scheduling.node_filters import CORDONED
+from kubeplace.scheduling.minimiser import minimal_victims, pool_users
+from kubeplace.scheduling.node_filters import CORDONED, required_terms
 from kubeplace.scheduling.snapshot import UNKNOWN_NODE, Snapshot, Trial, is_movable, key_of, name_of
 
 _MOST = 6
 _NODES_TRIED = 20
-_CURED_BY_LEAVING = ("TooManyPods", "NodePorts", "PodAntiAffinity")
+# The pods to wait for are sought on so many nodes, the emptiest first.
+_NODES_WAITED_FOR = 200
 
 
 def advise(world: Snapshot, pod: Json, trial: Trial) -> list[Advice]:
     """Return a few ways for the pod to fit: changes to it first, then waiting, then changes to a node."""
     rejections = trial.rejections()
     curable = [at for why, at in rejections if why.curable]
-    curable += [at for rule, at in trial.removed if rule.name in _CURED_BY_LEAVING]
+    curable += [at for rule, at in trial.removed if rule.curable]
     odd = [why for why, _ in rejections if isinstance(why, WrongUnits)]
     refused = np.concatenate([np.zeros(0, np.intp), *(at for _, at in rejections)]).tolist()
     found = list(checked(world, [*_amounts(world, pod, odd), *edits.relaxations(pod, world)]))[: _MOST - 2]
@@ -36,14 +36,13 @@ def advise(world: Snapshot, pod: Json, trial: Trial) -> list[Advice]:
     return found[:_MOST] or list(checked(world, edits.sacrifices(pod, world)))[:_MOST]
 
 
-def _home(world: Snapshot, trial: Trial) -> str | None:
-    best = trial.decision.best if trial.decision else None
-    return None if best is None else world.names[trial.offered[best]]
+def _home(trial: Trial) -> str | None:
+    return trial.placed.node if trial.placed else None
 
 
 def checked(world: Snapshot, changes: Iterable[edits.Edit]) -> Iterator[Advice]:
     for text, changed in changes:
-        if node := _home(world, world.trial(changed)):
+        if node := _home(world.trial(changed)):
             metadata = {
                 k: v
                 for k, v in changed["metadata"].items()
@@ -81,22 +80,19 @@ def _amounts(world: Snapshot, pod: Json, odd: list[WrongUnits]) -> Iterator[edit
 
 def _wait(world: Snapshot, pod: Json, trial: Trial, positions: list[int]) -> list[Advice]:
     """Return the advice to wait for the fewest pods found whose end would free a node, if there are any."""
-    mirror, own = world.mirror, key_of(pod)
+    mirror = world.mirror
     assert trial.case
-    pools = {lender.name for lender in useful_lenders(mirror.ledger, trial.case.shape.request)}
-    elsewhere = {
-        key for key, claim in mirror.claims.items() if any(p in pools for p, _ in claim.holding.uses)
-    }
-    elsewhere |= mirror.hosts.members.get(trial.case.pod.group, {}).keys()
+    elsewhere = {*pool_users(mirror, trial.case), *mirror.hosts.members.get(trial.case.pod.group, ())}
+    # It is of no use to wait for the end of a room that is held for this very pod.
+    own = {key_of(pod), *(room.key for room in mirror.rooms.held_for(world.live(pod)))}
     best: tuple[list[str], int] | None = None
-    for position in sorted(positions, key=lambda at: len(mirror.keys_on(world.names[at]))):
-        leaving = [
-            key
-            for key in sorted({*mirror.keys_on(world.names[position]), *elsewhere} - {own})
-            if _ends(world, key)
-        ]
-        needed = _needed(world, pod, position, leaving, len(best[0]) - 1 if best else len(leaving))
-        best = (needed, position) if needed else best
+    for position in sorted(positions, key=lambda at: len(mirror.keys_on(world.names[at])))[
+        :_NODES_WAITED_FOR
+    ]:
+        others = {*mirror.keys_on(world.names[position]), *elsewhere} - own
+        needed = _needed(world, pod, position, [key for key in sorted(others) if _ends(world, key)])
+        if needed and (best is None or len(needed) < len(best[0])):
+            best = needed, position
         if best and len(best[0]) == 1:
             break
     if not best:
@@ -109,30 +105,14 @@ def _ends(world: Snapshot, key: str) -> bool:
     return key not in world.pods or is_movable(world.pods[key])
 
 
-def _needed(world: Snapshot, pod: Json, position: int, keys: list[str], most: int) -> list[str] | None:
-    """Takes them all away, and brings back each that it can: the smallest first."""
-
-    def fits() -> bool:
-        return bool(len(world.trial(pod, only=position).passed))
-
-    away = {key: ExitStack() for key in sorted(keys, key=lambda key: _size(world, key))}
-    needed: list[str] = []
-    try:
-        for key, stack in away.items():
-            stack.enter_context(world.without(key))
-        if not fits():
-            return None
-        for key, stack in away.items():
-            stack.close()
-            if not fits():
-                stack.enter_context(world.without(key))
-                needed.append(key)
-                if len(needed) > most:
-                    return None
-        return needed
-    finally:
-        for stack in away.values():
-            stack.close()
+def _needed(world: Snapshot, pod: Json, position: int, keys: list[str]) -> list[str] | None:
+    """Return those of these pods that must end for the pod to fit this node. Small ones are spared first."""
+    units = [[key] for key in sorted(keys, key=lambda key: _size(world, key))]
+    anchored = bool(required_terms(pod, "podAffinity"))
+    with world.what_if() as trial:
+        return minimal_victims(
+            trial, units, lambda _: world.trial(pod, only=position).placed, anchored=anchored
+        )
 
 
 def _size(world: Snapshot, key: str) -> tuple[Exact, int]:
@@ -152,7 +132,7 @@ def _actions(world: Snapshot, pod: Json, refused: list[int]) -> Iterator[Advice]
             "get the kubeplace operator running, so that it makes providers for {}",
         ),
     ):
-        if node := _home(world, world.trial(pod, waive=[rule])):
+        if node := _home(world.trial(pod, waive=[rule])):
             yield {"text": text.format(node), "node": node, "action": action}
     ledger = world.mirror.ledger
     for action, adds, removes, text in (
@@ -166,9 +146,9 @@ def _actions(world: Snapshot, pod: Json, refused: list[int]) -> Iterator[Advice]
         )
         changed = [(at, r) for at, r in roots if r and (r.traits | adds) - removes != r.traits]
         for position, root in changed[:_NODES_TRIED]:
-            ledger.set_provider(root.name, replace(root, traits=(root.traits | adds) - removes))
-            node = _home(world, world.trial(pod, only=position))
-            ledger.set_provider(root.name, root)
+            with world.what_if() as trial:
+                trial.set_provider(root.name, replace(root, traits=(root.traits | adds) - removes))
+                node = _home(world.trial(pod, only=position))
             if node:
                 yield {"text": text.format(node), "node": node, "action": action}
                 break

@@ -39,8 +39,8 @@ class Place(Model):
 
     @property
     def holding(self) -> Any:
-        """Serve the programs that were written before `state.reservations.holding_of`."""
-        return import_module("kubeplace.state.reservations").holding_of(self)
+        """Serve the programs that were written before `Holding.at`."""
+        return import_module("kubeplace.state.claims").Holding.at(self)
 
 
 class ReservationSpec(Takers):

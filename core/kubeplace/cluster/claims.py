@@ -9,7 +9,8 @@ from kubeplace.api import names
 from kubeplace.api.names import Json
 from kubeplace.cluster.cache import Cache
 from kubeplace.cluster.client import Client, ClusterError, path
-from kubeplace.state.claims import Claim, Holding, allocation_manifest
+from kubeplace.state.claims import Claim, Holding
+from kubeplace.state.consumers import Consumer
 from kubeplace.state.pods import LivePod, claim_key
 from kubeplace.workload.pods import read_pod
 
@@ -22,12 +23,41 @@ def allocation_path(key: str, subresource: str = "") -> str:
 
 
 async def fetch_pod(client: Client, namespace: str, name: str, uid: str) -> LivePod | None:
-    """The pod as it is now. None if it is gone, has finished, can never be bound, or only shares the name."""
+    """Return the pod as it is now, or None if it is gone, has finished or can never be bound."""
     manifest = await client.get(path("pods", name, namespace))
     pod = manifest and read_pod(manifest)
     if not pod or pod.metadata.uid != uid or pod.finished:
         return None
     return None if pod.metadata.deletion_timestamp and not pod.spec.node_name else LivePod.of(pod)
+
+
+async def create(client: Client, cache: Cache, consumer: Consumer, holding: Holding) -> Claim:
+    """Store a new claim, and return it once it has been verified. Its verdict is in `conflict`."""
+    return await store(client, cache, consumer.allocation(holding))
+
+
+async def record(client: Client, consumer: Consumer, holding: Holding, manager: str) -> str:
+    """Store what somebody else has handed out already, with no verdict. Return the Allocation's UID."""
+    stored = await client.apply(allocation_path(consumer.key), consumer.allocation(holding), manager)
+    return str(stored["metadata"]["uid"])
+
+
+async def change(client: Client, claim: Claim, holding: Holding, *, confirm: bool = False) -> None:
+    """Rewrite a claim to say what has happened already, unless it has changed since it was read."""
+    if holding == claim.holding and not (confirm and claim.unconfirmed):
+        return
+    address = allocation_path(claim.key)
+    stored = (await client.get(address) or {}).get("metadata", {})
+    # Confirming leaves the generation as it was, and the agent may have handed those cards over.
+    version = stored.get("uid"), stored.get("generation"), names.UNCONFIRMED in stored.get("labels", ())
+    # A newer version is on its way through the watch, and its event has the caller look again.
+    if version == (claim.uid, claim.generation, claim.unconfirmed):
+        metadata = {
+            "resourceVersion": stored["resourceVersion"],
+            "annotations": {names.CARDS: holding.describe_cards() or None},
+            "labels": {names.UNCONFIRMED: None} if confirm else {},
+        }
+        await client.patch(address, {"metadata": metadata, "spec": {"containers": None} | holding.spec()})
 
 
 async def claim(
@@ -38,7 +68,7 @@ async def claim(
     labels: Iterable[str] = (),
     verdict: str = "",
 ) -> Claim:
-    return await store(client, cache, allocation_manifest(pod, holding, labels, verdict))
+    return await create(client, cache, Consumer.pod(pod, holding.at_bind, labels, verdict), holding)
 
 
 async def store(client: Client, cache: Cache, manifest: Json) -> Claim:
@@ -54,7 +84,7 @@ async def store(client: Client, cache: Cache, manifest: Json) -> Claim:
 
 
 async def bind(client: Client, pod: LivePod, holding: Holding, *, managed: bool) -> None:
-    """Fails if the pod has changed since it was read, which is what lets a fence stop a late Binding."""
+    """Bind the pod. This fails if it has changed since it was read, so a fence stops a late Binding."""
     annotations = {names.ALLOCATION: pod.uid, names.CARDS: ",".join(holding.cards)}
     if pod.needs.flavor:
         annotations[names.FLAVOR_SPECS] = pod.needs.flavor_specs
@@ -76,7 +106,7 @@ async def release(client: Client, key: str, uid: str) -> None:
 
 
 async def drop_finalizer(client: Client, key: str, uid: str, stored: Json | None) -> None:
-    """From the Allocation with that UID, which was last read as `stored`, and from no successor.
+    """Remove our finalizer from the Allocation with that UID, last read as `stored`, and from no successor.
 
     The API server deletes an object whose last finalizer goes. After a PUT it checks the UID as it does so,
     but after a patch it deletes the name, which a rival's release may just have freed for a new claim.

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 from kubeplace.placement.amounts import Amount
@@ -15,6 +16,7 @@ from kubeplace.placement.providers import Cell, Inventory, Provider, Uses
 from kubeplace.placement.rejections import Insufficient, NoCompute, NoInventory, Rejection, WrongTraits
 from kubeplace.placement.requests import Ask, Match
 from kubeplace.placement.trees import Layout, Lender, Tree
+from kubeplace.placement.what_if import LedgerWhatIf, Undo
 
 
 class _Frame(NamedTuple):
@@ -92,17 +94,20 @@ class Ledger:
     def release(self, consumer: str) -> None:
         self.allocate(consumer, {})
 
+    def saved(self, consumer: str) -> Undo:
+        """Return a function that gives the consumer back what it uses now."""
+        tentative = consumer in self._tentative_consumers
+        return partial(self.allocate, consumer, self.uses_of(consumer), tentative=tentative)
+
+    def what_if(self) -> LedgerWhatIf:
+        return LedgerWhatIf(self)
+
     @contextmanager
     def without(self, consumer: str) -> Iterator[None]:
-        """The ledger as it would be without one consumer."""
-        uses, relief = self._consumers.get(consumer, {}), self.relief
-        tentative = consumer in self._tentative_consumers
-        self.release(consumer)
-        try:
+        """Leave one consumer out of the ledger, for the length of a `with` block."""
+        with self.what_if() as trial:
+            trial.allocate(consumer, {})
             yield
-        finally:
-            self.allocate(consumer, uses, tentative=tentative)
-            self.relief = relief
 
     def used(self, cell: Cell) -> Amount:
         return self._used.get(cell, 0)

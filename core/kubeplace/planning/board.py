@@ -6,7 +6,7 @@ a batch vacates is free only for later batches, or for the one move that names t
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Literal
@@ -23,6 +23,7 @@ from kubeplace.placement.names import DISABLED, MEMORY, VCPU
 from kubeplace.planning.obstacles import Obstacles, pause_obstacle
 from kubeplace.planning.rules import Rules
 from kubeplace.policy.interfaces import Mask, Values
+from kubeplace.scheduling.cycle import Question
 from kubeplace.scheduling.node_filters import is_ready, labels_of, unchecked
 from kubeplace.scheduling.snapshot import Snapshot, key_of, name_of, unbound
 from kubeplace.scheduling.volumes import Volumes, claims_of
@@ -79,6 +80,8 @@ class Board:
         # By key, in the order of execution: the batch, and the step.
         self.planned: dict[str, tuple[int, Step]] = {}
         self.staged: list[Step] = []
+        # For each staged step, the point in the snapshot's changes just before it.
+        self._marks: list[int] = []
         self.disabled: list[str] = []
         self.findings: list[Finding] = []
         self.indicators: dict[str, tuple[float, Callable[[], float]]] = {}
@@ -96,7 +99,7 @@ class Board:
             self._on_node[holding.node or ""].add(key)
 
     def _consumers(self) -> Iterator[tuple[str, Holding]]:
-        """But for those that belong to their node, such as a DaemonSet's pods."""
+        """Yield the consumers that could move. A DaemonSet's pod, for one, belongs to its node."""
         mirror, pods = self.world.mirror, self.world.pods
         for key in dict.fromkeys([*mirror.claims, *pods]):
             holding = mirror.claims[key].holding if key in mirror.claims else mirror.seat_of(key)
@@ -119,7 +122,7 @@ class Board:
         )
 
     def size(self, key: str) -> tuple[int, int, int]:
-        """Its cards, CPU and memory."""
+        """Return its cards, CPU and memory."""
         holding = self.holdings[key]
         cards = cards_held(self.world.mirror.ledger.forest, holding.uses)
         return round(cards), holding.amount_of(VCPU), holding.amount_of(MEMORY)
@@ -134,7 +137,7 @@ class Board:
         )
 
     def obstacle(self, key: str) -> str:
-        """Why it cannot be evicted; empty if it can."""
+        """Return why it cannot be evicted, or an empty text if it can."""
         return self.standing_obstacle(key) or ("the plan moves it already" if key in self.planned else "")
 
     def standing_obstacle(self, key: str) -> str:
@@ -144,7 +147,7 @@ class Board:
         return self._known_obstacles[key]
 
     def unprovable(self, key: str) -> str:
-        """Why no snapshot can tell where it would land; empty if one can."""
+        """Return why a plan cannot check where it would be scheduled, or an empty text if it can."""
         pod = self.world.pods[key]
         try:
             if pod["spec"].get("volumes"):
@@ -161,7 +164,7 @@ class Board:
         return f"a plan cannot check its {', '.join(beyond)}" if beyond else ""
 
     def successor(self, key: str) -> Json:
-        """The pod that would be scheduled: itself if it waits, or else its replacement."""
+        """Return the pod that would be scheduled: itself if it waits, or else its replacement."""
         if key not in self._successors:
             pod = self.world.pods[key]
             renamed = {"metadata": pod["metadata"] | {"uid": f"{key.partition('/')[2]} (next)"}}
@@ -172,16 +175,16 @@ class Board:
         return self.world.case(self.successor(key))
 
     def likeness(self, key: str) -> Hashable:
-        """Equal for pods that fit the same places."""
+        """Return a value that is equal for pods that fit the same places."""
         pod = self.world.pods[key]
-        spec, needs = pod["spec"], self.world.mirror.pods[key].needs
+        spec = pod["spec"]
         stock = [spec.get(part) for part in ("nodeSelector", "affinity", "tolerations", "schedulerName")]
         labelled = labels_of(pod) if spec.get("affinity") or self.world.rules.repels else None
         alone = key if self.rules or any(claims_of(pod)) else None
-        return key.partition("/")[0], id(needs), repr((stock, labelled)), alone
+        return self.world.mirror.pods[key].equivalence_key, repr((stock, labelled)), alone
 
     def destinations(self, key: str) -> Mask:
-        """The nodes that are in scope, are ready and reach its volumes."""
+        """Return the nodes that are in scope, are ready and reach its volumes."""
         pod = self.world.pods[key]
         return self._open & self._volumes.allowed(pod) if any(claims_of(pod)) else self._open
 
@@ -193,26 +196,28 @@ class Board:
         cost: Values | None = None,
         accept: Callable[[Holding], bool] | None = None,
     ) -> Holding | None:
-        """Where its policy would put it. With `cost`, that decides between nodes before the policy does."""
+        """Return where its policy would put it. A `cost` decides between nodes before the policy does."""
         pod, allowed = self.successor(key), self.destinations(key)
         # Its replacement waits for it to end if its quota has no room for both.
-        with self.world.mirror.hosts.quotas.without(key):
-            trial = self.world.trial(pod, only=allowed if among is None else allowed & among)
-        if not (trial.case and trial.decision and len(passed := trial.passed)):
-            return None
-        case, worst_last = trial.case, -trial.decision.weights
+        with self.world.what_if() as supposed:
+            supposed.uncharge(key)
+            trial = self.world.trial(
+                pod, only=allowed if among is None else allowed & among, question=Question.FREE_ROOM
+            )
+            if trial.placed is None:
+                return None
+            passed, worst_last = trial.passed, -trial.placed.decision.weights
         order = np.lexsort((worst_last,) if cost is None else (worst_last, cost[passed]))
-        with self.world.mirror.without(key_of(pod)):
-            for position in passed[order].tolist():
-                node = self.world.names[position]
-                for candidate, _ in case.placer.weighed(case.shape, node, case.pod, _CHOICES):
-                    holding = Holding.of(case.needs.containers, node, candidate)
-                    if (accept is None or accept(holding)) and self._complies(key, holding):
-                        return holding
+        for position in passed[order].tolist():
+            node = self.world.names[position]
+            for candidate, _ in trial.placed.choices(_CHOICES, node):
+                holding = Holding.of(trial.placed.case.needs.containers, node, candidate)
+                if (accept is None or accept(holding)) and self._complies(key, holding):
+                    return holding
         return None
 
     def _complies(self, key: str, holding: Holding) -> bool:
-        """Nor may it make a neighbour break a rule that it kept so far."""
+        """Return whether it keeps the audit's rules there, and makes no neighbour break one."""
         if self.rules is None:
             return True
         there = {other: self.holdings[other] for other in self.keys_on(holding.node or "")}
@@ -228,9 +233,8 @@ class Board:
 
     @contextmanager
     def without(self, *keys: str) -> Iterator[None]:
-        with ExitStack() as stack:
-            for key in keys:
-                stack.enter_context(self.world.without(key))
+        with self.world.what_if() as trial:
+            trial.remove(*keys)
             yield
 
     @property
@@ -242,32 +246,35 @@ class Board:
 
     def stage(self, step: Step) -> None:
         """Hold its room. A batch is carried out backwards, so stage a move before those that it waits for."""
+        changes = self.world.changes
         self.staged.append(step)
+        self._marks.append(changes.mark())
         self._put(step.key, step.target)
         left = less(step.target.uses, (self.holdings[key].uses for key in step.after))
-        self.world.mirror.ledger.allocate(key_of(self.successor(step.key)), left)
+        changes.allocate(key_of(self.successor(step.key)), left)
         if step.key in self.origins:
-            self.world.mirror.hosts.quotas.count(step.key, {})
+            changes.uncharge(step.key)
 
     def unstage(self, keep: int = 0) -> None:
+        """Take back the staged steps, but for the first `keep`."""
         while len(self.staged) > keep:
             step = self.staged.pop()
+            self.world.changes.rollback(self._marks.pop())
             self.versions[step.target.node or ""] += 1
-            self._put(step.key, self.holdings[step.key] if step.key in self.planned else None)
-            if step.key in self.origins and step.key not in self.planned:
-                self.world.mirror.hosts.quotas.count(step.key, self.origins[step.key].uses)
+            if step.key in self.planned:
+                self.versions[self.node_of(step.key)] += 1
 
     def commit(self) -> None:
-        """The staged steps become a batch. One for a pod that moves already only changes its destination."""
+        """Make the staged steps a batch. A step for a pod that moves already only changes its destination."""
         self._batches += any(step.key not in self.planned for step in self.staged)
+        self._marks.clear()
         while self.staged:
             step = self.staged.pop()
             self._evictions += self._evicts(step)
             if former := self.holdings.get(step.key):
                 self._on_node[former.node or ""].discard(step.key)
                 self.versions[former.node or ""] += 1
-                self.world.mirror.suppose(step.key, None)
-                self.world.rules.put(step.key, {}, None)
+                self.world.changes.remove(step.key)
             self._put(step.key, step.target)
             self.holdings[step.key] = step.target
             self._on_node[step.target.node or ""].add(step.key)
@@ -275,24 +282,19 @@ class Board:
             self.planned[step.key] = batch, replace(first, target=step.target)
 
     def move(self, key: str, target: Holding, reason: str) -> None:
-        """A batch of one."""
+        """Move one pod, in a batch of its own."""
         self.stage(Step(key, target, reason))
         self.commit()
 
-    def _put(self, key: str, holding: Holding | None) -> None:
+    def _put(self, key: str, holding: Holding) -> None:
         pod = self.successor(key)
-        self.world.mirror.suppose(key_of(pod), holding, self.case(key).pod)
-        self.world.rules.put(key_of(pod), pod, holding.node if holding else None)
-        self.versions[(holding and holding.node) or ""] += 1
+        self.world.changes.place(key_of(pod), holding, self.case(key).pod, pod)
+        self.versions[holding.node or ""] += 1
 
     def disable(self, name: str) -> None:
-        """Call before any move: the plan takes this provider out of service first."""
+        """Have the plan take this provider out of service, before it moves any pod."""
         provider = self.world.mirror.ledger.forest.providers[name]
-        if DISABLED not in provider.traits:
-            self.world.mirror.ledger.set_provider(
-                name, replace(provider, traits=provider.traits | {DISABLED})
-            )
-            self.world.mirror.ledger.settle()
+        self.world.changes.set_provider(name, replace(provider, traits=provider.traits | {DISABLED}))
         # Also if something else has it out of service, which may end first.
         if name not in self.facts.kept_out:
             self.disabled.append(name)
@@ -301,10 +303,10 @@ class Board:
         self.findings.append(Finding(subject=subject, kind=kind, message=message))
 
     def report_stuck(self, key: str, problem: str) -> None:
-        """`problem` is why it should have moved."""
+        """Report a pod that should have moved because of `problem`, and cannot."""
         why = self.obstacle(key) or ("it fits nowhere else" if self.moves_left else "maxMoves is spent")
         self.report(f"pod/{self.name_of(key)}", "Stuck", f"{problem}, but {why}")
 
     def indicate(self, name: str, measure: Callable[[], float]) -> None:
-        """It is measured now, and again when the plan is complete."""
+        """Add an indicator, which is measured now, and again when the plan is complete."""
         self.indicators[name] = measure(), measure

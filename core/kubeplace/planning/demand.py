@@ -13,7 +13,7 @@ from kubeplace.placement.names import GPU_MEMORY
 from kubeplace.policy.quotas import Item, Quotas
 from kubeplace.policy.server_groups import HOST
 from kubeplace.scheduling.node_filters import labels_of
-from kubeplace.scheduling.snapshot import Snapshot, key_of, name_of
+from kubeplace.scheduling.snapshot import Snapshot, name_of
 from kubeplace.workload.needs import needs_of
 from kubeplace.workload.pods import read_pod
 
@@ -89,6 +89,7 @@ class _Packing:
         else:
             spans = [range(len(world.names))]
         for span in spans:
+            mark = world.changes.mark()
             opened, charges = self._place(unit, span)
             if len(charges) < len(unit.pods):
                 if not (self.opened or on_one_host) and opened == len(world.names):
@@ -100,13 +101,11 @@ class _Packing:
             elif unit.queued or self._charge(unit, charges):
                 self.opened = opened
                 return True
-            for pod in unit.pods[: len(charges)]:
-                world.mirror.suppose(key_of(pod), None)
-                world.rules.put(key_of(pod), {}, None)
+            world.changes.rollback(mark)
         return False
 
     def _place(self, unit: Unit, span: range) -> tuple[int, list[Counter[Item]]]:
-        """Up to the first pod that does not fit. Returns the nodes in use then, and each pod's charge."""
+        """Place its pods until one does not fit. Return the nodes then in use, and each pod's charge."""
         world, opened, charges = self._world, self.opened, []
         positions = np.arange(len(world.names))
         for pod in unit.pods:

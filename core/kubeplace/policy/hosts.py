@@ -1,10 +1,11 @@
 """What a policy knows of hosts beyond their trees, as arrays that are indexed by the ledger's rows."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from kubeplace.placement.measure import CARD_KINDS, cards_in
 from kubeplace.placement.names import DISABLED
 from kubeplace.placement.providers import Price
 from kubeplace.placement.trees import State
+from kubeplace.placement.what_if import Undo
 from kubeplace.policy.quotas import Quotas
 from kubeplace.policy.shared_cards import SharedCardRules, SharedCards
 
@@ -133,15 +135,20 @@ class Hosts:
             if occupant.group:
                 self.members.setdefault(occupant.group, {})[key] = occupant
 
-    @contextmanager
-    def without(self, key: str) -> Iterator[None]:
-        occupant, relief = self._occupants.get(key), self.relief
+    def occupant(self, key: str) -> Occupant | None:
+        return self._occupants.get(key)
+
+    def saved(self, key: str) -> Undo:
+        """Return a function that puts the occupant back where it is now."""
+        return partial(self.occupy, key, self._occupants.get(key))
+
+    def without(self, key: str) -> ExitStack:
+        """Leave an occupant out until the end of a `with` block. Prefer `Mirror.what_if`."""
+        undo = ExitStack()
+        undo.callback(setattr, self, "relief", self.relief)
+        undo.callback(self.saved(key))
         self.occupy(key, None)
-        try:
-            yield
-        finally:
-            self.occupy(key, occupant)
-            self.relief = relief
+        return undo
 
     def _tally(self, occupant: Occupant, step: int) -> None:
         for which, counts in enumerate(self._counts[: 1 + (occupant.stage < Stage.RUNNING)]):

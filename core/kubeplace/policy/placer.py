@@ -60,6 +60,10 @@ class Decision:
     def best(self) -> int | None:
         return int(self.passed[self._policy.winner(self._look, self.weights)]) if len(self.passed) else None
 
+    def weigh_now(self) -> None:
+        """Weigh the hosts at once, so that `best` and `weights` outlast the next change of the ledger."""
+        _ = self.best
+
     def rejections(self) -> list[tuple[Rejection, Indexes]]:
         """For each kind of rejection, the nearest miss and the nodes that were refused in that way."""
         if len(self.passed) == len(self._slots):

@@ -1,10 +1,10 @@
 """Quotas: what each tenant holds, against its guarantees and limits, and its dominant share of the fleet."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import ceil
 from typing import NamedTuple, TypeAlias
 
@@ -14,6 +14,7 @@ from kubeplace.placement.measure import card_of, fleet_capacity, measured
 from kubeplace.placement.names import FPGA, MEMORY, PGPU, VCPU
 from kubeplace.placement.providers import Uses
 from kubeplace.placement.rejections import Rejection
+from kubeplace.placement.what_if import Undo
 
 # A class, and the trait of a card's model or nothing.
 Item: TypeAlias = tuple[str, str]
@@ -123,14 +124,16 @@ class Quotas:
                 if version:
                     self._accounts[quota.name].add(version, sign)
 
-    @contextmanager
-    def without(self, consumer: str) -> Iterator[None]:
-        entry = self._entries.get(consumer)
+    def saved(self, consumer: str) -> Undo:
+        """Return a function that charges the consumer what it is charged now."""
+        return partial(self._put, consumer, self._entries.get(consumer))
+
+    def without(self, consumer: str) -> ExitStack:
+        """Leave a consumer out until the end of a `with` block. Prefer `Mirror.what_if`."""
+        undo = ExitStack()
+        undo.callback(self.saved(consumer))
         self._put(consumer, None)
-        try:
-            yield
-        finally:
-            self._put(consumer, entry)
+        return undo
 
     def charge(self, uses: Uses) -> Charge:
         """Return what these uses count as. A slice counts towards its card's model too."""

@@ -6,14 +6,13 @@ replacement is covered by a guarantee. What is left is decided by priority.
 """
 
 from collections.abc import Iterable, Set
-from contextlib import ExitStack
 from typing import NamedTuple
 
 from kubeplace.placement.amounts import Exact
 from kubeplace.placement.measure import cards_held
 from kubeplace.placement.names import VCPU
 from kubeplace.policy.quotas import Item, Quotas
-from kubeplace.state.claims import Claim
+from kubeplace.state.claims import Claim, Room, RoomKind
 from kubeplace.state.mirror import Mirror
 from kubeplace.state.pods import LivePod, claim_key
 
@@ -22,12 +21,20 @@ _SYSTEM_PRIORITY = 2 * 10**9
 
 
 class Rank(NamedTuple):
-    """The lower goes first."""
+    """A waiting pod's place in the queue. The lower goes first."""
 
     spot: bool
+    # The negative of its priority, or of its bid if it is a spot pod.
     urgency: float
+    # Whether its tenant has all that it is guaranteed.
     served: bool
+    # Its tenant's dominant share, divided by the tenant's weight.
     share: float
+
+    @property
+    def precedence(self) -> tuple[bool, float, bool]:
+        """The rank without the share, which changes with every pod that starts."""
+        return self.spot, self.urgency, self.served
 
 
 def rank_of(quotas: Quotas, namespace: str, priority: int, bid: float | None) -> Rank:
@@ -39,7 +46,10 @@ def rank(mirror: Mirror, pod: LivePod) -> Rank:
 
 
 def right_to_evict(mirror: Mirror, pod: LivePod, entitlement: frozenset[Item], victim: LivePod) -> str:
-    """The ground for it, or an empty text. `entitlement` is what a guarantee covers of the request."""
+    """Return the ground on which `pod` may evict `victim`, or an empty text if it may not.
+
+    `entitlement` is what a guarantee covers of the pod's request.
+    """
     quotas, bid, theirs = mirror.hosts.quotas, pod.needs.hints.bid, victim.needs.hints.bid
     if not pod.standing.preempts or any(map(mirror.roster.is_queued, (pod, victim))):
         return ""
@@ -85,7 +95,7 @@ def gang_at_bind(mirror: Mirror, key: str) -> list[str]:
 def grounds(
     mirror: Mirror, pod: LivePod, entitlement: frozenset[Item], units: Iterable[list[str]]
 ) -> dict[str, str]:
-    """For evicting all these, by key; empty if one must stay. A gang's members are one unit."""
+    """Return the ground for evicting each of these pods, or nothing if one must stay. A gang is one unit."""
 
     def size(unit: list[str]) -> tuple[Exact, int]:
         holdings = [mirror.claims[key].holding for key in unit]
@@ -93,54 +103,47 @@ def grounds(
         return cards, sum(holding.amount_of(VCPU) for holding in holdings)
 
     found: dict[str, str] = {}
-    with ExitStack() as gone:
+    with mirror.what_if() as trial:
         for unit in sorted(units, key=size, reverse=True):
             found |= {key: right_to_evict(mirror, pod, entitlement, mirror.pods[key]) for key in unit}
-            for key in unit:
-                gone.enter_context(mirror.hosts.quotas.without(key))
+            trial.uncharge(*unit)
     return found if all(found.values()) else {}
 
 
 def nominees_of(mirror: Mirror, room: Claim) -> list[LivePod]:
-    """Those that still exist."""
-    keys = (
-        claim_key(room.key.partition("/")[0], one.uid)
-        for one in (room.held_for.nominees if room.held_for else ())
-    )
-    return [pod for key in keys if (pod := mirror.pods.get(key)) and not pod.standing.leaving]
+    """Return the pods that the room is nominated for, and that are not gone or leaving."""
+    nominees = room.held_for.nominees if room.held_for else ()
+    pods = (mirror.pods.get(claim_key(room.namespace, nominee.uid)) for nominee in nominees)
+    return [pod for pod in pods if pod and not pod.standing.leaving]
 
 
-def draining(mirror: Mirror) -> list[Claim]:
-    """The rooms that wait for running pods to end."""
-    rooms = ((room, room.held_for) for room in mirror.rooms.by_uid.values())
-    return [
-        room
-        for room, terms in rooms
-        if terms and terms.patient and not mirror.claims.keys().isdisjoint(terms.after)
-    ]
+def draining(mirror: Mirror) -> list[Room]:
+    """Return the rooms that still wait for running pods to end."""
+    rooms = mirror.rooms.of_kind(RoomKind.DRAIN)
+    return [room for room in rooms if not mirror.claims.keys().isdisjoint(room.held_for.after)]
 
 
-def patient_rooms_of(mirror: Mirror, keys: Set[str]) -> list[Claim]:
-    rooms = (room for room in mirror.rooms.by_uid.values() if room.held_for and room.held_for.patient)
+def patient_rooms_of(mirror: Mirror, keys: Set[str]) -> list[Room]:
+    """Return the rooms that drain, or have drained, for any of these pods."""
+    rooms = mirror.rooms.of_kind(RoomKind.DRAIN)
     return [room for room in rooms if any(pod.key in keys for pod in nominees_of(mirror, room))]
 
 
-def yielding_rooms(mirror: Mirror, pod: LivePod) -> list[Claim]:
-    """The rooms that lesser pods are waiting to drain."""
-    own = rank(mirror, pod)[:3]
+def yielding_rooms(mirror: Mirror, pod: LivePod) -> list[Room]:
+    """Return the rooms that drain for pods of a lower standing than this one's."""
+    own = rank(mirror, pod).precedence
     return [
         room
         for room in draining(mirror)
-        if any(rank(mirror, one)[:3] > own for one in nominees_of(mirror, room)[:1])
+        if any(rank(mirror, nominee).precedence > own for nominee in nominees_of(mirror, room)[:1])
     ]
 
 
 def might_evict(mirror: Mirror, pod: LivePod) -> bool:
-    """A quick look, which spares most waiting pods the search."""
-    bid, ranks = pod.needs.hints.bid, mirror.roster.ranks
+    """Return False if the pod surely may evict nobody. This spares most waiting pods the search."""
     if not pod.standing.preempts:
         return False
-    if bid is not None:
-        return any(not firm for firm, _ in ranks)
-    lower = any(other < (True, pod.standing.priority) for other in ranks)
+    if pod.needs.hints.bid is not None:
+        return any(not on_demand for on_demand, _ in mirror.roster.ranks)
+    lower = any(other < (True, pod.standing.priority) for other in mirror.roster.ranks)
     return lower or not rank(mirror, pod).served or bool(yielding_rooms(mirror, pod))

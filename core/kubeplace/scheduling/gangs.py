@@ -2,8 +2,7 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import NamedTuple
@@ -16,25 +15,32 @@ from kubeplace.policy.hosts import Occupant, Stage
 from kubeplace.policy.interfaces import Mask
 from kubeplace.policy.requested import requested_shape
 from kubeplace.policy.server_groups import HOST, group_conflict
+from kubeplace.scheduling.cycle import Question, fit_on, schedule
 from kubeplace.scheduling.eviction_rules import gang_at_bind, patient_rooms_of, rank, yielding_rooms
-from kubeplace.scheduling.node_filters import NodeFilters
-from kubeplace.scheduling.preemption import Budgets, Preemption, fit_on, without
+from kubeplace.scheduling.minimiser import minimal_victims
+from kubeplace.scheduling.node_filters import NodeFilters, depends_on_pods
+from kubeplace.scheduling.outcomes import Placed
+from kubeplace.scheduling.preemption import Budgets, NodeCheck, Preemption
 from kubeplace.state.catalogue import Case
-from kubeplace.state.claims import Claim, Holding
+from kubeplace.state.claims import Claim, Holding, Room
 from kubeplace.state.mirror import Mirror
-from kubeplace.state.pods import LivePod, claim_key
+from kubeplace.state.pods import LivePod
+from kubeplace.state.what_if import WhatIf
 
 # Where evictions are needed, so many domains that can be cleared are compared.
 _MAX_DOMAINS = 8
+# A terminating pod whose grace period ends within this time counts as gone.
 _SOON_SECONDS = 120
 
 
 class Means(Enum):
+    """How a workload may get its room: only from what is free, by evictions, or by letting a node drain."""
+
     FREE, EVICT, WAIT = range(3)
 
 
 class Member(NamedTuple):
-    """`allowed` are the nodes that its volumes reach. kube-scheduler's other rules come from the manifest."""
+    """One pod of a workload. `allowed` are the nodes to try, and the node filters read its `manifest`."""
 
     pod: LivePod
     case: Case
@@ -44,6 +50,8 @@ class Member(NamedTuple):
 
 @dataclass
 class Grant:
+    """Where a workload's pods can go, and who must make way for them."""
+
     places: dict[str, Holding] = field(default_factory=dict)
     # The pods whose room it gets, each with the ground for its eviction, or none if it is only waited for.
     victims: dict[str, str] = field(default_factory=dict)
@@ -55,196 +63,192 @@ class Grant:
         return [key for key, ground in self.victims.items() if ground]
 
 
-def _as_requested(one: Member) -> Member:
-    """Return the applicant with all that it requests, since kube-scheduler holds it to that."""
-    requests = one.case.pod.hints.requests
-    return (
-        one._replace(case=replace(one.case, shape=requested_shape(one.case.shape, requests)))
-        if requests
-        else one
-    )
-
-
 class WorkloadPlacer:
-    """It tries things on the mirror, and leaves it as it was. Masks are in the order of `nodes`."""
+    """Finds room for workloads, and changes nothing. Masks are in the order of `nodes`."""
 
-    def __init__(self, mirror: Mirror, nodes: Sequence[str], rules: NodeFilters, budgets: Budgets) -> None:
-        self._mirror, self._nodes, self._rules, self._budgets = (
-            mirror,
-            np.array(nodes, object),
-            rules,
-            budgets,
-        )
+    def __init__(
+        self,
+        mirror: Mirror,
+        nodes: Sequence[str],
+        rules: NodeFilters,
+        budgets: Budgets,
+        now: Callable[[], float] = time.time,
+    ) -> None:
+        self._mirror, self._filters, self._budgets, self._now = mirror, rules, budgets, now
+        self._nodes = np.array(nodes, object)
         self._rows = mirror.ledger.index.rows(nodes)
 
     def grant(self, applicants: Sequence[Member], need: int, means: Means, domain: str = "") -> Grant | None:
-        """For at least `need` of them, and for as many more as fit freely."""
-        mirror = self._mirror
-        reliefs = mirror.ledger.relief, mirror.hosts.relief
-        found: list[Grant] = []
-        applicants = list(map(_as_requested, applicants))
-        with mirror.counting_requests():
-            for among in self._domains(applicants[0].pod, domain):
-                if one := self._within(applicants, need, means, among):
-                    found.append(one)
-                    if not one.victims or len(found) >= _MAX_DOMAINS:
+        """Return room for at least `need` of the pods, and for as many more as fit freely; or else None."""
+        members, found = list(map(_as_requested, applicants)), []
+        with self._mirror.what_if() as trial:
+            trial.count_requests()
+            for among in self._domains(members[0].pod, domain):
+                grant = self._within(members, need, means, among)
+                if grant:
+                    found.append(grant)
+                    if not grant.victims or len(found) >= _MAX_DOMAINS:
                         break
-        mirror.ledger.relief, mirror.hosts.relief = reliefs
-        return min(found, key=lambda one: (len(one.evicted), len(one.victims)), default=None)
+        return min(found, key=lambda grant: (len(grant.evicted), len(grant.victims)), default=None)
 
-    def _domains(self, pod: LivePod, key: str) -> Iterator[Mask]:
-        """Where its gang runs already; or else each, the one with the fewest free cards first."""
+    def _domains(self, pod: LivePod, label: str) -> Iterator[Mask]:
+        """Yield the domain in which its gang runs already, or else each one, the fullest first."""
         mirror, hosts = self._mirror, self._mirror.hosts
-        if not key:
+        if not label:
             yield np.ones(len(self._nodes), np.bool_)
             return
 
-        def value(node: str) -> str | None:
-            return node if key == HOST else hosts.label(node, key)
+        def domain_of(node: str) -> str | None:
+            return node if label == HOST else hosts.label(node, label)
 
-        gang = mirror.roster.gang_of(pod)
-        members = mirror.roster.members(claim_key(pod.namespace, gang.name)) if gang else ()
-        homes = Counter(
-            value(one.node) for k in members if (one := mirror.pods[k]).node and not one.standing.leaving
-        )
-        values, free = np.array(list(map(value, self._nodes)), object), Counter[str]()
-        for name, cards in zip(values, hosts.amounts(PGPU)[0][self._rows].tolist(), strict=True):
-            free.update({name: cards} if name else {})
-        for name in (
-            [homes.most_common(1)[0][0]] if homes else sorted(free, key=lambda name: (free[name], name))
-        ):
-            yield values == name
+        domains = np.array(list(map(domain_of, self._nodes)), object)
+        members = (mirror.pods[key] for key in mirror.roster.gang_members(pod))
+        homes = Counter(domain_of(one.node) for one in members if one.node and not one.standing.leaving)
+        if homes:
+            yield domains == homes.most_common(1)[0][0]
+            return
+        free = Counter[str]()
+        for name, cards in zip(domains, hosts.amounts(PGPU)[0][self._rows].tolist(), strict=True):
+            if name:
+                free[name] += cards
+        for name in sorted(free, key=lambda name: (free[name], name)):
+            yield domains == name
 
-    def _within(self, applicants: Sequence[Member], need: int, means: Means, among: Mask) -> Grant | None:
-        mirror, grant = self._mirror, Grant()
-        own = patient_rooms_of(mirror, {one.pod.key for one in applicants})
-        yielding = own + (yielding_rooms(mirror, applicants[0].pod) if means is Means.EVICT else [])
-        barred = self._barred(applicants[0].pod, yielding)
-        # Whom that member could not evict could evict it in turn.
-        weakest = max((one.pod for one in applicants), key=lambda pod: rank(mirror, pod)[:2])
-        # A pod that takes long to end, or is stuck, is neither free room nor worth evicting.
-        slow = {
-            key
-            for key in mirror.roster.leaving
-            if abs(mirror.pods[key].deadline - time.time()) > _SOON_SECONDS
-        }
-        barred |= slow
-        leaving = (
-            (mirror.roster.leaving & mirror.claims.keys()) - barred if means is not Means.FREE else set()
-        )
-        with ExitStack() as undo:
-            away: dict[str, ExitStack] = {}
-
-            def remove(victims: dict[str, str]) -> None:
-                grant.victims |= victims
-                for key in victims:
-                    away[key] = undo.enter_context(ExitStack())
-                    away[key].enter_context(mirror.without(key))
-
-            undo.enter_context(without(mirror, (room.key for room in yielding)))
-            remove(dict.fromkeys(sorted(leaving), ""))
-            for number, one in enumerate(applicants):
+    def _within(self, members: Sequence[Member], need: int, means: Means, among: Mask) -> Grant | None:
+        """Place the members one after the other on these nodes, and then spare the victims that can stay."""
+        mirror, first, grant = self._mirror, members[0].pod, Grant()
+        own = patient_rooms_of(mirror, {member.pod.key for member in members})
+        yielding = own + (yielding_rooms(mirror, first) if means is Means.EVICT else [])
+        barred = self._barred(first, yielding)
+        # The gang evicts with the rights of its weakest member, whom any other victim could evict in turn.
+        weakest = max((member.pod for member in members), key=lambda pod: rank(mirror, pod)[:2])
+        if means is not Means.FREE:
+            grant.victims = dict.fromkeys(sorted((mirror.roster.leaving & mirror.claims.keys()) - barred), "")
+        with mirror.what_if(self._filters) as trial:
+            trial.remove(*(room.key for room in yielding), *grant.victims)
+            for number, member in enumerate(members):
                 lacking = need - len(grant.places)
-                if lacking > len(applicants) - number:
+                if lacking > len(members) - number:
                     return None
-                nodes = self._open_to(one, among)
-                holding = self._free(one.case, nodes)
+                passing, blocked = self._open_to(member, among)
+                holding = self._free(member, passing)
                 if holding is None and lacking > 0 and means is not Means.FREE:
-                    search = Preemption(
+                    eviction = Preemption(
                         mirror,
                         weakest,
-                        one.case,
+                        member.case,
                         budgets=self._budgets,
                         gone=grant.victims,
                         evicted=grant.evicted,
                         barred=barred,
                         patient=means is Means.WAIT,
-                        copies=len(applicants) - len(grant.places),
-                    )
-                    if eviction := search.cheapest(self._nodes[nodes].tolist()):
+                        copies=len(members) - len(grant.places),
+                        check=NodeCheck(self._filters, member.manifest, set(self._nodes[blocked])),
+                    ).cheapest(self._nodes[passing | blocked].tolist())
+                    if eviction:
                         holding = eviction.holding
-                        remove(eviction.victims)
+                        grant.victims |= eviction.victims
+                        trial.remove(*eviction.victims)
                 if holding:
-                    grant.places[one.pod.key] = holding
-                    self._suppose(one, holding, undo)
-            if len(grant.places) < need:
+                    grant.places[member.pod.key] = holding
+                    trial.place(member.pod.key, holding, member.case.pod, member.manifest)
+            if len(grant.places) < need or not self._spare(trial, grant, members):
                 return None
-            self._spare(grant, away, applicants)
         used = {holding.node for holding in grant.places.values()}
-        grant.displaced = [room for room in yielding if room.holding.node in used or room in own]
+        grant.displaced = [room for room in yielding if room.node in used or room in own]
         return grant
 
-    def _barred(self, pod: LivePod, yielding: list[Claim]) -> set[str]:
-        """The pods whose room is promised to others, and its own gang."""
-        mirror = self._mirror
-        gang = mirror.roster.gang_of(pod)
-        barred = (
-            mirror.roster.members(claim_key(pod.namespace, gang.name)) - mirror.roster.leaving
-            if gang
-            else set()
-        )
+    def _barred(self, pod: LivePod, yielding: list[Room]) -> set[str]:
+        """Return the pods whose room this one cannot have: its own gang, and those promised to others."""
+        mirror, leaving = self._mirror, self._mirror.roster.leaving
+        barred = mirror.roster.gang_members(pod) - leaving
         for room in mirror.rooms.by_uid.values():
-            if room.held_for and room not in yielding:
-                barred.update(room.held_for.after)
-                barred.update(
-                    claim.key for claim in (*mirror.rooms.takers(room), *mirror.rooms.lodgers(room))
-                )
-        return barred
+            if room not in yielding:
+                inside = *mirror.rooms.takers(room), *mirror.rooms.lodgers(room)
+                barred.update(room.held_for.after, (claim.key for claim in inside))
+        # A pod that takes long to end, or is stuck, is neither free room nor worth evicting.
+        return barred | {
+            key for key in leaving if abs(mirror.pods[key].deadline - self._now()) > _SOON_SECONDS
+        }
 
-    def _open_to(self, one: Member, among: Mask) -> Mask:
-        nodes = among & one.allowed & (self._rows > 0)
-        for _, refused in self._rules.refusals(one.manifest):
-            nodes &= ~refused
-        positions = np.flatnonzero(nodes)
-        for why, refused in one.case.placer.refusals(one.case.shape, self._rows[positions], one.case.pod):
-            nodes[positions[refused]] &= why.curable
-        return nodes
-
-    def _free(self, case: Case, nodes: Mask) -> Holding | None:
-        best = case.placer.decide(case.shape, self._rows[nodes], case.pod).best
-        return None if best is None else fit_on(self._mirror, case, self._nodes[nodes][best])
-
-    def _suppose(self, one: Member, holding: Holding, undo: ExitStack) -> None:
-        self._mirror.suppose(one.pod.key, holding, one.case.pod)
-        self._rules.put(one.pod.key, one.manifest, holding.node)
-        undo.callback(self._mirror.suppose, one.pod.key, None)
-        undo.callback(self._rules.put, one.pod.key, {}, None)
-
-    def _spare(self, grant: Grant, away: dict[str, ExitStack], applicants: Sequence[Member]) -> None:
-        """Gives back each victim, or each gang of them, that the places leave room for after all."""
-        mirror, units = self._mirror, defaultdict[object, list[str]](list)
-        first_of: dict[str, str] = {}
-        for key in sorted(
-            grant.victims, key=lambda key: (not grant.victims[key], -mirror.pods[key].standing.priority)
-        ):
-            if grant.victims[key] and key not in first_of:
-                members = gang_at_bind(mirror, key)
-                first_of |= dict.fromkeys(members, members[0])
-            units[(first_of[key], "evicted") if grant.victims[key] else key].append(key)
-        cases = {one.pod.key: one.case for one in applicants}
-
-        def collides(key: str, holding: Holding) -> bool:
-            occupant = Occupant(holding.node or "", Stage.RUNNING, cases[key].pod.group, tuple(holding.cards))
-            if mirror.ledger.conflict(holding.uses) or mirror.hosts.quotas.conflict(key):
-                return True
-            with mirror.without(key):
-                crowded = fit_on(mirror, cases[key], holding.node or "") is None
-            return crowded or bool(group_conflict(mirror.hosts, key, occupant))
-
-        for unit in units.values():
-            for key in unit:
-                away[key].close()
-            touched = {provider for key in unit for provider, _ in mirror.claims[key].holding.uses}
-            near = (
-                (key, holding)
-                for key, holding in grant.places.items()
-                if any(provider in touched for provider, _ in holding.uses)
-                or holding.node in {mirror.pods[member].node for member in unit}
-                or mirror.hosts.quotas.limits(mirror.pods[key].namespace)
-            )
-            if any(collides(*place) for place in near):
-                for key in unit:
-                    away[key].enter_context(mirror.without(key))
+    def _open_to(self, member: Member, among: Mask) -> tuple[Mask, Mask]:
+        """Return the nodes that pass the node filters, and those that might if some of their pods left."""
+        nodes = among & member.allowed & (self._rows > 0)
+        blocked = np.zeros(len(nodes), np.bool_)
+        for rule, refused in self._filters.refusals(member.manifest):
+            if rule.curable:
+                blocked |= refused
             else:
-                for key in unit:
-                    del grant.victims[key]
+                nodes &= ~refused
+        case, positions = member.case, np.flatnonzero(nodes)
+        for why, refused in case.placer.refusals(case.shape, self._rows[positions], case.pod):
+            nodes[positions[refused]] &= why.curable
+        return nodes & ~blocked, nodes & blocked
+
+    def _free(self, member: Member, nodes: Mask) -> Holding | None:
+        outcome = schedule(
+            self._mirror, member.pod, self._rows[nodes], member.case, question=Question.FREE_ROOM
+        )
+        return outcome.holding if isinstance(outcome, Placed) else None
+
+    def _spare(self, trial: WhatIf, grant: Grant, members: Sequence[Member]) -> bool:
+        """Take the victims out of the grant that can stay after all. Return whether all its places hold."""
+        mirror = self._mirror
+        placed = [
+            (member, grant.places[member.pod.key]) for member in members if member.pod.key in grant.places
+        ]
+
+        def places_hold(returned: Sequence[str]) -> bool:
+            if not returned:
+                # A later member's victim may be the pod that an earlier member's affinity needs.
+                return all(
+                    self._passes_filters(*place) for place in placed if depends_on_pods(place[0].manifest)
+                )
+            providers = {provider for key in returned for provider, _ in mirror.claims[key].holding.uses}
+            nodes = {mirror.pods[key].node for key in returned}
+            return all(
+                self._still_fits(member, holding)
+                for member, holding in placed
+                if holding.node in nodes
+                or any(provider in providers for provider, _ in holding.uses)
+                or mirror.hosts.quotas.limits(member.pod.namespace)
+                or depends_on_pods(member.manifest)
+            )
+
+        needed = minimal_victims(trial, self._units(grant.victims), places_hold) if grant.victims else []
+        grant.victims = {key: grant.victims[key] for key in needed or ()}
+        return needed is not None
+
+    def _units(self, victims: dict[str, str]) -> list[list[str]]:
+        """Return the victims by gang: first those to evict, the highest priority first, and then the rest."""
+        mirror, units = self._mirror, defaultdict[object, list[str]](list)
+        gang_of: dict[str, str] = {}
+        for key in sorted(victims, key=lambda key: (not victims[key], -mirror.pods[key].standing.priority)):
+            if victims[key] and key not in gang_of:
+                members = gang_at_bind(mirror, key)
+                gang_of |= dict.fromkeys(members, members[0])
+            units[(gang_of[key], "evicted") if victims[key] else key].append(key)
+        return list(units.values())
+
+    def _still_fits(self, member: Member, holding: Holding) -> bool:
+        mirror, key, node = self._mirror, member.pod.key, holding.node or ""
+        if mirror.ledger.conflict(holding.uses) or mirror.hosts.quotas.conflict(key):
+            return False
+        occupant = Occupant(node, Stage.RUNNING, member.case.pod.group, tuple(holding.cards))
+        if group_conflict(mirror.hosts, key, occupant) or not self._passes_filters(member, holding):
+            return False
+        with mirror.without(key):
+            return fit_on(mirror, member.case, node) is not None
+
+    def _passes_filters(self, member: Member, holding: Holding) -> bool:
+        with self._mirror.what_if(self._filters) as trial:
+            trial.remove(member.pod.key)
+            return self._filters.allows(member.manifest, holding.node or "")
+
+
+def _as_requested(member: Member) -> Member:
+    """Return the member with all that it requests, since kube-scheduler holds it to that."""
+    requests = member.case.pod.hints.requests
+    if not requests:
+        return member
+    return member._replace(case=replace(member.case, shape=requested_shape(member.case.shape, requests)))

@@ -2,26 +2,30 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
+from kubeplace.api.names import Json
 from kubeplace.placement.amounts import Exact
-from kubeplace.placement.candidates import useful_lenders
 from kubeplace.placement.measure import cards_held
 from kubeplace.placement.plan import Candidate
 from kubeplace.placement.trees import Layout
 from kubeplace.policy.quotas import Charge, Item
+from kubeplace.scheduling.cycle import fit_on
 from kubeplace.scheduling.eviction_rules import gang_at_bind, grounds, right_to_evict
+from kubeplace.scheduling.minimiser import minimal_victims, pool_users
+from kubeplace.scheduling.node_filters import NodeFilters, required_terms
 from kubeplace.scheduling.victims import Victims, Wanted
 from kubeplace.state.catalogue import Case
 from kubeplace.state.claims import Holding
 from kubeplace.state.mirror import Mirror
 from kubeplace.state.pods import LivePod
 
-# Nodes whose sets of victims are listed, and nodes on which pods are taken away and given back one by one.
-_MAX_NODES, _MAX_PRUNED_NODES = 200, 16
+# The most nodes on which victims are looked for, and the most on which the slower minimiser finds some.
+_MAX_NODES, _MAX_MINIMISED_NODES = 200, 16
+# The most users of a shared pool, on other nodes, that are considered as victims.
 _MAX_ELSEWHERE = 256
 
 
@@ -33,6 +37,7 @@ class Budgets:
     allowed: Mapping[str, int] = field(default_factory=dict)
 
     def allow(self, keys: Iterable[str]) -> bool:
+        """Return whether all these may be evicted. The API server evicts no pod that has two budgets."""
         own = [self.of_pod.get(key, ()) for key in keys]
         wanted = Counter(name for names in own for name in names)
         return all(len(names) < 2 for names in own) and all(
@@ -43,30 +48,32 @@ class Budgets:
 class Eviction(NamedTuple):
     cost: tuple[float, ...]
     holding: Holding
-    # By key, the ground for each; empty texts where they are only waited for.
+    # The ground for each victim, by its key. It is empty for one that is only waited for.
     victims: dict[str, str]
 
 
-@contextmanager
-def without(mirror: Mirror, keys: Iterable[str]) -> Iterator[None]:
-    with ExitStack() as stack:
-        for key in keys:
-            stack.enter_context(mirror.without(key))
-        yield
+class NodeCheck(NamedTuple):
+    """kube-scheduler's filters for the preemptor, and the nodes that they refuse until some pod leaves."""
+
+    filters: NodeFilters
+    manifest: Json
+    blocked: Collection[str]
 
 
-def fit_on(mirror: Mirror, case: Case, node: str) -> Holding | None:
-    if case.placer.decide(case.shape, mirror.ledger.index.rows([node]), case.pod).best is None:
-        return None
-    found = case.placer.choose(case.shape, node, case.pod)
-    return Holding.of(case.needs.containers, node, found) if isinstance(found, Candidate) else None
+class _Option(NamedTuple):
+    """A node, the pods that may leave it, and what a guarantee covers of the request there."""
+
+    node: str
+    keys: list[str]
+    entitlement: frozenset[Item]
 
 
 class Preemption:
-    """Keys that are `gone` count as having left, and the `evicted` among them against the budgets.
+    """A search for the victims of one pod, which changes nothing.
 
-    The room of a `barred` one is promised to another. `copies` pods like this one come together. A `patient`
-    search evicts nobody.
+    Keys that are `gone` count as having left, and the `evicted` among them count against the budgets. The
+    room of a `barred` one is promised to another pod. `copies` pods like this one come together. A `patient`
+    search evicts nobody, and finds the pods whose end is worth waiting for.
     """
 
     def __init__(
@@ -81,57 +88,62 @@ class Preemption:
         barred: Collection[str],
         patient: bool,
         copies: int = 1,
+        check: NodeCheck | None = None,
     ) -> None:
-        self._mirror, self._pod, self._case, self._budgets, self._patient = (
-            mirror,
-            pod,
-            case,
-            budgets,
-            patient,
-        )
-        self._gone, self._evicted, self._barred, self._copies = gone, evicted, barred, copies
+        self._mirror, self._pod, self._case = mirror, pod, case
+        self._budgets, self._patient, self._copies = budgets, patient, copies
+        self._gone, self._evicted, self._barred = gone, evicted, barred
+        self._check = check
+        self._filters = check.filters if check else None
         self._vacant: dict[Layout, tuple[Wanted | None, frozenset[Item]]] = {}
 
     def cheapest(self, nodes: Sequence[str]) -> Eviction | None:
-        mirror, best, bounds, unsolved = self._mirror, None, [], []
-        elsewhere = self._elsewhere()
+        """Return the cheapest eviction after which the pod can land on one of these nodes."""
+        options = []
         for node in nodes:
-            wanted, entitlement = self._on_vacant(node)
-            keys = [key for key in sorted(mirror.keys_on(node)) if self._may_go(key, entitlement)]
-            if elsewhere:
-                unsolved.append((len(keys), node, keys, entitlement))
-            elif keys and wanted and (tree := mirror.ledger.tree_of_node(node)):
-                victims = Victims(mirror.ledger, tree, wanted, {k: mirror.ledger.uses_of(k) for k in keys})
+            entitlement = self._on_vacant(node)[1]
+            keys = [key for key in sorted(self._mirror.keys_on(node)) if self._may_go(key, entitlement)]
+            options.append(_Option(node, keys, entitlement))
+        blocked = self._check.blocked if self._check else ()
+        elsewhere = pool_users(self._mirror, self._case)
+        if elsewhere:
+            best, unsolved = None, [option for option in options if option.node not in blocked]
+        else:
+            best, unsolved = self._by_sets([option for option in options if option.node not in blocked])
+        # The sets know nothing of a pool, a group, a quota or a node filter. The minimiser asks them all.
+        slow = [option for option in options if option.node in blocked and option.keys]
+        slow = sorted(slow, key=_fewest_first)[:_MAX_NODES]
+        if best is None:
+            slow += sorted(unsolved, key=_fewest_first)[:_MAX_MINIMISED_NODES]
+        found = islice(
+            filter(None, (self._minimised(option, elsewhere) for option in slow)), _MAX_MINIMISED_NODES
+        )
+        return min(filter(None, (best, *found)), key=lambda eviction: eviction.cost, default=None)
+
+    def _by_sets(self, options: Sequence[_Option]) -> tuple[Eviction | None, list[_Option]]:
+        """Try the sets of pods that free enough. Return the best, and the nodes that have such a set."""
+        ledger, bounds = self._mirror.ledger, []
+        for option in options:
+            wanted, tree = self._on_vacant(option.node)[0], ledger.tree_of_node(option.node)
+            if option.keys and wanted and tree:
+                victims = Victims(ledger, tree, wanted, {key: ledger.uses_of(key) for key in option.keys})
                 if victims.possible:
-                    least = min(self._cost([key])[1:] for key in keys)
-                    bounds.append((victims.fewest(), least, node, victims, keys, entitlement))
-        for fewest, _, node, victims, keys, entitlement in sorted(bounds)[:_MAX_NODES]:
+                    least = min(self._cost([key])[1:] for key in option.keys)
+                    bounds.append((victims.fewest(), least, option, victims))
+        best, tried = None, []
+        for fewest, _, option, victims in sorted(bounds)[:_MAX_NODES]:
             if best and fewest > best.cost[0]:
                 break
-            for cost, chosen in sorted(
-                (self._cost(whole := self._whole(one, entitlement)), whole) for one in victims.sets()
-            ):
+            sets = [self._whole(keys, option.entitlement) for keys in victims.sets()]
+            for cost, keys in sorted((self._cost(keys), keys) for keys in sets):
                 if best and cost >= best.cost:
                     break
-                best = self._tried(node, chosen, entitlement) or best
-            unsolved.append((len(keys), node, keys, entitlement))
-        # What the sets know nothing of: a pool, a group, a quota, or a limit on a host's pods.
-        for _, node, keys, entitlement in [] if best else sorted(unsolved)[:_MAX_PRUNED_NODES]:
-            others = [key for key in elsewhere if key not in keys and self._may_go(key, entitlement)]
-            found = self._pruned(node, [*keys, *others[:_MAX_ELSEWHERE]], entitlement)
-            best = found if found and (best is None or found.cost < best.cost) else best
-        return best
-
-    def _elsewhere(self) -> list[str]:
-        """The consumers on any node that can be in its way."""
-        mirror = self._mirror
-        pools = {lender.name for lender in useful_lenders(mirror.ledger, self._case.shape.request)}
-        claims = mirror.claims.items() if pools else ()
-        return sorted(
-            key for key, claim in claims if any(provider in pools for provider, _ in claim.holding.uses)
-        )
+                best = self._tried(option, keys) or best
+            tried.append(option)
+        return best, tried
 
     def _on_vacant(self, node: str) -> tuple[Wanted | None, frozenset[Item]]:
+        """Return what the pod would take of this node if it were empty, and what of that is guaranteed."""
         tree, quotas, shape = (
             self._mirror.ledger.tree_of_node(node),
             self._mirror.hosts.quotas,
@@ -195,7 +207,10 @@ class Preemption:
         return sorted(member for unit in self._units(keys, entitlement) for member in unit)
 
     def _cost(self, keys: Sequence[str]) -> tuple[float, ...]:
-        """How many; then spot pods, low priorities, few cards and young pods. Or else the soonest end."""
+        """Return a value that is lower for fewer pods, and then for spot, unimportant, small and young ones.
+
+        In a patient search, it is lower for fewer pods, and then for a sooner end.
+        """
         pods = [self._mirror.pods[key] for key in keys]
         if self._patient:
             return len(pods), max(
@@ -210,34 +225,40 @@ class Preemption:
             -min(pod.created for pod in pods),
         )
 
-    def _tried(self, node: str, keys: list[str], entitlement: frozenset[Item]) -> Eviction | None:
+    def _lands_on(self, node: str) -> Holding | None:
+        if self._check and not self._check.filters.allows(self._check.manifest, node):
+            return None
+        return fit_on(self._mirror, self._case, node)
+
+    def _tried(self, option: _Option, keys: list[str]) -> Eviction | None:
+        """Return the eviction of these pods, if it is allowed and lets the pod in."""
         why = dict.fromkeys(keys, "")
         if not self._patient:
-            why = grounds(self._mirror, self._pod, entitlement, self._units(keys, entitlement))
-            if not (why and self._budgets.allow([*self._evicted, *keys])) or any(
-                k in self._barred for k in keys
-            ):
+            why = grounds(self._mirror, self._pod, option.entitlement, self._units(keys, option.entitlement))
+            promised = any(key in self._barred for key in keys)
+            if promised or not (why and self._budgets.allow([*self._evicted, *keys])):
                 return None
-        with without(self._mirror, keys):
-            holding = fit_on(self._mirror, self._case, node)
+        with self._mirror.what_if(self._filters) as trial:
+            trial.remove(*keys)
+            holding = self._lands_on(option.node)
         return Eviction(self._cost(keys), holding, why) if holding else None
 
-    def _pruned(self, node: str, keys: list[str], entitlement: frozenset[Item]) -> Eviction | None:
-        """Takes them all away, and gives back each that it can: gangs first, and then the smallest."""
-        units = sorted(self._units(keys, entitlement), key=self._dearness)
-        away, needed = [ExitStack() for _ in units], list[str]()
-        with ExitStack() as everything:
-            for unit, stack in zip(units, away, strict=True):
-                everything.enter_context(stack).enter_context(without(self._mirror, unit))
-            if not fit_on(self._mirror, self._case, node):
-                return None
-            for unit, stack in zip(units, away, strict=True):
-                stack.close()
-                if not fit_on(self._mirror, self._case, node):
-                    stack.enter_context(without(self._mirror, unit))
-                    needed += unit
-        return self._tried(node, needed, entitlement) if needed else None
+    def _minimised(self, option: _Option, elsewhere: Sequence[str]) -> Eviction | None:
+        others = [
+            key for key in elsewhere if key not in option.keys and self._may_go(key, option.entitlement)
+        ]
+        units = self._units([*option.keys, *others[:_MAX_ELSEWHERE]], option.entitlement)
+        units.sort(key=self._dearness)
+        anchored = bool(self._check and required_terms(self._check.manifest, "podAffinity"))
+        with self._mirror.what_if(self._filters) as trial:
+            keys = minimal_victims(trial, units, lambda _: self._lands_on(option.node), anchored=anchored)
+        return self._tried(option, keys) if keys else None
 
     def _dearness(self, unit: list[str]) -> tuple[int, int, int]:
+        """Return a value that puts gangs first, then high priorities, and then small pods."""
         size = sum(sum(self._mirror.claims[key].holding.uses.values()) for key in unit)
         return -len(unit), -max(self._mirror.pods[key].standing.priority for key in unit), size
+
+
+def _fewest_first(option: _Option) -> tuple[int, str]:
+    return len(option.keys), option.node

@@ -1,120 +1,66 @@
-"""Dominant resource fairness: a pod leaves alone the room that a waiting pod of a better rank could use now.
+"""The waiting workloads, and the one order in which they are served."""
 
-kube-scheduler tries pods in an order of its own, so ours can only be kept by making the others wait.
-"""
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
 
-import math
-from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
-
-import numpy as np
-
-from kubeplace.placement.errors import InputError
-from kubeplace.placement.index import Indexes
-from kubeplace.placement.plan import Candidate
-from kubeplace.policy.interfaces import Mask
-from kubeplace.scheduling.allowances import Allowances
-from kubeplace.scheduling.eviction_rules import Rank, rank_of
-from kubeplace.state.catalogue import Case
+from kubeplace.placement.keys import claim_key
+from kubeplace.scheduling.eviction_rules import Rank, rank
 from kubeplace.state.mirror import Mirror
-from kubeplace.workload.needs import Needs
-
-# A pod that fits, and that kube-scheduler has not tried for this long, holds nobody up.
-_TURN_SECONDS = 10.0
+from kubeplace.state.pods import LivePod
+from kubeplace.workload.gangs import Gang
 
 
-@dataclass
-class _Alike:
-    namespace: str
-    needs: Needs
-    priority: int
-    # The rows that kube-scheduler offered them, for as long as the index has this roster.
-    offered: Indexes
-    roster: int
-    keys: set[str] = field(default_factory=set)
-    unfit_at: object = None
-    fitting_since: float | None = None
-    looked: float = 0
+@dataclass(frozen=True)
+class PendingWorkload:
+    """One waiting pod, or the waiting members of one gang."""
+
+    pods: list[LivePod]
+    gang: Gang | None = None
+
+    @property
+    def first(self) -> LivePod:
+        """The pod whose rank the workload has: of a gang, the oldest member with the lowest priority."""
+        return self.pods[0]
+
+    @property
+    def name(self) -> str:
+        return claim_key(self.first.namespace, self.gang.name if self.gang else self.first.name)
+
+    @property
+    def equivalence_key(self) -> Hashable:
+        """A value that is equal for workloads that fare the same: the pods of one ReplicaSet or Job."""
+        labels, controller = self.first.identity or ({}, "")
+        from_one_template = self.first.standing.job or "pod-template-hash" in labels
+        if self.gang or not (controller and from_one_template):
+            return self.name, bool(self.gang)
+        return controller, self.first.equivalence_key
+
+    @property
+    def domain(self) -> str:
+        """The node label whose value its pods must share, or `host`, or an empty text."""
+        return self.gang.domain if self.gang else ""
 
 
-class Queue:
-    """Only while there are quotas."""
+def in_order(mirror: Mirror, pods: Iterable[LivePod]) -> list[PendingWorkload]:
+    """Gather waiting pods into workloads, and return those by rank, and within a rank the oldest first."""
+    workloads = []
+    gangs = defaultdict[str, list[LivePod]](list)
+    for pod in pods:
+        gang = mirror.roster.gang_of(pod)
+        if gang:
+            gangs[claim_key(pod.namespace, gang.name)].append(pod)
+        else:
+            workloads.append(PendingWorkload([pod]))
+    for members in gangs.values():
+        members.sort(key=lambda pod: (pod.standing.priority, pod.created, pod.name))
+        workloads.append(PendingWorkload(members, mirror.roster.gang_of(members[0])))
+    ranks: dict[Hashable, Rank] = {}
 
-    def __init__(self, mirror: Mirror) -> None:
-        self._mirror, self.allowances = mirror, Allowances()
-        self._groups: dict[Hashable, _Alike] = {}
-        self._group_of: dict[str, Hashable] = {}
+    def place_in_queue(workload: PendingWorkload) -> tuple[Rank, int, str]:
+        pod = workload.first
+        if pod.equivalence_key not in ranks:
+            ranks[pod.equivalence_key] = rank(mirror, pod)
+        return ranks[pod.equivalence_key], pod.created, workload.name
 
-    def join(self, key: str, needs: Needs, priority: int, offered: Indexes) -> None:
-        self.leave(key)
-        if self._applies(needs):
-            namespace, roster = key.partition("/")[0], self._mirror.ledger.index.roster
-            name = self._group_of[key] = (
-                namespace,
-                id(needs),
-                priority,
-                roster,
-                hash(np.sort(offered).tobytes()),
-            )
-            group = self._groups.setdefault(name, _Alike(namespace, needs, priority, offered, roster))
-            group.keys.add(key)
-
-    def leave(self, key: str) -> None:
-        if (name := self._group_of.pop(key, None)) is not None:
-            group = self._groups[name]
-            group.keys.remove(key)
-            group.fitting_since = None
-            if not group.keys:
-                del self._groups[name]
-
-    def in_turn(self, case: Case, priority: int, now: float) -> Case:
-        """With the nodes that it must leave to those ahead: as many as they need to draw level."""
-        if not (self._groups and self._applies(case.needs)):
-            return case
-        quotas, index = self._mirror.hosts.quotas, self._mirror.ledger.index
-        taken, first = np.zeros(len(index.slot_of_row), np.bool_), ""
-        own, stamp = rank_of(quotas, case.pod.namespace, priority, case.pod.hints.bid), self._stamp()
-        for group in self._groups.values():
-            if group.unfit_at == stamp or group.roster != index.roster:
-                continue
-            theirs = rank_of(quotas, group.namespace, group.priority, group.needs.hints.bid)
-            if theirs >= own or (group.needs.elaborate and self.allowances.is_spent(group.namespace)):
-                continue
-            with self.allowances.charging(group.namespace, group.needs):
-                rows = self._wanted_by(group, taken, theirs, own, now)
-            if len(rows):
-                taken[rows], first = True, first or quotas.tenant(group.namespace).name
-        yields = frozenset(np.flatnonzero(taken).tolist()), first
-        return replace(case, pod=replace(case.pod, yields=yields)) if first else case
-
-    def _applies(self, needs: Needs) -> bool:
-        hosts = self._mirror.hosts
-        return bool(hosts.quotas) and not (hosts.kueue and needs.hints.queued)
-
-    def _stamp(self) -> object:
-        return self._mirror.ledger.relief, self._mirror.hosts.relief, self._mirror.catalogue.version
-
-    def _wanted_by(self, group: _Alike, taken: Mask, theirs: Rank, own: Rank, now: float) -> Indexes:
-        mirror, quotas, none = self._mirror, self._mirror.hosts.quotas, group.offered[:0]
-        try:
-            case = mirror.catalogue.case(group.namespace, "", group.needs)
-        except InputError:
-            return none
-        decision = case.placer.decide(case.shape, group.offered, case.pod)
-        if decision.best is None:
-            group.unfit_at, group.fitting_since = self._stamp(), None
-            return none
-        # Nothing is known of the time in which nobody asked.
-        if group.fitting_since is None or now - group.looked > _TURN_SECONDS / 2:
-            group.fitting_since = now
-        group.looked = now
-        if now - group.fitting_since > _TURN_SECONDS:
-            return none
-        rows, count = group.offered[decision.passed[np.argsort(-decision.weights)]], len(group.keys)
-        chosen = case.placer.choose(case.shape, mirror.hosts.names()[rows[0]], case.pod)
-        if theirs[:3] == own[:3] and isinstance(chosen, Candidate):
-            tenant = quotas.tenant(group.namespace)
-            step = quotas.share_of(tenant, dict(quotas.charge(chosen.uses))) / tenant.weight
-            count = min(count, math.ceil((own.share - theirs.share) / step)) if step else 0
-        wanted: Indexes = rows[~taken[rows]][:count]
-        return wanted
+    return sorted(workloads, key=place_in_queue)

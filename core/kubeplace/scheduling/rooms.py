@@ -1,120 +1,127 @@
-"""How a pod gets into a room. Filter, bind, the nudge and plans all ask here."""
+"""How a pod gets into a room that is held for it, or borrows one that stands unused."""
 
 from collections.abc import Container
-from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 from kubeplace.api.resources import RESERVED
 from kubeplace.placement.errors import InputError
+from kubeplace.placement.keys import claim_key, name_in
 from kubeplace.policy.placer import Decision
 from kubeplace.state.catalogue import Case
-from kubeplace.state.claims import Claim, Holding
+from kubeplace.state.claims import Claim, Holding, Room, RoomKind
 from kubeplace.state.mirror import Mirror
-from kubeplace.state.pods import LivePod, claim_key
+from kubeplace.state.pods import LivePod
 from kubeplace.state.rooms import matches
 from kubeplace.workload.gangs import Gang
 
+# The choices of cards that are compared with the room's own.
 _CHOICES = 32
 
 
 class Takeover(NamedTuple):
     room: Claim
     holding: Holding
-    # About the room's node alone.
+    # The decision is about the room's node alone.
     decision: Decision
 
 
 def take_room(
     mirror: Mirror, pod: LivePod, case: Case, nodes: Container[str] | None = None
 ) -> Takeover | None:
-    """The first room on one of these nodes that the pod matches and fits.
-
-    Raises InputError if it must be placed nowhere else: it is paused, or a gang's member.
-    """
+    """Return the first room on one of these nodes that is held for the pod, and that it fits."""
+    rooms = mirror.rooms.held_for(pod)
     gang = mirror.roster.gang_of(pod)
-    if error := pod.standing.error or (gang and gang.error):
-        raise InputError(f"Unreadable request: {error}")
-    rooms = mirror.rooms.held_for(pod) if mirror.rooms.by_uid else []
-    if paused := next((room for room in rooms if room.held_for and room.held_for.paused), None):
-        raise InputError(f"Reservation {paused.consumer} is paused, and holds this pod back")
-    if gang and not is_provided_for(mirror, pod, gang):
-        rooms = [room for room in rooms if room.held_for and (room.held_for.nominees or room.held_for.exact)]
+    # A gang that took a Reservation's rooms one by one might find too few.
+    if rooms and gang and not is_provided_for(mirror, pod, gang):
+        rooms = [room for room in rooms if room.kind is not RoomKind.RESERVATION]
     for room in rooms:
-        if (nodes is None or room.holding.node in nodes) and (found := fit_in(mirror, room, pod.key, case)):
-            return found
-    if gang:
-        raise InputError(gang_state(mirror, pod, gang))
+        if nodes is None or room.node in nodes:
+            takeover = fit_in(mirror, room, pod.key, case)
+            if takeover:
+                return takeover
     return None
 
 
 def is_provided_for(mirror: Mirror, pod: LivePod, gang: Gang) -> bool:
-    """Whether all of the gang is there, and a Reservation has room for all that it still lacks."""
-    free = (room for room in mirror.rooms.in_namespace(pod.namespace) if not mirror.rooms.takers(room))
+    """Return whether all of the gang is there, and Reservations have room for all that it still lacks."""
     rooms = [
-        room for room in free if room.held_for and not room.held_for.nominees and matches(room.held_for, pod)
+        room
+        for room in mirror.rooms.in_namespace(pod.namespace)
+        if not (room.is_nomination or mirror.rooms.takers(room)) and matches(room.held_for, pod)
     ]
     if not (rooms and gang.size):
         return False
     members = mirror.roster.members(claim_key(pod.namespace, gang.name)) | {pod.key}
-    if len(members) < gang.size or len(rooms) < gang.size - len(members & mirror.claims.keys()):
+    lacking = max(gang.size - len(members & mirror.claims.keys()), 1)
+    if len(members) < gang.size or len(rooms) < lacking:
         return False
-    with suppress(InputError):
-        case = mirror.catalogue.without_metrics(mirror.catalogue.case(pod.namespace, pod.name, pod.needs))
-        # The rooms of one Reservation are alike.
-        usable = {
-            name
-            for name in {room.consumer for room in rooms}
-            if any(fit_in(mirror, room, pod.key, case) for room in rooms if room.consumer == name)
-        }
-        return sum(room.consumer in usable for room in rooms) >= max(
-            gang.size - len(members & mirror.claims.keys()), 1
-        )
-    return False
+    try:
+        case = case_without_metrics(mirror, pod)
+    except InputError:
+        return False
+    # The rooms of one Reservation are alike, so one that fits speaks for all.
+    usable = {
+        name
+        for name in {room.consumer for room in rooms}
+        if any(fit_in(mirror, room, pod.key, case) for room in rooms if room.consumer == name)
+    }
+    return sum(room.consumer in usable for room in rooms) >= lacking
+
+
+def case_without_metrics(mirror: Mirror, pod: LivePod) -> Case:
+    """Return the pod's case for a process that reads no live metrics. Raises InputError."""
+    return mirror.catalogue.without_metrics(mirror.catalogue.case(pod.namespace, pod.name, pod.needs))
 
 
 def gang_state(mirror: Mirror, pod: LivePod, gang: Gang) -> str:
-    members = mirror.roster.members(claim_key(pod.namespace, gang.name)) | {pod.key}
-    present = sum(
-        not (other := mirror.pods.get(key)) or not (other.standing.gated or other.standing.leaving)
-        for key in members
-    )
-    if present < gang.size:
-        return f"Waiting for {gang.size - present} more of its gang {gang.name}"
+    """Return what a member of the gang is waiting for, as a sentence."""
+    others = (mirror.pods[key] for key in mirror.roster.members(claim_key(pod.namespace, gang.name)))
+    present = {other.key for other in others if not (other.standing.gated or other.standing.leaving)}
+    if pod.key not in mirror.pods:
+        present.add(pod.key)
+    if len(present) < gang.size:
+        return f"Waiting for {gang.size - len(present)} more of its gang {gang.name}"
     return f"Waiting until there is room for its whole gang {gang.name}"
 
 
 def borrow_room(mirror: Mirror, key: str, case: Case, nodes: Container[str] | None = None) -> Takeover | None:
-    """For a spot pod that fits nowhere else: a Reservation's room whose own pod has not come."""
-    for room in mirror.rooms.unused() if case.pod.hints.bid is not None and mirror.rooms.lodging else ():
-        if (nodes is None or room.holding.node in nodes) and (found := fit_in(mirror, room, key, case)):
-            namespace, waiting = (
-                room.key.partition("/")[0],
-                map(mirror.pods.__getitem__, mirror.roster.unbound),
-            )
-            if not any(
-                pod.namespace == namespace and room.held_for and matches(room.held_for, pod)
-                for pod in waiting
-            ):
-                return found._replace(holding=replace(found.holding, supply=None, lodges=True))
+    """Return, for a spot pod, a Reservation's room that it fits and whose own pod has not come."""
+    if case.pod.hints.bid is None or not mirror.rooms.lodging:
+        return None
+    for room in mirror.rooms.unused():
+        if nodes is None or room.node in nodes:
+            takeover = fit_in(mirror, room, key, case)
+            if takeover and not _is_awaited(mirror, room):
+                return takeover._replace(holding=replace(takeover.holding, supply=None, lodges=True))
     return None
 
 
+def _is_awaited(mirror: Mirror, room: Room) -> bool:
+    waiting = (mirror.pods[key] for key in mirror.roster.unbound)
+    return any(pod.namespace == room.namespace and matches(room.held_for, pod) for pod in waiting)
+
+
 def fit_in(mirror: Mirror, room: Claim, key: str, case: Case) -> Takeover | None:
-    """A pod may be larger than the room, if the node has the rest. It must use one of its cards, if any."""
-    node, cards, placer = room.holding.node or "", set(room.holding.cards), case.placer
-    for nominee in room.held_for.nominees if room.held_for else ():
-        cards = set(nominee.devices) if key.endswith(nominee.uid) else cards
-    with mirror.without(key), mirror.without(room.key):
+    """Return what the pod would hold in this room, or None if it does not fit there.
+
+    A pod may be larger than the room, if the node has the rest. It must use one of the room's cards, if any.
+    """
+    assert isinstance(room, Room)
+    node, placer = room.node, case.placer
+    cards = set(room.holding.cards)
+    for nominee in room.held_for.nominees:
+        if nominee.uid == name_in(key):
+            cards = set(nominee.devices)
+    with mirror.without(key, room.key):
         decision = placer.decide(case.shape, mirror.ledger.index.rows([node]), case.pod)
         if decision.best is None:
             return None
-        weighed = placer.weighed(case.shape, node, case.pod, 1, cards) or placer.weighed(
-            case.shape, node, case.pod, _CHOICES
-        )
+        weighed = placer.weighed(case.shape, node, case.pod, 1, cards)
+        weighed = weighed or placer.weighed(case.shape, node, case.pod, _CHOICES)
     holdings = (Holding.of(case.needs.containers, node, candidate) for candidate, _ in weighed)
     best = max(holdings, key=lambda holding: len(cards.intersection(holding.cards)), default=None)
     if best is None or (cards and cards.isdisjoint(best.cards)):
         return None
-    reserved = room.holding.supply == RESERVED and not (room.held_for and room.held_for.exact)
+    reserved = room.kind is RoomKind.RESERVATION and room.holding.supply == RESERVED
     return Takeover(room, replace(best, takes_over=room.uid, supply=RESERVED if reserved else None), decision)

@@ -11,16 +11,19 @@ import numpy as np
 from kubeplace.api.names import Json
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.index import Indexes
-from kubeplace.placement.plan import Candidate
 from kubeplace.placement.rejections import NoProvider, Rejection
 from kubeplace.policy.interfaces import Mask
 from kubeplace.policy.placer import Decision
+from kubeplace.scheduling.cycle import Question, schedule
 from kubeplace.scheduling.node_filters import NodeFilters, Rule, unchecked
+from kubeplace.scheduling.outcomes import Placed, Unreadable
+from kubeplace.scheduling.queue import PendingWorkload, in_order
 from kubeplace.state.catalogue import Case
 from kubeplace.state.claims import Holding
 from kubeplace.state.manifests import load
-from kubeplace.state.pods import claim_key
+from kubeplace.state.pods import LivePod, claim_key
 from kubeplace.state.policies import plugins_of
+from kubeplace.state.what_if import WhatIf
 from kubeplace.workload.needs import needs_of
 from kubeplace.workload.pods import read_pod
 
@@ -49,12 +52,15 @@ def _is_named(item: object) -> bool:
 
 @dataclass(frozen=True)
 class Trial:
-    """`removed` pairs each rule with the positions of the nodes that it was the first to refuse."""
+    """What became of one pod on a snapshot. Positions are those of the snapshot's nodes."""
 
+    # Each node filter or barrier, with the nodes that it was the first to refuse.
     removed: list[tuple[Rule, Indexes]]
+    # The nodes that the decision is about.
     offered: Indexes
     case: Case | None = None
     decision: Decision | None = None
+    placed: Placed | None = None
 
     @property
     def passed(self) -> Indexes:
@@ -65,7 +71,10 @@ class Trial:
 
 
 class Snapshot:
-    """With `any_node`, a node without providers counts as if the operator had made them."""
+    """A cluster's objects at one moment.
+
+    With `any_node`, a node without providers counts as if the operator had made them.
+    """
 
     def __init__(self, objects: Sequence[Any], *, strict: bool = False, any_node: bool = False) -> None:
         self.mirror, self.problems = load(objects, strict=strict)
@@ -82,6 +91,8 @@ class Snapshot:
             [self.installed and not any_node and name not in stored for name in self.names], np.bool_
         )
         self.rules = NodeFilters(self.nodes, self.objects)
+        # What has been placed on the snapshot so far. Its marks let a caller take that back.
+        self.changes = self.what_if()
         self._measured = False
         self.rows = self.mirror.ledger.index.rows(self.names)
         for key, pod in self.pods.items():
@@ -95,7 +106,7 @@ class Snapshot:
 
     @cached_property
     def listed_resources(self) -> set[str]:
-        """The resources of which some Node has any to give."""
+        """The names of the resources of which some Node has any to give."""
         amounts = ((node.get("status") or {}).get("allocatable") or {} for node in self.nodes.values())
         return {name for one in amounts for name, amount in one.items() if str(amount) != "0"}
 
@@ -105,44 +116,67 @@ class Snapshot:
         placed = (key for key, claim in self.mirror.claims.items() if not claim.adopted)
         return {self.mirror.pods[key].scheduler for key in placed if key in self.mirror.pods}
 
-    def waiting(self) -> list[Json]:
-        """In the order of kube-scheduler's queue. A gated pod is not waiting for room."""
-        pods = (pod for key, pod in self.pods.items() if not self.mirror.pods[key].node)
-        ready = [
-            p for p in pods if not (p["spec"].get("schedulingGates") or "deletionTimestamp" in p["metadata"])
-        ]
-        return sorted(
-            ready, key=lambda p: (-p["spec"].get("priority", 0), str(p["metadata"].get("creationTimestamp")))
+    def workloads(self) -> list[PendingWorkload]:
+        """Return what waits for room, in the order of the queue. A gated pod is not waiting for room."""
+        pods = (self.mirror.pods[key] for key in self.mirror.roster.unbound if key in self.pods)
+        return in_order(
+            self.mirror, (pod for pod in pods if not (pod.standing.gated or pod.standing.leaving))
         )
 
+    def waiting(self) -> list[Json]:
+        """Return the pods of those workloads."""
+        return [self.pods[pod.key] for workload in self.workloads() for pod in workload.pods]
+
     def trial(
-        self, pod: Json, *, policy: str = "", only: int | Mask | None = None, waive: Collection[Rule] = ()
+        self,
+        pod: Json,
+        *,
+        policy: str = "",
+        only: int | Mask | None = None,
+        waive: Collection[Rule] = (),
+        question: Question = Question.ALONE,
     ) -> Trial:
-        """`only` is the position of the one node to try, or a mask of those to try."""
+        """Run the node filters and then the decision. `only` is one node's position, or a mask of nodes."""
         left, removed = np.full(len(self.names), only is None), []
-        left[[] if only is None else only] = True
+        if only is not None:
+            left[only] = True
         for rule, refused in (*self.rules.refusals(pod), (UNKNOWN_NODE, self._unknown)):
-            if rule not in waive and (anew := np.flatnonzero(refused & left)).size:
+            anew = np.flatnonzero(refused & left)
+            if anew.size and rule not in waive:
                 removed.append((rule, anew))
                 left[anew] = False
         offered = np.flatnonzero(left)
         try:
-            case = self.case(pod, policy)
+            live = self.live(pod)
+            case = self._case_of(live, policy)
         except InputError as error:
-            return Trial([*removed, (Rule("Unreadable", str(error)), offered)], offered)
-        with self.mirror.without(key_of(pod)):
-            return Trial(removed, offered, case, case.placer.decide(case.shape, self.rows[offered], case.pod))
+            return Trial([*removed, (Rule(Unreadable.__name__, str(error)), offered)], offered)
+        outcome = schedule(self.mirror, live, self.rows[offered], case, question=question)
+        if isinstance(outcome, Placed):
+            return Trial(removed, offered[outcome.positions], case, outcome.decision, outcome)
+        if outcome.barrier:
+            return Trial(
+                [*removed, (Rule(type(outcome.barrier).__name__, str(outcome.barrier)), offered)], offered
+            )
+        return Trial(removed, offered, case, outcome.decision)
+
+    def live(self, pod: Json) -> LivePod:
+        """Return the pod as the extender would read it from this manifest. Raises InputError."""
+        read, stored = read_pod(pod), self.mirror.pods.get(key_of(pod))
+        needs = needs_of(read)
+        if stored and stored.workload and needs.hints.queued:
+            needs = needs.standing_as(replace(needs.hints, queued=stored.needs.hints.queued))
+        return LivePod.of(read, needs)
 
     def case(self, pod: Json, policy: str = "") -> Case:
-        read, catalogue = read_pod(pod), self.mirror.catalogue
-        needs, live = needs_of(read), self.mirror.pods.get(key_of(pod))
-        if live and live.workload and needs.hints.queued:
-            needs = needs.standing_as(replace(needs.hints, queued=live.needs.hints.queued))
-        case = catalogue.case(read.metadata.namespace, read.metadata.name, needs, policy)
-        return case if self._measured else catalogue.without_metrics(case)
+        return self._case_of(self.live(pod), policy)
+
+    def _case_of(self, pod: LivePod, policy: str) -> Case:
+        case = self.mirror.catalogue.case(pod.namespace, pod.name, pod.needs, policy)
+        return case if self._measured else self.mirror.catalogue.without_metrics(case)
 
     def measure(self, readings: Mapping[str, Mapping[str, float]]) -> None:
-        """The policies' live metrics, by source. Without them, the filters that need them are left out."""
+        """Take in live metrics, by source. Until then, the filters that need them are left out."""
         self._measured = True
         for source, values in readings.items():
             self.mirror.hosts.set_readings(source, values)
@@ -155,31 +189,35 @@ class Snapshot:
         }
         return unchecked(pod) + [name for name, has in live.items() if has]
 
-    def place(self, pod: Json, policy: str = "", only: int | Mask | None = None) -> Holding | None:
-        trial = self.trial(pod, policy=policy, only=only)
-        if not (trial.case and trial.decision) or trial.decision.best is None:
+    def place(
+        self, pod: Json, policy: str = "", only: int | Mask | None = None, question: Question = Question.ALONE
+    ) -> Holding | None:
+        """Count the pod as running where it fits best. Return what it holds, or None if it fits nowhere."""
+        placed = self.trial(pod, policy=policy, only=only, question=question).placed
+        if placed is None:
             return None
-        case, key, node = trial.case, key_of(pod), self.names[trial.offered[trial.decision.best]]
-        with self.mirror.without(key):
-            candidate = case.placer.choose(case.shape, node, case.pod)
-        assert isinstance(candidate, Candidate)
-        holding = Holding.of(case.needs.containers, node, candidate)
-        self.mirror.suppose(key, holding, case.pod)
-        self.rules.put(key, pod, node)
-        return holding
+        self.changes.place(placed.key, placed.holding, placed.case.pod, pod)
+        return placed.holding
 
     def remove(self, key: str) -> None:
+        """Let a pod end for good, with its claim."""
         self.mirror.set_pod(key, None)
         self.mirror.set_allocation(key, None)
         self.rules.put(key, {}, None)
 
+    def what_if(self) -> WhatIf:
+        return self.mirror.what_if(self.rules)
+
     @contextmanager
-    def without(self, key: str) -> Iterator[None]:
-        with self.mirror.without(key), self.rules.without(key):
+    def without(self, key: str, *others: str) -> Iterator[None]:
+        """Count these pods as gone, for the length of a `with` block."""
+        with self.what_if() as trial:
+            trial.remove(key, *others)
             yield
 
 
 def unbound(pod: Json) -> Json:
+    """Return the pod as it was before it got a node."""
     return pod | {
         "spec": {key: value for key, value in pod["spec"].items() if key != "nodeName"},
         "status": {},

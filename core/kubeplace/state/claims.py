@@ -1,13 +1,15 @@
 """What a pod holds on its node, and the Allocation that says so."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from enum import Enum
 
-from kubeplace.api import names
-from kubeplace.api.names import NATIVE, Json, derived
-from kubeplace.api.resources import SPOT, AllocationSpec, AtBindSpec, HeldFor
+from kubeplace.api.names import NATIVE, Json
+from kubeplace.api.reservations import Place
+from kubeplace.api.resources import AllocationSpec, AtBindSpec, HeldFor, amounts_of
 from kubeplace.placement.amounts import ONE, Amount, format_amount, to_json
+from kubeplace.placement.keys import claim_key, namespace_of
 from kubeplace.placement.ledger import Ledger
 from kubeplace.placement.names import CARD_CLASSES, GPU_MEMORY, MEMORY, PGPU
 from kubeplace.placement.plan import Candidate
@@ -51,7 +53,7 @@ class AtBind:
 
 @dataclass(frozen=True, slots=True)
 class Holding:
-    """`containers` gives each container's cards. `takes_over` is the UID of a Reservation's claim."""
+    """What one consumer holds. `containers` has each container's cards, and `takes_over` a room's UID."""
 
     node: str | None
     uses: Uses
@@ -92,6 +94,11 @@ class Holding:
             at_bind,
         )
 
+    @classmethod
+    def at(cls, place: Place) -> "Holding":
+        """Return the room that a Reservation's `place` names."""
+        return cls(place.node_name, amounts_of(place.resources), {})
+
     @property
     def cards(self) -> list[str]:
         return sorted({provider for provider, resource_class in self.uses if resource_class in CARD_CLASSES})
@@ -104,7 +111,7 @@ class Holding:
         return sum(amount for (_, name), amount in self.uses.items() if name in classes)
 
     def describe_cards(self) -> str:
-        """For people: `gpu-0=460m,gpu-1=2000Mi`."""
+        """Return its cards as people read them, such as `gpu-0=460m,gpu-1=2000Mi`."""
         described = []
         for card in self.cards:
             amounts = {name: amount for (provider, name), amount in self.uses.items() if provider == card}
@@ -146,37 +153,52 @@ class Claim:
     # The operator wrote it for a pod that was bound already, and its cards may still be wrong.
     unconfirmed: bool
     group: str
-    # Set if it is a Reservation's or a nomination, which makes it a room.
+    # Only a `Room` has this.
     held_for: HeldFor | None = None
     conflict: Rejection | None = None
     verified: bool = False
 
+    @property
+    def namespace(self) -> str:
+        return namespace_of(self.key)
 
-def allocation_manifest(pod: LivePod, holding: Holding, flags: Iterable[str] = (), verdict: str = "") -> Json:
-    consumer = {"kind": "Pod", "name": pod.name, "uid": pod.uid}
-    holding = holding if pod.needs.hints.bid is None else replace(holding, supply=SPOT)
-    at_bind = holding.at_bind or AtBind.of(pod)
-    labels, group = {names.NODE: derived(holding.node or "", names.MAX_LABEL)}, pod.needs.hints.group
-    return {
-        "apiVersion": names.API_VERSION,
-        "kind": "Allocation",
-        "metadata": {
-            "name": pod.uid,
-            "namespace": pod.namespace,
-            "labels": labels | dict.fromkeys(flags, "true"),
-            "annotations": {
-                k: v for k, v in ((names.CARDS, holding.describe_cards()), (names.VERDICT, verdict)) if v
-            },
-            "finalizers": [names.FINALIZER],
-            "ownerReferences": [{"apiVersion": "v1", **consumer}],
-        },
-        "spec": {"consumer": consumer, **holding.spec(), "atBind": at_bind.spec()}
-        | ({"serverGroup": group} if group else {}),
-    }
+    @property
+    def node(self) -> str:
+        """The name of its node, or an empty text if it lies on none."""
+        return self.holding.node or ""
+
+
+class RoomKind(Enum):
+    RESERVATION = "A Reservation holds it for the pods that it selects."
+    MOVE = "A plan holds it at a named place, for a pod that it moves."
+    PREEMPTION = "It is nominated for waiting pods, and its victims, if any, are evicted."
+    DRAIN = "It is nominated for waiting pods, and waits for the running ones to end."
+
+
+class Room(Claim):
+    """A claim that holds room for pods that are still to come."""
+
+    __slots__ = ()
+    held_for: HeldFor
+
+    @property
+    def kind(self) -> RoomKind:
+        if self.held_for.nominees:
+            return RoomKind.DRAIN if self.held_for.patient else RoomKind.PREEMPTION
+        return RoomKind.MOVE if self.held_for.exact else RoomKind.RESERVATION
+
+    @property
+    def is_nomination(self) -> bool:
+        return self.kind in (RoomKind.PREEMPTION, RoomKind.DRAIN)
+
+    @property
+    def owner(self) -> str:
+        """The key of its Reservation, or of the pod or gang that it is nominated for."""
+        return claim_key(self.namespace, self.consumer)
 
 
 def followed(ledger: Ledger, needs: Needs, holding: Holding) -> Holding:
-    """The holding after an in-place resize, and after its cards' memory has become known or changed."""
+    """Return the holding after an in-place resize, or after its cards' memory has changed."""
     uses = {**holding.uses, **_card_memory(ledger, needs, holding)}
     uses |= _native(ledger, needs, replace(holding, uses=uses)) if needs.native_known else {}
     uses = {cell: amount for cell, amount in uses.items() if amount}
@@ -228,3 +250,8 @@ def _card_memory(ledger: Ledger, needs: Needs, holding: Holding) -> Uses:
         for card, share, memory, held in doubtful
         if held is None or whole
     }
+
+
+def guess_key(key: str) -> str:
+    """Return the name under which the ledger counts a bound pod that has no claim."""
+    return f"{key} (no claim)"

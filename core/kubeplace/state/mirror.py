@@ -1,6 +1,6 @@
 """A ledger that is kept equal to a set of providers, inventories, Allocations and pods."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,21 +14,23 @@ from kubeplace.api.schema import read_spec
 from kubeplace.placement.errors import InputError, as_input_error
 from kubeplace.placement.footholds import less
 from kubeplace.placement.forest import Fault
+from kubeplace.placement.keys import KeyIndex
 from kubeplace.placement.ledger import Ledger
 from kubeplace.placement.names import PGPU
 from kubeplace.placement.providers import Cell, Inventory, Provider, Uses
 from kubeplace.policy.hosts import Hosts, Occupant, Stage
 from kubeplace.policy.interfaces import Subject
 from kubeplace.policy.requested import requested_uses
-from kubeplace.policy.server_groups import group_conflict
 from kubeplace.policy.shared_cards import SharedCardRules
 from kubeplace.state.catalogue import Catalogue
-from kubeplace.state.claims import Claim, Holding, followed
+from kubeplace.state.claims import Claim, Holding, Room, followed, guess_key
 from kubeplace.state.pod_index import PodIndex
 from kubeplace.state.pods import LivePod, claim_key, kinds_of
 from kubeplace.state.rooms import Rooms
 from kubeplace.state.unclaimed import guess_holding
+from kubeplace.state.verify import first_conflict
 from kubeplace.state.vetting import Vetting
+from kubeplace.state.what_if import PlacedPods, WhatIf
 
 _ANYBODY = Subject()
 
@@ -41,7 +43,7 @@ class _Rival(NamedTuple):
 
 
 class Mirror:
-    """A pod counts by its claim. Without one on the node that it is bound to, it counts by a `guess_holding`.
+    """A pod counts by its claim. A bound pod with no claim on its node counts by `guess_holding`.
 
     Each `set_` method takes None for an object that is gone, and raises InputError for an unreadable one,
     whose former version then stays in force.
@@ -51,8 +53,8 @@ class Mirror:
         self.pods: dict[str, LivePod] = {}
         self.claims: dict[str, Claim] = {}
         # By key, for each pod that requests more than the ledger counts: all that it is charged.
-        self._requested: dict[str, Uses] = {}
-        self.rooms = Rooms(self.claims, self._requested)
+        self.requested: dict[str, Uses] = {}
+        self.rooms = Rooms(self.claims, self.requested)
         # Told the key of each pod or claim that changed.
         self.watchers: list[Callable[[str], None]] = []
         self._strict = strict
@@ -68,23 +70,23 @@ class Mirror:
         # Of several Inventories for one provider and class, the oldest is first, and counts.
         self._rivals: dict[Cell, tuple[_Rival, ...]] = {}
         self._holds: dict[str, tuple[Holding, Subject]] = {}
-        self._seats: dict[str, Holding] = {}
+        self._guesses: dict[str, Holding] = {}
         self._node_of: dict[str, str] = {}
-        self._on_node: defaultdict[str, set[str]] = defaultdict(set)
-        # What claims said that were deleted under their pods: those pods still have the same cards.
-        self._bereft: dict[str, Holding] = {}
-        self._unsettled: set[str] = set()
+        self._on_node = KeyIndex()
+        # A pod keeps its cards when its Allocation is force-deleted, so they go on counting.
+        self._deleted_holdings: dict[str, Holding] = {}
+        self._to_guess: set[str] = set()
 
     @property
     def ledger(self) -> Ledger:
-        """Get it anew for each use: that is when pods without claims are seated."""
+        """The ledger. Get it anew for each use: that is when unclaimed pods' holdings are guessed."""
         for node in self._ledger.take_rebuilt_nodes():
             for key in self.keys_on(node):
                 self._count(key)
-        if self._unsettled:
-            keys, self._unsettled = sorted(self._unsettled), set()
+        if self._to_guess:
+            keys, self._to_guess = sorted(self._to_guess), set()
             for key in keys:
-                self._seat(key)
+                self._guess(key)
         return self._ledger
 
     def set_provider(self, name: str, manifest: Json | None) -> None:
@@ -109,7 +111,7 @@ class Mirror:
             self._ledger.set_inventory(*cell, rivals[0].inventory if rivals else None)
 
     def inventory_fault(self, name: str) -> Fault | None:
-        """Why an Inventory serves nobody."""
+        """Return why an Inventory serves nobody, or None if it is in use."""
         cell = self._cell_of.get(name)
         if cell is None:
             return None
@@ -127,7 +129,7 @@ class Mirror:
             self.rooms.replace(former, None)
             pod = self.pods.get(key)
             if former and pod and pod.node == former.holding.node:
-                self._bereft[key] = former.holding
+                self._deleted_holdings[key] = former.holding
             self._count(key)
             self._guess_again(former.holding.node if former else None)
             return
@@ -141,7 +143,9 @@ class Mirror:
         adopted, unconfirmed = (
             isinstance(labels, dict) and flag in labels for flag in (ADOPTED, UNCONFIRMED)
         )
-        claim = self.claims[key] = Claim(
+        is_room = spec.consumer.kind in ("Reservation", "Nomination")
+        kind = Room if is_room else Claim
+        claim = self.claims[key] = kind(
             key,
             uid,
             spec.consumer.name,
@@ -151,12 +155,12 @@ class Mirror:
             adopted,
             unconfirmed,
             spec.server_group or "",
-            (spec.held_for or HeldFor()) if spec.consumer.kind in ("Reservation", "Nomination") else None,
+            (spec.held_for or HeldFor()) if is_room else None,
         )
         self.rooms.replace(former, claim)
         # A waiting pod may match it now.
-        self._ledger.relief += bool(claim.held_for)
-        self._bereft.pop(key, None)
+        self._ledger.relief += is_room
+        self._deleted_holdings.pop(key, None)
         self._vet_again([key])
         self._count(key)
         if former and former.uid == uid:
@@ -167,7 +171,10 @@ class Mirror:
         self._guess_again(holding.node)
 
     def _compact(self, holding: Holding) -> Holding:
-        """Only names that outlive pods are interned: Python 3.12 never frees an interned string."""
+        """Return an equal holding that shares its parts with others.
+
+        Only names that outlive pods are interned, since Python 3.12 never frees an interned string.
+        """
         uses = {
             rivals[0].cell if (rivals := self._rivals.get(cell)) else cell: _shared(amount)
             for cell, amount in holding.uses.items()
@@ -177,67 +184,53 @@ class Mirror:
         return replace(holding, node=node, uses=uses, containers=containers, at_bind=at_bind)
 
     def verify(self, claim: Claim) -> None:
-        claim.conflict = self.rooms.conflict(claim) or self.ledger.conflict(self.counted(claim).uses)
+        """Record in the claim's `conflict` the first hard rule that it breaks."""
+        claim.conflict = first_conflict(self, claim)
         claim.verified = True
-        # A nomination's victims may be what makes room in its quota. Its pods' own claims are held to that.
-        if not (claim.held_for and claim.held_for.nominees):
-            claim.conflict = claim.conflict or self.hosts.quotas.conflict(claim.key)
-        if claim.key in self.claiming and (occupant := self._occupant(claim.key)):
-            claim.conflict = claim.conflict or group_conflict(self.hosts, claim.key, occupant)
-            if not (claim.held_for or claim.holding.takes_over):
-                claim.conflict = claim.conflict or self.hosts.sharing.conflict(claim.key, occupant.node)
 
     def counted(self, claim: Claim) -> Holding:
-        """All of it, but of a room only what no other claim lies in."""
-        return replace(claim.holding, uses=self.rooms.remainder(claim)) if claim.held_for else claim.holding
+        """Return what the ledger counts for a claim: of a room, only the part in which no other lies."""
+        if isinstance(claim, Room):
+            return replace(claim.holding, uses=self.rooms.remainder(claim))
+        return claim.holding
 
     def charged(self, claim: Claim) -> Holding:
         """Return what quotas, usage and cost count for a claim."""
-        requested = self._requested.get(claim.key)
+        requested = self.requested.get(claim.key)
         return replace(claim.holding, uses=requested) if requested else self.counted(claim)
 
-    @contextmanager
-    def counting_requests(self) -> Iterator[None]:
-        """As if the ledger counted all that pods request, whatever their extra specs say."""
-        ledger = self.ledger
-        counted = {key: ledger.uses_of(key) for key in self._requested if key in self.claims}
-        relief = ledger.relief
-        for key in counted:
-            ledger.allocate(key, self._requested[key])
-        try:
-            yield
-        finally:
-            for key, uses in counted.items():
-                ledger.allocate(key, uses)
-            ledger.relief = relief
+    def counts(self, key: str) -> bool:
+        """Return whether the pod has a claim, a hold or a guessed holding."""
+        return key in self.claims or key in self._holds or key in self._guesses
 
     def holding_of(self, key: str) -> Holding | None:
-        """Return what a consumer is counted as holding: by its claim, or else by its seat."""
+        """Return what a consumer is counted as holding: by its claim, or else by a guess."""
         claim = self.claims.get(key)
         return self.counted(claim) if claim else self.seat_of(key)
 
+    def what_if(self, filters: PlacedPods | None = None) -> WhatIf:
+        """Return a trial for a `with` block, at whose end the mirror and the node filters are as before."""
+        return WhatIf(self, filters)
+
     @contextmanager
-    def without(self, key: str) -> Iterator[None]:
-        """As if that pod held nothing. Its own hold or leftover claim never counts against it."""
-        with self.ledger.without(key), self._ledger.without(_seat_key(key)), self.hosts.without(key):
-            if self.hosts.quotas:
-                with self.hosts.quotas.without(key), self.hosts.quotas.without(_seat_key(key)):
-                    yield
-            else:
-                yield
+    def without(self, key: str, *others: str) -> Iterator[None]:
+        """Count these pods or claims as gone, for the length of a `with` block."""
+        with self.what_if() as trial:
+            trial.remove(key, *others)
+            yield
 
     def vetted(self, pod: LivePod) -> LivePod:
         """Return the pod as it really stands, whatever it says of itself. `pods` has them all so."""
         claim = self.claims.get(pod.key)
         if claim:
             return self._vetting.vetted(pod, claim.holding, adopted=claim.adopted)
-        return self._vetting.vetted(pod, self._bereft.get(pod.key))
+        return self._vetting.vetted(pod, self._deleted_holdings.get(pod.key))
 
     def set_pod(self, key: str, pod: LivePod | None) -> None:
         self._vet_again(self._put_pod(key, pod and self.vetted(pod)))
 
     def _vet_again(self, keys: Iterable[str]) -> None:
-        """Those that are bound come first, so that they keep what they have."""
+        """Vet these pods again, the bound ones first, so that those keep what they have."""
         doubtful = sorted((key for key in keys if key in self.pods), key=lambda key: not self.pods[key].node)
         for key in doubtful:
             former = self.pods[key]
@@ -258,7 +251,7 @@ class Mirror:
         if pod is None or pod.node:
             self._holds.pop(key, None)
         if pod is None:
-            self._bereft.pop(key, None)
+            self._deleted_holdings.pop(key, None)
         if former and pod and (former.node, former.needs) == (pod.node, pod.needs):
             self.hosts.occupy(key, self._occupant(key))
             return doubtful
@@ -277,15 +270,18 @@ class Mirror:
             self._allocate(key)
 
     def suppose(self, key: str, holding: Holding | None, pod: Subject = _ANYBODY) -> None:
-        """For a what-if: count a pod as running with this holding, or with None as gone."""
+        """Count a pod as running with this holding, or with None as gone. Only `what_if` can undo that."""
         self._ledger.allocate(key, holding.uses if holding else {})
         uses = holding and requested_uses(self._ledger.forest, holding.node, holding.uses, pod.hints.requests)
         self.hosts.quotas.count(key, uses or {}, spot=pod.hints.bid is not None)
         self.hosts.occupy(
-            key, self._in(holding, Stage.RUNNING, pod.group, pod.kinds, pod.manners) if holding else None
+            key,
+            self._occupant_with(holding, Stage.RUNNING, pod.group, pod.kinds, pod.manners)
+            if holding
+            else None,
         )
 
-    def _in(
+    def _occupant_with(
         self,
         holding: Holding,
         stage: Stage,
@@ -293,10 +289,13 @@ class Mirror:
         kinds: frozenset[str],
         manners: SharedCardRules | None,
     ) -> Occupant:
-        cards, shared = tuple(holding.cards) if group else (), list[str]()
-        for card in holding.cards if self.hosts.sharing.enabled else ():
-            whole = self._ledger.forest.inventories(card).get(PGPU)
-            shared += [card] if whole and holding.uses.get((card, PGPU), 0) < whole.capacity else []
+        cards = tuple(holding.cards) if group else ()
+        shared = []
+        if self.hosts.sharing.enabled:
+            for card in holding.cards:
+                whole = self._ledger.forest.inventories(card).get(PGPU)
+                if whole and holding.uses.get((card, PGPU), 0) < whole.capacity:
+                    shared.append(card)
         return Occupant(holding.node or "", stage, group, cards, kinds, tuple(shared), manners)
 
     def _occupant(self, key: str) -> Occupant | None:
@@ -315,36 +314,38 @@ class Mirror:
         kinds = held[1].kinds if held else _kinds(pod, claim)
         if not (holding and holding.node == node):
             return Occupant(node, stage, group, (), kinds)
-        return self._in(holding, stage, group, kinds, held[1].manners if held else holding.manners)
+        return self._occupant_with(holding, stage, group, kinds, held[1].manners if held else holding.manners)
 
     def has_lost_its_claim(self, key: str) -> bool:
         """Return whether this process saw the pod's claim deleted while the pod was bound."""
-        return key in self._bereft
+        return key in self._deleted_holdings
 
     def seat_of(self, key: str) -> Holding | None:
-        """What a bound pod without a claim is counted as holding."""
+        """Return what a bound pod without a claim is guessed to hold."""
         self.ledger.settle()
-        return self._seats.get(key)
+        return self._guesses.get(key)
 
     def holdings(self) -> Iterator[tuple[str, Holding]]:
-        """Every consumer, as namespace/name, with what it is counted as holding."""
+        """Yield every consumer, as namespace/name, with what it is counted as holding."""
         self.ledger.settle()
         for key, claim in self.claims.items():
             yield claim_key(key.partition("/")[0], claim.consumer), self.counted(claim)
-        for key, holding in self._seats.items():
+        for key, holding in self._guesses.items():
             yield claim_key(self.pods[key].namespace, self.pods[key].name), holding
 
     def keys_on(self, node: str) -> list[str]:
-        """The pods and claims on a node."""
-        return list(self._on_node.get(node, ()))
+        """Return the keys of the pods and the claims on a node."""
+        return list(self._on_node[node])
 
     def _guess_again(self, node: str | None) -> None:
-        seated = self._seats.keys() & self._on_node.get(node or "", set())
-        self._unsettled.update(key for key in seated if self.pods[key].needs.cards.request.groups)
+        guessed = self._guesses.keys() & self._on_node[node or ""]
+        self._to_guess.update(key for key in guessed if self.pods[key].needs.cards.request.groups)
 
     def _allocate(self, key: str) -> None:
         pod, claim = self.pods.get(key), self.claims.get(key)
-        holding = self.counted(claim) if claim else self._holds[key][0] if key in self._holds else None
+        holding = self._holds[key][0] if key in self._holds else None
+        if claim:
+            holding = self.counted(claim)
         uses = holding.uses if holding else {}
         if claim and pod and pod.node:
             # What the operator is about to write into the claim counts already.
@@ -359,13 +360,13 @@ class Mirror:
             self._ledger.allocate(room.key, self.rooms.remainder(room))
             self.hosts.quotas.count(room.key, self.rooms.charged(room))
         if self.hosts.quotas:
-            charged = self.rooms.charged(claim) if claim and claim.held_for else charged
+            charged = self.rooms.charged(claim) if isinstance(claim, Room) else charged
             charged = {} if self._is_queued(key) else charged
             self.hosts.quotas.count(key, charged, tentative=not claim, spot=_is_spot(pod, holding))
 
     def _charge(self, key: str, holding: Holding | None, uses: Uses) -> Uses:
         """Return the uses with all that the pod requests, and note them if that is more."""
-        self._requested.pop(key, None)
+        self.requested.pop(key, None)
         if holding is None:
             return uses
         pod, requests = self.pods.get(key), holding.at_bind.requests if holding.at_bind else ()
@@ -375,7 +376,7 @@ class Mirror:
             requests = tuple(pod.needs.native.items())
         charged = requested_uses(self._ledger.forest, holding.node, uses, requests)
         if charged is not uses:
-            self._requested[key] = charged
+            self.requested[key] = charged
         return charged
 
     def _is_queued(self, key: str) -> bool:
@@ -409,40 +410,38 @@ class Mirror:
     def _recount(self) -> None:
         for key in (*self.claims, *self._holds):
             self._allocate(key)
-        self._unsettled.update(self._seats)
+        self._to_guess.update(self._guesses)
 
     def _count(self, key: str) -> None:
         pod, claim = self.pods.get(key), self.claims.get(key)
         self._allocate(key)
         if pod and pod.node and not (claim and claim.holding.node == pod.node):
-            self._seats.setdefault(key, Holding(pod.node, {}, {}))
-            self._unsettled.add(key)
-        elif self._seats.pop(key, None):
-            self._unsettled.discard(key)
-            self._ledger.release(_seat_key(key))
-            self.hosts.quotas.count(_seat_key(key), {})
-        self._file(key, (pod and pod.node) or (claim and claim.holding.node) or "")
+            self._guesses.setdefault(key, Holding(pod.node, {}, {}))
+            self._to_guess.add(key)
+        elif self._guesses.pop(key, None):
+            self._to_guess.discard(key)
+            self._ledger.release(guess_key(key))
+            self.hosts.quotas.count(guess_key(key), {})
+        self._index_by_node(key, (pod and pod.node) or (claim and claim.holding.node) or "")
         for watcher in self.watchers:
             watcher(key)
 
-    def _file(self, key: str, node: str) -> None:
+    def _index_by_node(self, key: str, node: str) -> None:
         if former := self._node_of.pop(key, None):
-            self._on_node[former].discard(key)
-            if not self._on_node[former]:
-                del self._on_node[former]
+            self._on_node.discard(former, key)
         if node:
             self._node_of[key] = node
-            self._on_node[node].add(key)
+            self._on_node.add(node, key)
 
-    def _seat(self, key: str) -> None:
+    def _guess(self, key: str) -> None:
         pod = self.pods[key]
-        with self._ledger.without(_seat_key(key)):
-            cards = self._bereft.get(key) or guess_holding(self._ledger, pod)
-        holding = self._seats[key] = followed(self._ledger, pod.needs, cards)
-        self._ledger.allocate(_seat_key(key), holding.uses)
+        with self._ledger.without(guess_key(key)):
+            cards = self._deleted_holdings.get(key) or guess_holding(self._ledger, pod)
+        holding = self._guesses[key] = followed(self._ledger, pod.needs, cards)
+        self._ledger.allocate(guess_key(key), holding.uses)
         charged = requested_uses(self._ledger.forest, pod.node, holding.uses, pod.needs.native.items())
         charged = {} if self._is_queued(key) else charged
-        self.hosts.quotas.count(_seat_key(key), charged, spot=_is_spot(pod, None))
+        self.hosts.quotas.count(guess_key(key), charged, spot=_is_spot(pod, None))
 
 
 _Value = TypeVar("_Value")
@@ -450,7 +449,7 @@ _Value = TypeVar("_Value")
 
 @lru_cache(maxsize=4096, typed=True)
 def _shared(value: _Value) -> _Value:
-    """One object for equal values, of which a large fleet has few."""
+    """Return one object for equal values, of which a large fleet has few."""
     return value
 
 
@@ -471,7 +470,3 @@ def _kinds(pod: LivePod | None, claim: Claim | None) -> frozenset[str]:
     if claim and claim.holding.at_bind:
         return claim.holding.at_bind.kinds
     return kinds_of(pod) if pod else frozenset()
-
-
-def _seat_key(key: str) -> str:
-    return f"{key} (no claim)"

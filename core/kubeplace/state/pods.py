@@ -1,19 +1,16 @@
 """A pod that has not finished, trimmed to what the ledger needs."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from sys import intern
 
 from kubeplace.api import names
 from kubeplace.api.names import Json
 from kubeplace.placement.errors import InputError, as_input_error
+from kubeplace.placement.keys import claim_key as claim_key
 from kubeplace.workload.needs import Needs, needs_of
 from kubeplace.workload.pods import Pod
 from kubeplace.workload.priority import PodPriority, priority_of
-
-
-def claim_key(namespace: str, name: str) -> str:
-    return f"{namespace}/{name}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +47,7 @@ class LivePod:
         return cls(
             intern(meta.namespace),
             meta.name,
-            meta.uid,
+            meta.uid or meta.name,
             meta.resource_version,
             intern(spec.node_name),
             intern(spec.scheduler_name),
@@ -67,6 +64,11 @@ class LivePod:
             tuple(filter(None, workload)) if needs.hints.queued else (),
         )
 
+    @classmethod
+    def stand_in(cls, namespace: str, name: str, needs: Needs) -> "LivePod":
+        """Return a plain waiting pod that exists nowhere, to ask where such a one would go."""
+        return cls(namespace, name, f"{name} (supposed)", "", "", "", False, False, None, needs)
+
     @property
     def key(self) -> str:
         return claim_key(self.namespace, self.uid)
@@ -75,12 +77,22 @@ class LivePod:
     def reference(self) -> Json:
         return {"kind": "Pod", "namespace": self.namespace, "name": self.name, "uid": self.uid}
 
+    @property
+    def equivalence_key(self) -> Hashable:
+        """A value that is equal for pods that ask for the same and have the same rank."""
+        return equivalence_key(self.namespace, self.needs, self.standing.priority)
+
     def asks_for(self, scheduler: str) -> bool:
-        """Or for one of its cells, whose name follows a dash."""
+        """Return whether it names this scheduler, or one of its cells, whose name follows a dash."""
         return f"{self.scheduler}-".startswith(f"{scheduler}-")
 
     def is_placed_by(self, scheduler: str) -> bool:
         return self.scheduler == scheduler or self.cards is not None
+
+
+def equivalence_key(namespace: str, needs: Needs, priority: int) -> Hashable:
+    """Pods of one shape share one `Needs`, so the key is good for as long as such a pod is kept."""
+    return namespace, id(needs), priority
 
 
 def _standing(pod: Pod) -> PodPriority:

@@ -7,13 +7,16 @@ and never grows unless a claim is verified.
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from kubeplace.api.resources import RESERVED, HeldFor
 from kubeplace.api.selectors import selects
 from kubeplace.placement.footholds import less as less
+from kubeplace.placement.keys import KeyIndex
 from kubeplace.placement.providers import Uses
 from kubeplace.placement.rejections import Rejection
-from kubeplace.state.claims import Claim, Holding
+from kubeplace.placement.what_if import Undo
+from kubeplace.state.claims import Claim, Holding, Room, RoomKind
 from kubeplace.state.pods import LivePod
 
 
@@ -26,116 +29,121 @@ class Promised(Rejection):
 
 
 class Rooms:
-    """`requested` has what those claims are charged whose pods request more than they hold."""
+    """An index of the rooms among `claims`. `requested` is the mirror's."""
 
     def __init__(self, claims: Mapping[str, Claim], requested: Mapping[str, Uses] | None = None) -> None:
-        self._claims, self._requested = claims, {} if requested is None else requested
-        self.by_uid: dict[str, Claim] = {}
-        self._in_namespace: dict[str, set[str]] = {}
-        # By a room's UID: the keys of the claims and the holds that name it.
-        self._takers: dict[str, set[str]] = {}
-        self._taken_by: dict[str, str] = {}
-        # Off where nobody would evict a lodger.
+        self._claims = claims
+        self._requested = {} if requested is None else requested
+        self.by_uid: dict[str, Room] = {}
+        # Whether spot pods may borrow unused rooms. It is off where nobody would evict them.
         self.lodging = True
-        self._lodgers: set[str] = set()
+        self._by_key: dict[str, Room] = {}
+        self._in_namespace = KeyIndex()
+        # By key, the claims and the holds that lie in a room; and by a room's UID, their keys.
+        self._inside: dict[str, Holding] = {}
+        self._takers = KeyIndex()
         # By a claim's key: the keys of the rooms that come after it.
-        self._successors: dict[str, set[str]] = {}
+        self._successors = KeyIndex()
 
     def replace(self, former: Claim | None, claim: Claim | None) -> None:
-        for room, present in ((former, False), (claim, True)):
-            if room and room.held_for:
-                self.by_uid.pop(room.uid, None)
-                self.by_uid.update({room.uid: room} if present else {})
-                _index(self._in_namespace, room.key.partition("/")[0], room.key, present)
-                for predecessor in room.held_for.after:
-                    _index(self._successors, predecessor, room.key, present)
+        if isinstance(former, Room):
+            self.by_uid.pop(former.uid, None)
+            del self._by_key[former.key]
+            self._in_namespace.discard(former.namespace, former.key)
+            for predecessor in former.held_for.after:
+                self._successors.discard(predecessor, former.key)
+        if isinstance(claim, Room):
+            self.by_uid[claim.uid] = self._by_key[claim.key] = claim
+            self._in_namespace.add(claim.namespace, claim.key)
+            for predecessor in claim.held_for.after:
+                self._successors.add(predecessor, claim.key)
 
-    def note(self, key: str, holding: Holding | None) -> list[Claim]:
-        """Call when a claim or a hold has changed. Returns the rooms that it lies in, or lay in."""
-        former, takes_over = self._taken_by.pop(key, None), holding.takes_over if holding else None
-        (self._lodgers.add if holding and holding.lodges else self._lodgers.discard)(key)
+    def note(self, key: str, holding: Holding | None) -> list[Room]:
+        """Take note that a claim or a hold has changed, and return the rooms that it lies in, or lay in."""
+        former = self._inside.pop(key, None)
         if former:
-            _index(self._takers, former, key, False)
-        if takes_over:
-            self._taken_by[key] = takes_over
-            _index(self._takers, takes_over, key, True)
+            self._takers.discard(former.takes_over or "", key)
+        if holding and holding.takes_over:
+            self._inside[key] = holding
+            self._takers.add(holding.takes_over, key)
         if not self.by_uid:
             return []
-        taken = (self.by_uid[uid] for uid in {former, takes_over} if uid in self.by_uid)
-        return [*taken, *map(self._claims.__getitem__, self._successors.get(key, ()))]
+        uids = {version.takes_over for version in (former, holding) if version}
+        taken = [self.by_uid[uid] for uid in uids if uid in self.by_uid]
+        return taken + [self._by_key[successor] for successor in self._successors[key]]
+
+    def saved(self, key: str) -> Undo:
+        """Return a function that puts the consumer back into the room in which it lies now, if any."""
+        return partial(self.note, key, self._inside.get(key))
 
     def takers(self, room: Claim) -> list[Claim]:
+        """Return the claims of the pods that the room was held for."""
         return self._plain(self._occupants(room))
 
     def lodgers(self, room: Claim) -> list[Claim]:
-        return self._plain(self._takers.get(room.uid, set()) & self._lodgers)
+        """Return the claims of the spot pods that borrow the room."""
+        return self._plain(self._takers[room.uid] - self._occupants(room))
 
-    def charged(self, room: Claim) -> Uses:
-        """What its namespace's quotas count, besides its own claims that lie in it."""
-        if room.held_for is None or room.held_for.exact:
+    def charged(self, room: Room) -> Uses:
+        """Return what its namespace's quotas count for it, besides their own claims that lie in it."""
+        if room.kind is RoomKind.MOVE:
             return {}
-        namespace = room.key.partition("/")[0]
-        own = (
-            key
-            for key in {*self._takers.get(room.uid, ()), *room.held_for.after}
-            if key.startswith(f"{namespace}/")
-        )
-        inside = (self._requested.get(claim.key, claim.holding.uses) for claim in self._plain(own))
-        return less(room.holding.uses, inside)
+        own = (claim for claim in self._lying_in(room) if claim.namespace == room.namespace)
+        return less(room.holding.uses, (self._requested.get(claim.key, claim.holding.uses) for claim in own))
 
-    def remainder(self, room: Claim) -> Uses:
-        inside = self._plain(
-            {*self._takers.get(room.uid, ()), *(room.held_for.after if room.held_for else ())}
-        )
-        return less(room.holding.uses, (claim.holding.uses for claim in inside))
+    def remainder(self, room: Room) -> Uses:
+        """Return the part of the room in which no other claim lies."""
+        return less(room.holding.uses, (claim.holding.uses for claim in self._lying_in(room)))
 
     def conflict(self, room: Claim) -> Rejection | None:
         return self.promised(room.held_for.after, room.key) if room.held_for else None
 
     def promised(self, predecessors: Iterable[str], but_to: str = "") -> Rejection | None:
-        """A claim that lay in two rooms would, by going, make both grow."""
+        """Return a rejection if one of these lies in a room already. By going, it would make two grow."""
         for key in predecessors:
-            if self._successors.get(key, set()) - {but_to} or self._taken_by.get(key) in self.by_uid:
+            taken = self._inside.get(key)
+            if self._successors[key] - {but_to} or (taken and taken.takes_over in self.by_uid):
                 return Promised(key)
         return None
 
-    def in_namespace(self, namespace: str) -> list[Claim]:
-        return [self._claims[key] for key in sorted(self._in_namespace.get(namespace, ()))]
+    def in_namespace(self, namespace: str) -> list[Room]:
+        return [self._by_key[key] for key in sorted(self._in_namespace[namespace])]
 
-    def held_for(self, pod: LivePod) -> list[Claim]:
-        """Those that the pod may take. One that is meant for this very pod or its controller comes first."""
-        rooms = [(room, room.held_for) for room in self.in_namespace(pod.namespace) if room.held_for]
-        rooms.sort(key=lambda pair: not (pair[1].nominees or pair[1].owner_uid))
-        return [
+    def of_kind(self, *kinds: RoomKind) -> list[Room]:
+        return [room for room in self.by_uid.values() if room.kind in kinds]
+
+    def nominations(self) -> list[Room]:
+        return self.of_kind(RoomKind.PREEMPTION, RoomKind.DRAIN)
+
+    def held_for(self, pod: LivePod) -> list[Room]:
+        """Return the rooms that the pod may take, those for this very pod or its controller first."""
+        rooms = [
             room
-            for room, terms in rooms
-            if (terms.nominees or self._occupants(room) <= {pod.key})
-            and matches(terms, pod)
-            and not terms.closed
+            for room in self.in_namespace(pod.namespace)
+            if (room.is_nomination or self._occupants(room) <= {pod.key})
+            and matches(room.held_for, pod)
+            and not room.held_for.closed
         ]
+        return sorted(rooms, key=lambda room: not (room.is_nomination or room.held_for.owner_uid))
 
-    def unused(self) -> list[Claim]:
-        """Reservations' rooms, in which a spot pod may lodge."""
-        plain = (room for room in self.by_uid.values() if room.holding.supply == RESERVED and room.held_for)
-        return [
-            room for room in plain if room.held_for and not (room.held_for.exact or self._occupants(room))
-        ]
+    def unused(self) -> list[Room]:
+        """Return the rooms of Reservations whose pods have not come. A spot pod may borrow those."""
+        rooms = self.of_kind(RoomKind.RESERVATION)
+        return [room for room in rooms if room.holding.supply == RESERVED and not self._occupants(room)]
 
     def _occupants(self, room: Claim) -> set[str]:
-        return self._takers.get(room.uid, set()) - self._lodgers
+        return {key for key in self._takers[room.uid] if not self._inside[key].lodges}
+
+    def _lying_in(self, room: Room) -> list[Claim]:
+        return self._plain({*self._takers[room.uid], *room.held_for.after})
 
     def _plain(self, keys: Iterable[str]) -> list[Claim]:
-        return [claim for key in keys if (claim := self._claims.get(key)) and not claim.held_for]
-
-
-def _index(index: dict[str, set[str]], key: str, member: str, present: bool) -> None:
-    members = index.setdefault(key, set())
-    (members.add if present else members.discard)(member)
-    if not members:
-        del index[key]
+        """Return the stored claims among these that are no rooms."""
+        return [self._claims[key] for key in keys if key in self._claims and key not in self._by_key]
 
 
 def matches(terms: HeldFor, pod: LivePod) -> bool:
+    """Return whether a room with these terms is meant for the pod."""
     labels, controller = pod.identity or ({}, "")
     if terms.nominees:
         return any(nominee.uid == pod.uid for nominee in terms.nominees)

@@ -16,9 +16,9 @@ from kubeplace.extender.holds import Holds
 from kubeplace.extender.metrics import Metrics
 from kubeplace.extender.wire import BindRequest
 from kubeplace.placement.errors import InputError
-from kubeplace.scheduling.preemption import fit_on
-from kubeplace.scheduling.rooms import borrow_room, take_room
-from kubeplace.scheduling.verdicts import SHOWN, Weighed, card_scores
+from kubeplace.scheduling.cycle import schedule
+from kubeplace.scheduling.outcomes import Refused
+from kubeplace.scheduling.verdicts import SHOWN, card_scores
 from kubeplace.state.catalogue import Case
 from kubeplace.state.claims import Holding
 from kubeplace.state.pods import LivePod, claim_key
@@ -90,22 +90,19 @@ class Binder:
                     raise
 
     async def _attempt(self, pod: LivePod, case: Case, node: str, *, at_random: bool) -> None:
-        verdict = self._holds.verdict(pod.key)
-        mirror = self._cache.mirror
-        taken = take_room(mirror, pod, case, [node])
-        if not taken and case.pod.hints.bid is not None:
-            with mirror.without(pod.key):
-                fits = fit_on(mirror, case, node)
-            taken = None if fits else borrow_room(mirror, pod.key, case, [node])
-        if taken:
-            holding = taken.holding
+        mirror, verdict = self._cache.mirror, self._holds.verdict(pod.key)
+        outcome = schedule(mirror, pod, mirror.ledger.index.rows([node]), case)
+        if isinstance(outcome, Refused):
+            raise BindError(_why_not(outcome, node))
+        if outcome.takeover:
+            holding = outcome.holding
         else:
-            weighed = self._weigh(pod.key, case, node)
+            choices = outcome.choices(max(SHOWN, _ALTERNATES))
             # Rivals that choose alike collide again, so after a conflict the choice is among the best few.
-            chosen, _ = random.choice(weighed[:_ALTERNATES]) if at_random else weighed[0]
+            chosen, _ = random.choice(choices[:_ALTERNATES]) if at_random else choices[0]
             holding = Holding.of(pod.needs.containers, node, chosen)
             if verdict and holding.cards:
-                verdict.cards = card_scores(node, weighed)
+                verdict.cards = card_scores(node, choices)
         if case.pod.manners and holding.cards:
             holding = replace(holding, manners=case.pod.manners)
         self._holds.take(pod.key, holding, case.pod, verdict, BIND_SECONDS)
@@ -128,19 +125,8 @@ class Binder:
                 raise _RetryError(f"the pod changed while it was being bound: {error}") from None
             raise
 
-    def _weigh(self, key: str, case: Case, node: str) -> Weighed:
-        """The node's best few candidates: one search serves the choice and the record of it."""
-        mirror = self._cache.mirror
-        with mirror.without(key):
-            decision = case.placer.decide(case.shape, mirror.ledger.index.rows([node]), case.pod)
-            if refusals := decision.rejections():
-                raise BindError(f"the pod no longer fits {node}. {refusals[0][0]}")
-            if weighed := case.placer.weighed(case.shape, node, case.pod, max(SHOWN, _ALTERNATES)):
-                return weighed
-        raise BindError(f"the pod no longer fits {node}")
-
     async def _bound_after_all(self, request: BindRequest) -> bool:
-        """After a write that failed or got no answer. If this fails too, the operator removes the claim."""
+        """Return whether a write that failed or got no answer has bound the pod. If not, remove its claim."""
         try:
             async with asyncio.timeout(_CLEAN_UP_SECONDS):
                 pod = await claims.fetch_pod(
@@ -148,5 +134,12 @@ class Binder:
                 )
                 pod = pod and await claims.fence(self._client, pod)
         except (ClusterError, TimeoutError):
+            # The operator removes the claim later.
             return False
         return pod is not None and pod.node == request.node
+
+
+def _why_not(refused: Refused, node: str) -> str:
+    if refused.decision is None:
+        return str(refused.barrier)
+    return f"the pod no longer fits {node}. {refused.decision.rejections()[0][0]}"

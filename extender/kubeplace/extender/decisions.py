@@ -1,12 +1,11 @@
 """The filter and prioritize verbs."""
 
-from collections import OrderedDict
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from cachetools import LRUCache
 
 from kubeplace.extender.holds import Holds
 from kubeplace.extender.metrics import Metrics
@@ -14,17 +13,17 @@ from kubeplace.extender.plugins import Answer, Plugins
 from kubeplace.extender.waiting import Waiting
 from kubeplace.extender.wire import FilterReply, HostScore, NodeList, Offer
 from kubeplace.placement.errors import InputError
-from kubeplace.placement.plan import Candidate
+from kubeplace.placement.index import Indexes
+from kubeplace.placement.rejections import Rejection
 from kubeplace.policy.interfaces import Shape
-from kubeplace.policy.placer import Decision
 from kubeplace.policy.variables import NUMBERS
 from kubeplace.scheduling.allowances import Throttled
-from kubeplace.scheduling.rooms import Takeover, borrow_room, take_room
+from kubeplace.scheduling.cycle import schedule
+from kubeplace.scheduling.outcomes import Placed, Refused, Unreadable
 from kubeplace.scheduling.verdicts import verdict_of
 from kubeplace.state.catalogue import Case
-from kubeplace.state.claims import Holding
 from kubeplace.state.mirror import Mirror
-from kubeplace.state.pods import LivePod, claim_key
+from kubeplace.state.pods import LivePod
 from kubeplace.state.policies import plugins_of
 from kubeplace.workload.descriptions import describe
 from kubeplace.workload.needs import outline_of
@@ -42,8 +41,7 @@ _ALWAYS_EXPLAINED = 100
 class _Filtered(NamedTuple):
     """What filter found out, for the prioritize that follows it."""
 
-    case: Case
-    decision: Decision
+    placed: Placed
     offered: list[str]
     passed: list[str]
     stamp: object
@@ -64,14 +62,15 @@ class Decisions:
     ) -> None:
         self._mirror, self._holds, self._waiting, self._plugins = mirror, holds, waiting, plugins
         self._metrics, self._best_only = metrics, best_only
-        self._observed: OrderedDict[str, None] = OrderedDict()
-        self._filtered: dict[str, _Filtered] = {}
+        # The waiting pods that have been counted into the workload's mix.
+        self._observed = LRUCache[str, None](_REMEMBERED_PODS)
+        self._filtered = LRUCache[str, _Filtered](_OPEN_CYCLES)
         self._changes = 0
         mirror.watchers.append(self._consumer_changed)
         mirror.ledger.watchers.append(self._count_change)
 
     def recall(self, scheduler: str) -> None:
-        """After a start: learn the mix from the pods that exist, and take over those that wait."""
+        """Learn the mix from the pods that exist at the start, and take over those that wait."""
         for key, pod in self._mirror.pods.items():
             if pod.scheduler == scheduler and (pod.node or pod.refused):
                 if pod.needs.elaborate and not pod.node:
@@ -83,107 +82,99 @@ class Decisions:
                 elif needs.shape:
                     self._observe(key, needs.shape)
                 if not pod.node:
-                    self._waiting.add(key, needs)
+                    self._waiting.add(key, needs, priority=pod.standing.priority)
 
     async def filter(self, offer: Offer) -> FilterReply:
-        nodes, pod, key = offer.names(), self._live(offer.pod), _key(offer.pod)
-        self._holds.drop(key)
-        self._waiting.remove(key)
-        self._filtered.pop(key, None)
-        if pod.needs.elaborate and self._waiting.allowances.is_spent(pod.namespace):
-            self._metrics.rejections.labels(Throttled.__name__).inc()
-            self._waiting.postpone(key)
-            return _reply(offer, [], [], {}, dict.fromkeys(nodes, str(Throttled())))
+        """Decide on the pod, and then hold its room or park it."""
+        nodes, pod = offer.names(), self._live(offer.pod)
+        allowances = self._waiting.allowances
+        self._holds.drop(pod.key)
+        self._waiting.remove(pod.key)
+        self._filtered.pop(pod.key, None)
+        if pod.needs.elaborate and allowances.is_spent(pod.namespace):
+            self._waiting.postpone(pod.key)
+            return self._refuse_all(offer, nodes, Throttled())
         try:
-            with self._waiting.allowances.charging(pod.namespace, pod.needs):
+            with allowances.charging(pod.namespace, pod.needs):
                 case = self._mirror.catalogue.case(pod.namespace, pod.name, pod.needs)
-                self._observe(key, case.shape)
+                self._observe(pod.key, case.shape)
             case = await self._with_answers(case, offer, nodes)
-            with self._waiting.allowances.charging(pod.namespace, pod.needs):
-                return self._decide(offer, nodes, pod, case)
         except InputError as error:
-            self._metrics.rejections.labels("Unreadable").inc()
-            self._waiting.add(key, pod.needs.whole())
-            return _reply(offer, [], [], {}, dict.fromkeys(nodes, str(error)))
+            return self._park(offer, nodes, pod, Refused(Unreadable(str(error))))
+        with allowances.charging(pod.namespace, pod.needs):
+            rows = self._mirror.ledger.index.rows(nodes)
+            outcome = schedule(self._mirror, pod, rows, case, in_turn=self._waiting.in_turn)
+            if isinstance(outcome, Placed):
+                return self._accept(offer, nodes, outcome)
+            return self._park(offer, nodes, pod, outcome, rows)
 
     def _live(self, pod: Pod) -> LivePod:
         return self._mirror.vetted(LivePod.of(pod, outline_of(describe(pod), bound=False)))
 
-    def _decide(self, offer: Offer, nodes: list[str], pod: LivePod, case: Case) -> FilterReply:
-        """Raises InputError if the pod must be placed nowhere for now."""
-        key, needs = _key(offer.pod), pod.needs.whole()
-        if taken := take_room(self._mirror, pod, case, nodes):
-            return self._into_room(offer, nodes, case, taken)
+    def _accept(self, offer: Offer, nodes: list[str], placed: Placed) -> FilterReply:
+        self._waiting.fits(placed.key)
+        explained = len(nodes) <= _ALWAYS_EXPLAINED and not placed.takeover
+        rejections = placed.decision.rejections() if explained else []
+        # kube-scheduler does not call prioritize when one node is left.
+        if len(placed.passed) == 1 or (self._best_only and not offer.pod.has_preferences):
+            self._hold(placed, nodes)
+            return _reply(offer, nodes, [placed.best], rejections)
+        reply = _reply(offer, nodes, placed.passed.tolist(), rejections)
+        passed = reply.node_names or [nodes[position] for position in placed.passed.tolist()]
+        self._filtered[placed.key] = _Filtered(placed, nodes, passed, self._stamp())
+        return reply
 
-        rows = self._mirror.ledger.index.rows(nodes)
-        case = self._waiting.in_turn(case, offer.pod.spec.priority)
-        curable: dict[str, str] = {}
-        incurable: dict[str, str] = {}
-        with self._mirror.without(key):
-            decision = case.placer.decide(case.shape, rows, case.pod)
-            fitting = len(decision.passed)
-            explained = not fitting or len(nodes) <= _ALWAYS_EXPLAINED
-            for rejection, positions in decision.rejections() if explained else ():
-                refused = dict.fromkeys(map(nodes.__getitem__, positions.tolist()), str(rejection))
-                (curable if rejection.curable else incurable).update(refused)
-                if not fitting:
-                    self._metrics.rejections.labels(type(rejection).__name__).inc()
-            # kube-scheduler does not call prioritize when one node is left.
-            alone = fitting == 1 or (self._best_only and not offer.pod.has_preferences)
-            best = decision.best if alone else None
-            chosen = None if best is None else _choose(case, nodes[best])
-            verdict = verdict_of(case, decision, nodes) if chosen else None
-        if fitting:
-            self._waiting.fits(key)
-        elif taken := borrow_room(self._mirror, key, case, nodes):
-            return self._into_room(offer, nodes, case, taken)
-        else:
-            self._waiting.add(
-                key, needs, rows, offer.pod.spec.priority, [veto for veto, _ in decision.vetoes]
-            )
-        if best is not None and chosen:
-            self._holds.take(key, chosen, case.pod, verdict)
-            return _reply(offer, [best], [nodes[best]], curable, incurable)
-        kept = decision.passed.tolist()
-        passed = list(map(nodes.__getitem__, kept))
-        if passed:
-            self._filtered[key] = _Filtered(case, decision, nodes, passed, self._stamp())
-            if len(self._filtered) > _OPEN_CYCLES:
-                del self._filtered[next(iter(self._filtered))]
-        return _reply(offer, kept, passed, curable, incurable)
+    def _hold(self, placed: Placed, nodes: list[str]) -> None:
+        verdict = verdict_of(placed.case, placed.decision, [placed.node] if placed.takeover else nodes)
+        self._holds.take(placed.key, placed.holding, placed.case.pod, verdict)
+
+    def _park(
+        self, offer: Offer, nodes: list[str], pod: LivePod, refused: Refused, rows: Indexes | None = None
+    ) -> FilterReply:
+        """Keep the pod for the nudge, and tell kube-scheduler why no node will do."""
+        needs, priority = pod.needs.whole(), pod.standing.priority
+        if refused.decision is None:
+            assert refused.barrier
+            self._waiting.add(pod.key, needs, priority=priority)
+            return self._refuse_all(offer, nodes, refused.barrier)
+        rejections = refused.decision.rejections()
+        for rejection, _ in rejections:
+            self._metrics.rejections.labels(type(rejection).__name__).inc()
+        self._waiting.add(pod.key, needs, rows, priority, [veto for veto, _ in refused.decision.vetoes])
+        return _reply(offer, nodes, [], rejections)
+
+    def _refuse_all(self, offer: Offer, nodes: list[str], rejection: Rejection) -> FilterReply:
+        self._metrics.rejections.labels(type(rejection).__name__).inc()
+        return _reply(offer, nodes, [], [(rejection, np.arange(len(nodes)))])
 
     async def prioritize(self, offer: Offer) -> list[HostScore]:
-        """The best node alone gets the top score, so that the hold is on the node that will be chosen."""
-        nodes, key, meta = offer.names(), _key(offer.pod), offer.pod.metadata
-        scores = np.zeros(len(nodes), np.int64)
-        self._holds.drop(key)
-        found = self._filtered.pop(key, None)
-        with suppress(InputError):
-            case = self._mirror.catalogue.case(meta.namespace, meta.name, self._live(offer.pod).needs)
-            case = await self._with_answers(case, offer, nodes, found.case.pod.answers if found else None)
-            current = found and (found.stamp, found.case) == (self._stamp(), case)
-            with self._mirror.without(key):
-                if found and current and nodes in (found.passed, found.offered):
-                    decision, offered = found.decision, found.offered
-                else:
-                    rows = self._mirror.ledger.index.rows(nodes)
-                    decision, offered = case.placer.decide(case.shape, rows, case.pod), nodes
-                chosen = None if decision.best is None else _choose(case, offered[decision.best])
-                verdict = verdict_of(case, decision, offered) if chosen else None
-            if chosen:
-                above = decision.weights - decision.weights.min()
-                scores = np.zeros(len(offered), np.int64)
-                scores[decision.passed] = above * ((MAX_SCORE - 1) / (above.max() or 1))
-                scores[decision.best] = MAX_SCORE
-                scores = scores if len(nodes) == len(offered) else scores[decision.passed]
-                self._holds.take(key, chosen, case.pod, verdict)
-        return list(map(HostScore, nodes, scores.tolist()))
-
-    def _into_room(self, offer: Offer, nodes: list[str], case: Case, taken: Takeover) -> FilterReply:
-        key, node = _key(offer.pod), taken.holding.node or ""
-        self._waiting.fits(key)
-        self._holds.take(key, taken.holding, case.pod, verdict_of(case, taken.decision, [node]))
-        return _reply(offer, [nodes.index(node)], [node], {}, {})
+        """Score the nodes. The best alone gets the top score, so that the held node is the one chosen."""
+        nodes, pod = offer.names(), self._live(offer.pod)
+        self._holds.drop(pod.key)
+        found = self._filtered.pop(pod.key, None)
+        try:
+            case = self._mirror.catalogue.case(pod.namespace, pod.name, pod.needs)
+            case = await self._with_answers(
+                case, offer, nodes, found.placed.case.pod.answers if found else None
+            )
+        except InputError:
+            return [HostScore(node, 0) for node in nodes]
+        current = found and (found.stamp, found.placed.case) == (self._stamp(), case)
+        outcome: Placed | Refused
+        if found and current and nodes in (found.passed, found.offered):
+            outcome, offered = found.placed, found.offered
+        else:
+            outcome, offered = schedule(self._mirror, pod, self._mirror.ledger.index.rows(nodes), case), nodes
+        if not isinstance(outcome, Placed):
+            return [HostScore(node, 0) for node in nodes]
+        above = outcome.decision.weights - outcome.decision.weights.min()
+        scores = np.zeros(len(offered), np.int64)
+        scores[outcome.passed] = above * ((MAX_SCORE - 1) / (above.max() or 1))
+        scores[outcome.best] = MAX_SCORE
+        self._hold(outcome, offered)
+        return list(
+            map(HostScore, nodes, (scores if len(nodes) == len(offered) else scores[outcome.passed]).tolist())
+        )
 
     def _consumer_changed(self, key: str) -> None:
         self._changes += 1
@@ -195,7 +186,7 @@ class Decisions:
         self._changes += 1
 
     def _stamp(self) -> object:
-        """It differs after any change that a decision could depend on."""
+        """Return a value that differs after any change that a decision could depend on."""
         mirror = self._mirror
         mirror.ledger.settle()
         return self._changes, mirror.ledger.epoch, mirror.hosts.relief, mirror.catalogue.version
@@ -203,7 +194,7 @@ class Decisions:
     async def _with_answers(
         self, case: Case, offer: Offer, nodes: list[str], known: Mapping[str, Answer] | None = None
     ) -> Case:
-        """Plugins are asked once a cycle, about the hosts that pass all else."""
+        """Return the case with its plugins' answers. They are asked about the hosts that pass all else."""
         mirror = self._mirror
         policies = mirror.catalogue.policies
         if not (plugins := plugins_of(policies[case.policy])):
@@ -211,9 +202,8 @@ class Decisions:
         if not known:
             self._plugins.keep_only(p for spec in policies.values() for _, p in plugins_of(spec).values())
             rows = mirror.ledger.index.rows(nodes)
-            with mirror.without(_key(offer.pod)), ExitStack() as vacated:
-                for room in mirror.rooms.held_for(LivePod.of(offer.pod)):
-                    vacated.enter_context(mirror.without(room.key))
+            pod = LivePod.of(offer.pod)
+            with mirror.without(pod.key, *(room.key for room in mirror.rooms.held_for(pod))):
                 passed = case.placer.decide(case.shape, rows, case.pod).passed
                 columns = {
                     name: column(mirror.hosts)[rows[passed]].tolist() for name, column in NUMBERS.items()
@@ -232,36 +222,27 @@ class Decisions:
         return replace(case, pod=replace(case.pod, answers=known))
 
     def _observe(self, key: str, shape: Shape) -> None:
-        """A pod that is tried many times is still one pod of the mix."""
+        """Count the pod into the workload's mix, once however often it is tried."""
         if key not in self._observed:
             self._observed[key] = None
-            if len(self._observed) > _REMEMBERED_PODS:
-                self._observed.popitem(last=False)
             self._mirror.catalogue.observe(shape)
             self._changes += 1
 
 
-def _choose(case: Case, node: str) -> Holding | None:
-    chosen = case.placer.choose(case.shape, node, case.pod)
-    return Holding(node, chosen.uses, {}) if isinstance(chosen, Candidate) else None
-
-
-def _key(pod: Pod) -> str:
-    return claim_key(pod.metadata.namespace, pod.metadata.uid or pod.metadata.name)
-
-
 def _reply(
-    offer: Offer,
-    positions: Sequence[int],
-    names: list[str],
-    curable: dict[str, str],
-    incurable: dict[str, str],
+    offer: Offer, nodes: list[str], passed: Sequence[int], rejections: Sequence[tuple[Rejection, Indexes]]
 ) -> FilterReply:
+    """Return the reply that passes the nodes at these positions, and gives the reasons for the others."""
+    curable: dict[str, str] = {}
+    incurable: dict[str, str] = {}
+    for rejection, positions in rejections:
+        reasons = curable if rejection.curable else incurable
+        reasons |= dict.fromkeys(map(nodes.__getitem__, positions.tolist()), str(rejection))
     reply = FilterReply(curable, incurable, "")
     if offer.node_names is not None:
-        reply.node_names = names
+        reply.node_names = list(map(nodes.__getitem__, passed))
     elif offer.nodes:
-        # Whole, because kube-scheduler's score plugins go on with the Nodes that it gets back.
+        # They go back whole, because kube-scheduler's score plugins go on with the Nodes that it gets.
         items = offer.nodes.items or []
-        reply.nodes = NodeList([items[position] for position in positions])
+        reply.nodes = NodeList([items[position] for position in passed])
     return reply

@@ -2,14 +2,14 @@
 
 from kubeplace.extender.wire import MetaVictims, PreemptRequest
 from kubeplace.placement.errors import InputError
+from kubeplace.scheduling.cycle import fit_on
 from kubeplace.scheduling.eviction_rules import gang_at_bind, grounds
-from kubeplace.scheduling.preemption import fit_on, without
 from kubeplace.state.mirror import Mirror
 from kubeplace.state.pods import LivePod
 
 
 def approve(mirror: Mirror, request: PreemptRequest) -> dict[str, MetaVictims]:
-    """The nodes where its victims' leaving would let the pod in. The operator tries the others."""
+    """Return the nodes where the proposed evictions would let the pod in. The operator tries the others."""
     pod, approved = mirror.vetted(LivePod.of(request.pod)), {}
     try:
         case = mirror.catalogue.case(pod.namespace, pod.name, pod.needs)
@@ -25,7 +25,7 @@ def approve(mirror: Mirror, request: PreemptRequest) -> dict[str, MetaVictims]:
             continue
         if claimed and not grounds(mirror, pod, frozenset(), claimed):
             continue
-        with without(mirror, [pod.key, *keys]):
+        with mirror.without(pod.key, *keys):
             if fit_on(mirror, case, node):
                 approved[node] = victims
     return approved

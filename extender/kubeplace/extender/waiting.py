@@ -3,8 +3,11 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from functools import reduce
 from itertools import chain
+from operator import or_
 from typing import NamedTuple
 
 import numpy as np
@@ -13,14 +16,14 @@ from kubeplace.cluster import claims
 from kubeplace.cluster.client import Client, ClusterError
 from kubeplace.extender.metrics import Metrics
 from kubeplace.extender.plugins import REST_SECONDS
-from kubeplace.placement.errors import InputError
 from kubeplace.placement.index import Indexes
 from kubeplace.placement.rejections import Rejection
 from kubeplace.policy.answers import PluginRefuses
-from kubeplace.policy.interfaces import Mask
 from kubeplace.policy.terms import OutOfTurn
-from kubeplace.scheduling.queue import Queue
-from kubeplace.scheduling.rooms import borrow_room, take_room
+from kubeplace.scheduling.cycle import schedule
+from kubeplace.scheduling.outcomes import Placed
+from kubeplace.scheduling.queue import in_order
+from kubeplace.scheduling.turns import Queue
 from kubeplace.state.catalogue import Case
 from kubeplace.state.mirror import Mirror
 from kubeplace.state.pods import LivePod
@@ -41,7 +44,6 @@ class _Waiter(NamedTuple):
     offered: int
     roster: int
     since: float
-    priority: int
     # A host filter refused it, so more than the ledger can let it in.
     vetoed: bool
     # Only asking again shows that a plugin has changed its mind.
@@ -52,11 +54,13 @@ class Waiting:
     def __init__(self, client: Client, mirror: Mirror, metrics: Metrics) -> None:
         self._client, self._mirror = client, mirror
         self._waiters: dict[str, _Waiter] = {}
+        # The waiters that kube-scheduler has offered before our own watch has shown them.
+        self._unseen: set[str] = set()
         # The ledger's relief and the catalogue's version at the last look; and the hosts' relief.
         self._checked, self._checked_hosts = _NEVER, -1
-        self._line = Queue(mirror)
+        self._queue = Queue(mirror)
         mirror.watchers.append(self._consumer_changed)
-        self.allowances = self._line.allowances
+        self.allowances = self._queue.allowances
         # The pods that are to be read when their namespace has the time for it, and since when.
         self._postponed: dict[str, float] = {}
         # Since when each unbound pod has had room.
@@ -65,11 +69,15 @@ class Waiting:
         metrics.fitting_wait.set_function(self._longest_wait)
 
     def _consumer_changed(self, key: str) -> None:
-        if (pod := self._mirror.pods.get(key)) is None or pod.node:
-            self._line.leave(key)
+        pod = self._mirror.pods.get(key)
+        if pod is None or pod.node:
+            self._queue.leave(key)
+        elif key in self._unseen:
+            self._unseen.remove(key)
+            self._checked = _NEVER
 
     def in_turn(self, case: Case, priority: int) -> Case:
-        return self._line.in_turn(case, priority, asyncio.get_running_loop().time())
+        return self._queue.in_turn(case, priority, asyncio.get_running_loop().time())
 
     def fits(self, key: str) -> None:
         self._fitting_since.setdefault(key, asyncio.get_running_loop().time())
@@ -86,20 +94,19 @@ class Waiting:
         priority: int = 0,
         vetoes: Sequence[Rejection] = (),
     ) -> None:
-        """Without rows, room on any node is worth a nudge."""
+        """Park a refused pod until it fits one of these rows, or any node if none are given."""
         self._fitting_since.pop(key, None)
         index = self._mirror.ledger.index
-        offered = np.zeros(len(index.slot_of_row), np.bool_)
-        offered[slice(None) if rows is None else rows] = True
+        offered = _bits(slice(None) if rows is None else rows, len(index.slot_of_row))
         now = asyncio.get_running_loop().time()
         later = now + REST_SECONDS if any(isinstance(veto, PluginRefuses) for veto in vetoes) else 0
         if rows is not None and not later:
-            self._line.join(key, needs, priority, rows)
+            self._queue.join(key, needs, priority, rows)
         if any(isinstance(veto, OutOfTurn) for veto in vetoes):
             self._checked = _NEVER
-        self._waiters[key] = _Waiter(
-            needs, _bits(offered), index.roster, now, priority, bool(vetoes) or rows is None, later
-        )
+        self._waiters[key] = _Waiter(needs, offered, index.roster, now, bool(vetoes) or rows is None, later)
+        if key not in self._mirror.pods:
+            self._unseen.add(key)
 
     def postpone(self, key: str) -> None:
         """Have the pod tried again when its namespace's allowance lets it be read."""
@@ -108,7 +115,8 @@ class Waiting:
     def remove(self, key: str) -> None:
         self._postponed.pop(key, None)
         self._waiters.pop(key, None)
-        self._line.leave(key)
+        self._unseen.discard(key)
+        self._queue.leave(key)
 
     async def run(self) -> None:
         while True:
@@ -127,7 +135,7 @@ class Waiting:
                 await self._nudge(await self._fitting(list(keys)))
 
     def _forget_departed(self) -> None:
-        """Our watch may trail kube-scheduler's, so a pod that we have not seen gets time to appear."""
+        """Forget bound and deleted pods. One that our watch has not shown yet gets time to appear."""
         long_ago = asyncio.get_running_loop().time() - 60
 
         def departed(key: str, since: float) -> bool:
@@ -156,64 +164,64 @@ class Waiting:
                 if not error.refused:
                     self.postpone(pod.key)
 
-    async def _fitting(self, waiting: list[str]) -> list[str]:
-        # Pods of one shape share one `Needs`.
-        alike: defaultdict[tuple[str, int, int], list[str]] = defaultdict(list)
-        needs_of = {key: self._needs_now(key) for key in waiting}
-        for key, needs in needs_of.items():
-            alike[key.partition("/")[0], id(needs), self._waiters[key].priority].append(key)
+    async def _fitting(self, keys: list[str]) -> list[LivePod]:
+        """Return those of these pods that now fit a node that they were offered, in the queue's order."""
+        alike = defaultdict[Hashable, list[LivePod]](list)
+        for pod in filter(None, map(self._mirror.pods.get, keys)):
+            pod = replace(pod, needs=self._needs_now(pod))
+            alike[pod.key if self._is_special(pod) else pod.equivalence_key].append(pod)
         fitting = []
-        for (namespace, _, priority), keys in alike.items():
-            needs, index = needs_of[keys[0]], self._mirror.ledger.index
-            if needs.elaborate and self.allowances.is_spent(namespace):
-                self._checked = _NEVER
-                continue
-            rows = np.flatnonzero(index.slot_of_row)
-            fits = np.zeros(len(index.slot_of_row), np.bool_)
+        for pods in alike.values():
             try:
-                with self.allowances.charging(namespace, needs):
-                    case = self._mirror.catalogue.case(namespace, "", needs)
-                    decision = case.placer.decide(case.shape, rows, self.in_turn(case, priority).pod)
-                fits[rows[decision.passed]] = True
-                # Its turn may come with no change in the ledger.
-                if any(isinstance(veto, OutOfTurn) for veto, _ in decision.vetoes):
-                    self._checked = _NEVER
-            except InputError:
-                continue
+                fitting += self._fitting_of([pod for pod in pods if pod.key in self._waiters])
             except Exception:  # it would end the process, and again after each restart
-                log.exception("cannot decide on the waiting pod %s", keys[0])
-                continue
-            free = _bits(fits)
-            for key in keys if free or self._mirror.rooms.by_uid else ():
-                room, waiter = self._with_rooms(key, case, free), self._waiters.get(key)
-                if room and waiter and (waiter.roster != index.roster or room & waiter.offered):
-                    fitting.append((-waiter.priority, waiter.since, key))
+                log.exception("cannot decide on the waiting pod %s", pods[0].key)
             # Verbs go first.
             await asyncio.sleep(0)
-        return [key for *_, key in sorted(fitting)]
+        return [pod for workload in in_order(self._mirror, fitting) for pod in workload.pods]
 
-    def _needs_now(self, key: str) -> Needs:
+    def _needs_now(self, pod: LivePod) -> Needs:
         """Return the needs that it was refused with. Kueue may have admitted it since."""
-        needs, pod = self._waiters[key].needs, self._mirror.pods.get(key)
-        return needs.standing_as(pod.needs.hints) if pod and pod.workload else needs
+        needs = self._waiters[pod.key].needs
+        return needs.standing_as(pod.needs.hints) if pod.workload else needs
 
-    def _with_rooms(self, key: str, case: Case, free: int) -> int:
-        """The rows with room for this very pod."""
-        pod, index = self._mirror.pods.get(key), self._mirror.ledger.index
-        try:
-            taken = pod and (take_room(self._mirror, pod, case) or borrow_room(self._mirror, key, case))
-        except InputError:
-            return 0
-        return free | 1 << int(index.rows([taken.holding.node or ""])[0]) if taken else free
+    def _is_special(self, pod: LivePod) -> bool:
+        """Return whether the decision may differ from that for other pods that ask for the same."""
+        mirror = self._mirror
+        may_borrow = pod.needs.hints.bid is not None and mirror.rooms.unused()
+        own = pod.standing.error or mirror.counts(pod.key) or mirror.roster.gang_of(pod)
+        return bool(own or may_borrow or mirror.rooms.held_for(pod))
 
-    async def _nudge(self, keys: list[str]) -> None:
-        known = [pod for key in keys if (pod := self._mirror.pods.get(key))][:_NUDGES_A_ROUND]
-        if len(known) < len(keys):
+    def _fitting_of(self, alike: list[LivePod]) -> list[LivePod]:
+        """Decide once for pods that fare the same, on all the nodes that any of them was offered."""
+        if not alike:
+            return []
+        first, index = alike[0], self._mirror.ledger.index
+        if first.needs.elaborate and self.allowances.is_spent(first.namespace):
             self._checked = _NEVER
-        await asyncio.gather(*map(self._nudge_one, known))
+            return []
+        size = len(index.slot_of_row)
+        # Rows may stand for other nodes by now, and the pod is then tried on all.
+        waiters = [self._waiters[pod.key] for pod in alike]
+        offers = [one.offered if one.roster == index.roster else (1 << size) - 1 for one in waiters]
+        rows = _rows(reduce(or_, offers), size)
+        with self.allowances.charging(first.namespace, first.needs):
+            outcome = schedule(self._mirror, first, rows, in_turn=self.in_turn)
+        # Its turn may come with no change in the ledger.
+        if outcome.decision and any(isinstance(veto, OutOfTurn) for veto, _ in outcome.decision.vetoes):
+            self._checked = _NEVER
+        fits = _bits(rows[outcome.passed], size) if isinstance(outcome, Placed) else 0
+        return [pod for pod, offered in zip(alike, offers, strict=True) if fits & offered]
+
+    async def _nudge(self, pods: list[LivePod]) -> None:
+        if len(pods) > _NUDGES_A_ROUND:
+            self._checked = _NEVER
+        # The mirror has the newest version of each pod, and a nudge must name that.
+        current = filter(None, (self._mirror.pods.get(pod.key) for pod in pods[:_NUDGES_A_ROUND]))
+        await asyncio.gather(*map(self._nudge_one, current))
 
     async def _nudge_one(self, pod: LivePod) -> None:
-        """The pod leaves the list, and joins it again if it is refused again."""
+        """Nudge the pod and take it off the list. It joins again if it is refused again."""
         waiter = self._waiters.pop(pod.key, None)
         try:
             if waiter:
@@ -226,5 +234,13 @@ class Waiting:
                 self._checked = _NEVER
 
 
-def _bits(rows: Mask) -> int:
-    return int.from_bytes(np.packbits(rows, bitorder="little").tobytes(), "little")
+def _bits(rows: Indexes | slice, size: int) -> int:
+    """Return a number in which these rows are the set bits. A thousand rows then take 125 bytes."""
+    mask = np.zeros(size, np.bool_)
+    mask[rows] = True
+    return int.from_bytes(np.packbits(mask, bitorder="little").tobytes(), "little")
+
+
+def _rows(bits: int, size: int) -> Indexes:
+    packed = np.frombuffer(bits.to_bytes(size // 8 + 1, "little"), np.uint8)
+    return np.flatnonzero(np.unpackbits(packed, bitorder="little"))

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 from kubeplace.api.names import Json
 from kubeplace.cluster.client import ClusterError
@@ -23,11 +23,10 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def supposing(ledger: Ledger, changes: Sequence[Change]) -> Iterator[None]:
-    """The ledger as it would be after these changes."""
-    with ExitStack() as stack:
+    """Count these changes in the ledger, for the length of a `with` block."""
+    with ledger.what_if() as trial:
         for change in changes:
-            stack.enter_context(ledger.without(change.key))
-            ledger.allocate(change.key, change.wanted)
+            trial.allocate(change.key, change.wanted)
         yield
 
 

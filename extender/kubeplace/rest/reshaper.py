@@ -65,17 +65,12 @@ async def _undo(call: Call, former: _Specs, wanted: _Specs) -> None:
 
 
 def _rehearse(store: Store, former: _Specs, wanted: _Specs, changes: Sequence[Change]) -> None:
-    """In this process's ledger alone, so that a reshape that cannot work writes nothing."""
+    """Try the reshape in this process's ledger alone, so that one that cannot work writes nothing."""
     ledger = store.ledger
-
-    def put(specs: _Specs) -> None:
-        for key, names in wanted.items():
-            for name in names:
-                spec = specs[key].get(name)
-                ledger.set_inventory(key, name, inventories.to_core(spec) if spec else None)
-
-    try:
-        put(wanted)
+    with ledger.what_if() as trial:
+        for key, specs in wanted.items():
+            for name, spec in specs.items():
+                trial.set_inventory(key, name, inventories.to_core(spec) if spec else None)
         if refused := refusal(ledger, changes):
             raise refused
         with supposing(ledger, changes):
@@ -83,5 +78,3 @@ def _rehearse(store: Store, former: _Specs, wanted: _Specs, changes: Sequence[Ch
                 inventories.check_unused(
                     store, key, former[key].keys() - specs.keys(), errors.INVENTORY_IN_USE
                 )
-    finally:
-        put(former)

@@ -137,19 +137,19 @@ class AllocationSync:
         if not managed and (
             real := corrected(ledger, holding, self._given.get(pod.node, {}).get(pod.key, {}))
         ):
-            await self._rewrite(claim, real, confirm=True)
+            await claims.change(self._client, claim, real, confirm=True)
         elif claim.unconfirmed and not _will_do(ledger, pod, holding, adopted=claim.adopted):
             self.queue.add_after(claim.key, _GUESS_AGAIN_SECONDS)
             guess = self._guess_again(pod, holding) if claim.adopted or not holding.cards else holding
             if not (managed and await self._withholds(pod, claim, guess)):
-                await self._rewrite(claim, guess)
+                await claims.change(self._client, claim, guess)
         elif claim.unconfirmed and managed and holding == claim.holding:
             # The mirror has this version of the claim and all before it, and later ones give way to it.
             if self._confirms and not await self._withholds(pod, claim, holding):
                 self._gate.admit(pod)
-                await self._rewrite(claim, holding, confirm=True)
+                await claims.change(self._client, claim, holding, confirm=True)
         else:
-            await self._rewrite(claim, holding)
+            await claims.change(self._client, claim, holding)
 
     async def _withholds(self, pod: LivePod, claim: Claim, guess: Holding) -> bool:
         """Take the guessed cards from a pod whose quota has no room for them, and return whether that was so.
@@ -164,16 +164,19 @@ class AllocationSync:
         if refusal is None:
             return False
         self.queue.add_after(claim.key, _GUESS_AGAIN_SECONDS)
-        await self._rewrite(claim, followed(self._mirror.ledger, pod.needs, Holding(pod.node, {}, {})))
+        await claims.change(
+            self._client, claim, followed(self._mirror.ledger, pod.needs, Holding(pod.node, {}, {}))
+        )
         await self._gate.report(pod, refusal, withheld=True)
         return True
 
     def _guess_again(self, pod: LivePod, holding: Holding) -> Holding:
         """Often the pod took over the cards of one whose claim has not gone yet."""
         ledger = self._mirror.ledger
-        with ledger.without(pod.key):
+        with ledger.what_if() as trial:
+            trial.allocate(pod.key, {})
             other = followed(ledger, pod.needs, guess_holding(ledger, pod))
-            ledger.allocate(pod.key, other.uses)
+            trial.allocate(pod.key, other.uses)
             if other.cards and _will_do(ledger, pod, other, adopted=True):
                 return other
         if not ledger.is_managed(pod.node):
@@ -185,24 +188,6 @@ class AllocationSync:
         if awaited.isdisjoint(holding.cards) and suffices(ledger, pod, holding):
             return holding
         return followed(ledger, pod.needs, Holding(pod.node, {}, {}))
-
-    async def _rewrite(self, claim: Claim, holding: Holding, *, confirm: bool = False) -> None:
-        """This records what has happened already, so there is nothing to verify."""
-        if holding == claim.holding and not (confirm and claim.unconfirmed):
-            return
-        address = claims.allocation_path(claim.key)
-        stored = (await self._client.get(address) or {}).get("metadata", {})
-        # Confirming leaves the generation as it was, and the agent may have handed those cards over.
-        version = stored.get("uid"), stored.get("generation"), names.UNCONFIRMED in stored.get("labels", ())
-        # A newer version is on its way through the watch, and brings this key back.
-        if version == (claim.uid, claim.generation, claim.unconfirmed):
-            metadata = {
-                "resourceVersion": stored["resourceVersion"],
-                "annotations": {names.CARDS: holding.describe_cards() or None},
-                "labels": {names.UNCONFIRMED: None} if confirm else {},
-            }
-            spec = {"containers": None} | holding.spec()
-            await self._client.patch(address, {"metadata": metadata, "spec": spec})
 
 
 def _labels(pod: LivePod, holding: Holding) -> list[str]:

@@ -7,9 +7,8 @@ import msgspec
 from msgspec import Raw, Struct
 
 from kubeplace._moved import forward
-from kubeplace.api import names
-from kubeplace.api.names import Json, derived
-from kubeplace.cluster.claims import allocation_path
+from kubeplace.api.names import Json
+from kubeplace.cluster.claims import allocation_path, record
 from kubeplace.cluster.client import Client
 from kubeplace.cluster.queue import WorkQueue
 from kubeplace.cluster.watch import Meta
@@ -20,6 +19,7 @@ from kubeplace.operator.stored import FIELD_MANAGER
 from kubeplace.placement.names import CARD_CLASSES
 from kubeplace.placement.providers import Cell
 from kubeplace.state.claims import Holding
+from kubeplace.state.consumers import Consumer
 from kubeplace.state.mirror import Mirror
 from kubeplace.workload.native import read_quantity
 
@@ -89,10 +89,8 @@ class ResourceClaimSync:
         holding = self._holding(results)
         # While a driver restarts, its slices are gone and its claims hold what they held.
         if holding.uses and not (stored and stored.holding == holding):
-            applied = await self._client.apply(
-                allocation_path(key), _manifest(metadata, holding), FIELD_MANAGER
-            )
-            self._written[key] = applied["metadata"]["uid"]
+            consumer = Consumer.resource_claim(metadata.namespace, metadata.name, metadata.uid)
+            self._written[key] = await record(self._client, consumer, holding, FIELD_MANAGER)
 
     def _holding(self, results: list[_Result]) -> Holding:
         uses: Counter[Cell] = Counter()
@@ -122,23 +120,6 @@ class ResourceClaimSync:
             for resource_class, inventory in forest.inventories(name).items()
             if resource_class in CARD_CLASSES and (amount := int(inventory.capacity * share))
         }
-
-
-def _manifest(claim: Meta, holding: Holding) -> Json:
-    owner = {"name": claim.name, "uid": claim.uid}
-    spec = {key: value for key, value in holding.spec().items() if value}
-    return {
-        "apiVersion": names.API_VERSION,
-        "kind": "Allocation",
-        "metadata": {
-            "name": claim.uid,
-            "namespace": claim.namespace,
-            "labels": {names.NODE: derived(holding.node, names.MAX_LABEL)} if holding.node else {},
-            "annotations": {names.CARDS: holding.describe_cards()},
-            "ownerReferences": [{"apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaim", **owner}],
-        },
-        "spec": {"consumer": {"kind": "External", **owner}, **spec},
-    }
 
 
 forward(__name__)

@@ -4,8 +4,6 @@ On a managed node such a pod gets its cards only when the operator confirms them
 quota. Elsewhere the vendor's plugin has handed them over already, and the pod can only be reported.
 """
 
-from contextlib import ExitStack
-
 from kubeplace.cluster.client import Client
 from kubeplace.cluster.events import warn
 from kubeplace.operator.stored import FIELD_MANAGER
@@ -41,9 +39,8 @@ class QuotaGate:
         quotas = self._mirror.hosts.quotas
         if not (guess.cards and quotas.limits(pod.namespace)) or self._mirror.roster.is_queued(pod):
             return None
-        with ExitStack() as stack:
-            for key in {pod.key, *self._waiting}:
-                stack.enter_context(quotas.without(key))
+        with self._mirror.what_if() as trial:
+            trial.uncharge(pod.key, *self._waiting)
             return quotas.refusal(pod.namespace, quotas.charge(guess.uses))
 
     def admit(self, pod: LivePod) -> None:

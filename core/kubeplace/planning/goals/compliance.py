@@ -54,7 +54,7 @@ def _violations(board: Board, key: str, *, report: bool = False) -> Iterator[str
             yield f"rule {rule.name}: {rule.message or rule.expression}"[:1000]
         elif report:
             board.report(f"pod/{board.name_of(key)}", "Unknown", f"rule {rule.name} has no value: {error}")
-    with board.world.rules.without(key):
+    with board.without(key):
         refusals = board.world.rules.refusals(board.successor(key))
         stock = [
             rule.text for rule, refused in refusals if rule.name in _STOCK and refused[board.position[node]]
@@ -73,7 +73,7 @@ def _against_policy(board: Board, key: str, case: Case) -> list[str]:
     rows, tree = board.world.rows[[board.position[node]]], mirror.ledger.tree_of_node(node)
     if tree is None:
         return []
-    with mirror.hosts.without(key):
+    with board.without(key):
         refusals = [why for why, refused in case.placer.refusals(case.shape, rows, case.pod) if refused.any()]
     found: list[Rejection] = [
         why

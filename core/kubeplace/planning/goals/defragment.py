@@ -4,6 +4,7 @@ from collections.abc import Hashable
 
 from kubeplace.planning.board import Board, Step
 from kubeplace.planning.clearing import Clearing
+from kubeplace.scheduling.cycle import Question
 from kubeplace.scheduling.snapshot import key_of
 from kubeplace.state.claims import Holding
 
@@ -17,7 +18,9 @@ def defragment(board: Board) -> None:
         if why := board.unprovable(key):
             board.report(f"pod/{board.name_of(key)}", "Waiting", f"it gets no room, because {why}")
         # One that fits is about to be bound, and its room is nobody's destination.
-        elif not board.world.place(board.world.pods[key], only=board.destinations(key)):
+        elif not board.world.place(
+            board.world.pods[key], only=board.destinations(key), question=Question.FREE_ROOM
+        ):
             waiting.append(key)
     board.indicate("waitingPods", lambda: sum(key not in board.planned for key in waiting))
 

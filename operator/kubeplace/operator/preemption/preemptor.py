@@ -7,6 +7,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -20,11 +21,14 @@ from kubeplace.operator.nodes import NodeSync
 from kubeplace.operator.preemption.gangs import PartialGangs
 from kubeplace.operator.preemption.nominations import Nominations
 from kubeplace.placement.errors import InputError
+from kubeplace.placement.keys import namespace_of
 from kubeplace.scheduling.borrowers import borrowers_to_evict
 from kubeplace.scheduling.gangs import Grant, Means, Member, WorkloadPlacer
-from kubeplace.scheduling.nominations import nominations
-from kubeplace.scheduling.pending import PendingWorkload, is_worth_it, means_of, pending_workloads
+from kubeplace.scheduling.node_filters import labels_of
+from kubeplace.scheduling.nominations import nominations_for
+from kubeplace.scheduling.pending import is_worth_it, means_of, pending_workloads
 from kubeplace.scheduling.preemption import Budgets
+from kubeplace.scheduling.queue import PendingWorkload
 from kubeplace.scheduling.rooms import take_room
 from kubeplace.state.claims import Claim
 
@@ -37,10 +41,11 @@ _LOOK_AGAIN_SECONDS = 5.0
 _TURN_SECONDS = 10.0
 _CLAIM_SECONDS = 20.0
 _REST_SECONDS, _LONGEST_REST_SECONDS = 2.0, 30.0
+_FILTERED_BY = "nodeSelector", "affinity", "tolerations", "topologySpreadConstraints", "schedulerName"
 
 
 class Preemptor:
-    """Without `evicts`, gangs get only free room."""
+    """Serves the pending workloads in rounds. Without `evicts`, gangs get only free room."""
 
     def __init__(
         self,
@@ -57,12 +62,10 @@ class Preemptor:
         self._clock = clock
         self._client, self._cache, self._mirror, self._nodes = client, cache, cache.mirror, nodes
         self._evictor, self._scheduler, self._evicts = evictor, scheduler, evicts
-        self._dossiers, self._nominations = (
-            Lookups(client, cache.mirror, nodes, clock),
-            Nominations(client, cache.mirror, clock),
-        )
-        self._gangs = PartialGangs(cache.mirror, self._dossiers, evictor, scheduler, gang_seconds, clock)
-        # By a petition's name: since when it would fit; and until when it rests after a failure.
+        self._lookups = Lookups(client, cache.mirror, nodes, clock)
+        self._nominations = Nominations(client, cache.mirror, clock)
+        self._gangs = PartialGangs(cache.mirror, self._lookups, evictor, scheduler, gang_seconds, clock)
+        # By a workload's name: since when it would fit; and until when it rests after a failure.
         self._fitting: dict[str, float] = {}
         self._resting: dict[str, float] = {}
         self._failures: dict[str, int] = {}
@@ -83,163 +86,195 @@ class Preemptor:
                 if self._evicts:
                     await self._gangs.look(self._nominations.clearing())
             except Exception as error:  # the next round starts afresh
-                log.warning("arbiter: %s", error, exc_info=not isinstance(error, ClusterError | TimeoutError))
+                log.warning(
+                    "cannot make room: %s", error, exc_info=not isinstance(error, ClusterError | TimeoutError)
+                )
                 seen = None
                 await asyncio.sleep(1)
             # Searches that find nothing take at most half of the operator's time.
             await asyncio.sleep(max(_ROUND_SECONDS, min(time.process_time() - began, _LOOK_AGAIN_SECONDS)))
 
     async def _round(self) -> None:
-        mirror, now = self._mirror, self._clock.monotonic()
-        for pod, room, lodgers in list(borrowers_to_evict(mirror)) if self._evicts else ():
-            message = f"Preempted for {pod.namespace}/{pod.name}: Reservation {room.consumer} is needed"
-            await self._evictor.evict({one.key: (one, message) for one in lodgers})
+        mirror = self._mirror
+        if self._evicts:
+            await self._evict_borrowers()
         waiting = pending_workloads(mirror, self._scheduler)
-        names = {one.name for one in waiting}
+        self._forget_all_but({workload.name for workload in waiting})
+        if waiting:
+            self._lookups.refresh()
+        tenants = {workload.first.namespace for workload in waiting}
+        gangs_left = sum(bool(workload.gang) for workload in waiting)
+        settled, room_is_due = set[Hashable](), False
+        for workload in waiting:
+            gangs_left -= bool(workload.gang)
+            alike = (
+                workload.name if self._nominations.shunned_by(workload.first) else workload.equivalence_key
+            )
+            if alike in settled or workload.name in self._resting or (workload.gang and room_is_due):
+                continue
+            means = means_of(mirror, workload, tenants, self._clock.wall())
+            means = [way for way in means if self._evicts or way is Means.WAIT]
+            # A single pod with no means is looked at only to keep the gangs behind it from taking its room.
+            if not (workload.gang or means or gangs_left):
+                continue
+            if not await self._serve_safely(workload, means):
+                settled.add(alike)
+            room_is_due |= self._clock.monotonic() - self._fitting.get(workload.name, -np.inf) < _TURN_SECONDS
+            await asyncio.sleep(0)
+
+    async def _evict_borrowers(self) -> None:
+        for pod, room, borrowers in list(borrowers_to_evict(self._mirror)):
+            # They would leave for nothing if kube-scheduler then kept the pod off that node.
+            with suppress(InputError):
+                self._lookups.refresh()
+                member, _ = await self._lookups.applicant(pod)
+                filters = await self._lookups.rules([member])
+                leaving = (
+                    claim.key
+                    for claim in self._mirror.rooms.lodgers(room)
+                    if claim.key in self._mirror.roster.leaving
+                )
+                with self._mirror.what_if(filters) as trial:
+                    trial.remove(*(one.key for one in borrowers), *leaving)
+                    lands = room.node in self._lookups.nodes and filters.allows(member.manifest, room.node)
+                if lands:
+                    message = (
+                        f"Preempted for {pod.namespace}/{pod.name}: Reservation {room.consumer} is needed"
+                    )
+                    await self._evictor.evict({one.key: (one, message) for one in borrowers})
+
+    def _forget_all_but(self, names: set[str]) -> None:
+        now, nominated = self._clock.monotonic(), self._nominations.names()
         self._fitting = {name: since for name, since in self._fitting.items() if name in names}
         self._told = {name: text for name, text in self._told.items() if name in names}
         self._resting = {name: until for name, until in self._resting.items() if until > now}
-        self._failures = {
-            name: n
-            for name, n in self._failures.items()
-            if name in names or name in self._nominations.names()
-        }
+        self._failures = {name: n for name, n in self._failures.items() if name in names or name in nominated}
         self._hopeless.clear()
-        if waiting:
-            self._dossiers.refresh()
-        tenants, settled, room_is_due = {one.pods[0].namespace for one in waiting}, set[Hashable](), False
-        gangs_left = sum(bool(one.gang) for one in waiting)
-        for petition in waiting:
-            pod, gangs_left = petition.pods[0], gangs_left - bool(petition.gang)
-            # The pods of a ReplicaSet or a Job are alike, and fare the same.
-            labels, owner = pod.identity or ({}, "")
-            uniform = (pod.standing.job or "pod-template-hash" in labels) and not (
-                petition.gang or self._nominations.shunned_by(pod)
-            )
-            alike = (owner, id(pod.needs)) if uniform else petition.name
-            if alike in settled or petition.name in self._resting or (petition.gang and room_is_due):
-                continue
-            means = [
-                one
-                for one in means_of(mirror, petition, tenants, self._clock.wall())
-                if self._evicts or one is Means.WAIT
-            ]
-            if not (petition.gang or means or gangs_left):
-                continue
-            try:
-                if not await self._hear(petition, means):
-                    settled.add(alike)
-            except InputError as error:
-                await self._tell(petition, str(error))
-            except Exception as error:  # one bad pod must not stop the others
-                expected = isinstance(error, ClusterError | TimeoutError)
-                log.warning("cannot make room for %s: %s", petition.name, error, exc_info=not expected)
-                self._rest(petition, _REST_SECONDS)
-            room_is_due |= now - self._fitting.get(petition.name, -np.inf) < _TURN_SECONDS
-            await asyncio.sleep(0)
 
-    async def _hear(self, petition: PendingWorkload, means: list[Means]) -> bool:
-        """Whether it has got room."""
-        need = await self._need(petition)
-        if need > len(petition.pods):
+    async def _serve_safely(self, workload: PendingWorkload, means: list[Means]) -> bool:
+        """Return False if workloads like this one need not be tried in this round. Raises nothing."""
+        try:
+            return await self._serve(workload, means)
+        except InputError as error:
+            await self._tell(workload, str(error))
+        except Exception as error:  # one bad pod must not stop the others
+            expected = isinstance(error, ClusterError | TimeoutError)
+            log.warning("cannot make room for %s: %s", workload.name, error, exc_info=not expected)
+            self._rest(workload, _REST_SECONDS)
+        return True
+
+    async def _serve(self, workload: PendingWorkload, means: list[Means]) -> bool:
+        """Try each way to get the workload room, the mildest first. Return whether room is now held."""
+        need = await self._need(workload)
+        if need > len(workload.pods):
             return False
-        applicants, certain = [], True
-        for pod in petition.pods:
-            one, known = await self._dossiers.applicant(pod)
-            shunned = self._nominations.shunned_by(pod)
-            usable = (
-                np.array([node not in shunned for node in self._dossiers.nodes], np.bool_)
-                if shunned
-                else True
-            )
-            applicants.append(one._replace(allowed=one.allowed & usable))
-            certain = certain and known and not shunned
-        applicants.sort(key=lambda one: -len(one.case.shape.request.groups))
-        if not petition.gang and take_room(self._mirror, petition.pods[0], applicants[0].case):
+        members, checkable = await self._members(workload)
+        first = members[0]
+        if not workload.gang and take_room(self._mirror, first.pod, first.case):
             return False
-        first = applicants[0]
-        rules = [first.manifest["spec"].get(part) for part in ("nodeSelector", "affinity", "tolerations")]
-        likeness = (
-            first.pod.namespace,
-            id(first.pod.needs),
-            first.pod.standing,
-            repr(rules),
-            first.allowed.tobytes(),
-            *means,
-        )
+        likeness = first.pod.equivalence_key, first.pod.standing, _constraints(first), *means
         if likeness in self._hopeless:
             return False
         # Nobody is evicted, and no node drains, for a pod that might not land.
-        for way in (Means.FREE, *(means if certain else ())):
-            if grant := await self._find(petition, applicants, need, way):
-                if is_worth_it(petition, way, grant):
-                    self._fitting.pop(petition.name, None)
-                    return await self._enact(petition, grant, patient=way is Means.WAIT)
-                if way is Means.FREE:
-                    self._fitting.setdefault(petition.name, self._clock.monotonic())
-                    return False
-        self._fitting.pop(petition.name, None)
-        self._hopeless.update([] if petition.gang or not certain else [likeness])
+        for way in (Means.FREE, *(means if checkable else ())):
+            grant = await self._find(workload, members, need, way)
+            if grant and is_worth_it(workload, way, grant):
+                self._fitting.pop(workload.name, None)
+                return await self._enact(workload, grant, patient=way is Means.WAIT)
+            if grant and way is Means.FREE:
+                self._fitting.setdefault(workload.name, self._clock.monotonic())
+                return False
+        self._fitting.pop(workload.name, None)
+        if checkable and not workload.gang:
+            self._hopeless.add(likeness)
         return False
 
-    async def _need(self, petition: PendingWorkload) -> int:
-        if petition.gang is None:
+    async def _members(self, workload: PendingWorkload) -> tuple[list[Member], bool]:
+        """Return its pods, the most complex first, and whether all that decides where they land is known."""
+        members, checkable = [], True
+        for pod in workload.pods:
+            member, known = await self._lookups.applicant(pod)
+            shunned = self._nominations.shunned_by(pod)
+            if shunned:
+                usable = np.array([node not in shunned for node in self._lookups.nodes], np.bool_)
+                member = member._replace(allowed=member.allowed & usable)
+            members.append(member)
+            checkable = checkable and known and not shunned
+        return sorted(members, key=lambda member: -len(member.case.shape.request.groups)), checkable
+
+    async def _need(self, workload: PendingWorkload) -> int:
+        """Return how many more of its pods must be placed for it to run."""
+        if workload.gang is None:
             return 1
-        size = await self._dossiers.size_of(petition.pods[0].namespace, petition.gang)
-        members = (self._mirror.pods[key] for key in self._mirror.roster.members(petition.name))
+        size = await self._lookups.size_of(workload.first.namespace, workload.gang)
+        members = (self._mirror.pods[key] for key in self._mirror.roster.members(workload.name))
         need = size - sum(bool(pod.node) and not pod.standing.leaving for pod in members)
         if need > 1:
-            need -= await self._dossiers.succeeded(petition.name, petition.pods)
-        if need > len(petition.pods):
+            need -= await self._lookups.succeeded(workload.name, workload.pods)
+        if need > len(workload.pods):
             await self._tell(
-                petition, f"Waiting for {need - len(petition.pods)} more of its gang {petition.gang.name}"
+                workload, f"Waiting for {need - len(workload.pods)} more of its gang {workload.gang.name}"
             )
         return max(need, 1)
 
     async def _find(
-        self, petition: PendingWorkload, applicants: Sequence[Member], need: int, way: Means
+        self, workload: PendingWorkload, members: Sequence[Member], need: int, way: Means
     ) -> Grant | None:
-        """Budgets are read for the namespaces that a search would touch, which is then made again."""
+        """Search for room, and again whenever it would evict in a namespace whose budgets are unread."""
         mirror, budgets, namespaces = self._mirror, Budgets(), set[str]()
-        rules, domain = await self._dossiers.rules(applicants), petition.gang.domain if petition.gang else ""
-        while all(pod.key in mirror.roster.unbound and pod.key not in mirror.claims for pod in petition.pods):
-            grant = WorkloadPlacer(mirror, list(self._dossiers.nodes), rules, budgets).grant(
-                applicants, need, way, domain
-            )
-            if not (grant and (more := {key.partition("/")[0] for key in grant.evicted} - namespaces)):
+        filters = await self._lookups.rules(members)
+        while all(pod.key in mirror.roster.unbound and pod.key not in mirror.claims for pod in workload.pods):
+            placer = WorkloadPlacer(mirror, list(self._lookups.nodes), filters, budgets, self._clock.wall)
+            grant = placer.grant(members, need, way, workload.domain)
+            touched = set(map(namespace_of, grant.evicted if grant else ()))
+            if touched <= namespaces:
                 return grant
-            budgets = await self._dossiers.budgets(namespaces := namespaces | more)
+            namespaces |= touched
+            budgets = await self._lookups.budgets(namespaces)
         return None
 
-    async def _enact(self, petition: PendingWorkload, grant: Grant, *, patient: bool) -> bool:
+    async def _enact(self, workload: PendingWorkload, grant: Grant, *, patient: bool) -> bool:
+        """Claim the rooms, and evict their victims once all are verified. Return whether that worked."""
         mirror, rooms = self._mirror, list[Claim]()
-        manifests = list(nominations(mirror, petition, grant, patient=patient))
-        whom = f"the gang {petition.name}" if petition.gang else petition.name
+        wanted = list(nominations_for(mirror, workload, grant, patient=patient))
+        whom = f"the gang {workload.name}" if workload.gang else workload.name
         victims = {
             key: (mirror.pods[key], f"Preempted for {whom}: {grant.victims[key]}") for key in grant.evicted
         }
         await self._nominations.release(*grant.displaced)
-        async with asyncio.timeout(_CLAIM_SECONDS + len(manifests)):
-            for manifest in manifests:
-                rooms.append(await claims.store(self._client, self._cache, manifest))
+        async with asyncio.timeout(_CLAIM_SECONDS + len(wanted)):
+            for consumer, holding in wanted:
+                rooms.append(await claims.create(self._client, self._cache, consumer, holding))
                 if rooms[-1].conflict:
                     await self._nominations.release(*rooms)
-                    self._rest(petition, _ROUND_SECONDS)
+                    self._rest(workload, _ROUND_SECONDS)
                     return False
         if refusal := await self._evictor.evict(victims):
             await self._nominations.release(*rooms)
-            self._rest(petition, _REST_SECONDS)
-            await self._tell(petition, f"A pod that it would preempt cannot be evicted: {refusal}")
+            self._rest(workload, _REST_SECONDS)
+            await self._tell(workload, f"A pod that it would preempt cannot be evicted: {refusal}")
         return not refusal
 
-    def _rest(self, petition: PendingWorkload, seconds: float) -> None:
-        """Twice as long after each failure."""
-        failures = self._failures[petition.name] = self._failures.get(petition.name, 0) + 1
-        self._resting[petition.name] = self._clock.monotonic() + min(
+    def _rest(self, workload: PendingWorkload, seconds: float) -> None:
+        """Leave the workload alone for a while, and twice as long after each further failure."""
+        failures = self._failures[workload.name] = self._failures.get(workload.name, 0) + 1
+        self._resting[workload.name] = self._clock.monotonic() + min(
             seconds * 2 ** min(failures - 1, 10), _LONGEST_REST_SECONDS
         )
 
-    async def _tell(self, petition: PendingWorkload, message: str) -> None:
-        if petition.gang and self._told.get(petition.name) != message:
-            self._told[petition.name] = message
-            await self._evictor.tell(petition.pods[0], "GangWaits", message)
+    async def _tell(self, workload: PendingWorkload, message: str) -> None:
+        if workload.gang and self._told.get(workload.name) != message:
+            self._told[workload.name] = message
+            await self._evictor.tell(workload.first, "GangWaits", message)
+
+
+def _constraints(member: Member) -> Hashable:
+    """Return a value that is equal for pods that the node filters treat alike."""
+    spec = member.manifest["spec"]
+    parts = [spec.get(part) for part in _FILTERED_BY]
+    wants = [
+        (one.get("ports"), one.get("resources"))
+        for one in (*spec["containers"], *spec.get("initContainers", ()))
+    ]
+    claims = [volume for volume in spec.get("volumes", ()) if "projected" not in volume]
+    return repr((parts, wants, claims, labels_of(member.manifest))), member.allowed.tobytes()

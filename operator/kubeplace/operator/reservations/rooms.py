@@ -15,7 +15,6 @@ from kubeplace.policy.interfaces import Mask
 from kubeplace.scheduling.node_filters import NodeFilters, unchecked
 from kubeplace.state.claims import Claim, Holding
 from kubeplace.state.mirror import Mirror
-from kubeplace.state.reservations import holding_of
 from kubeplace.workload.needs import needs_of
 from kubeplace.workload.pods import read_pod
 
@@ -43,7 +42,7 @@ class RoomFinder:
     def find(self, namespace: str, name: str, spec: ReservationSpec) -> Holding | str:
         """A text says why there is none. Raises InputError for a request that cannot be read."""
         if spec.place:
-            return self._lack_at(spec.place) or holding_of(spec.place)
+            return self._lack_at(spec.place) or Holding.at(spec.place)
         pod, catalogue = spec.as_pod(), self._mirror.catalogue
         case = catalogue.without_metrics(catalogue.case(namespace, name, needs_of(read_pod(pod))))
         nodes = [self._names[position] for position in np.flatnonzero(self._allowed(spec)).tolist()]
@@ -77,7 +76,7 @@ class RoomFinder:
         if promised := self._mirror.rooms.promised(place.after):
             return str(promised)
         before = (claims[key] for key in place.after if key in claims)
-        uses = less(holding_of(place).uses, (claim.holding.uses for claim in before if not claim.held_for))
+        uses = less(Holding.at(place).uses, (claim.holding.uses for claim in before if not claim.held_for))
         with ledger.without(_PROBE):
             ledger.allocate(_PROBE, uses)
             return str(ledger.conflict(uses) or "")

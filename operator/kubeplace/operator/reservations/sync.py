@@ -18,9 +18,9 @@ from kubeplace.operator.nodes import NodeSync
 from kubeplace.operator.reservations.rooms import RoomFinder, check_request
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.forest import Fault
-from kubeplace.state.claims import Claim
+from kubeplace.state.claims import Claim, Room
+from kubeplace.state.consumers import Consumer
 from kubeplace.state.pods import claim_key
-from kubeplace.state.reservations import room_manifest
 
 _LOOK_SECONDS = 0.5
 _CLAIM_SECONDS = 20.0
@@ -45,8 +45,8 @@ class ReservationSync:
 
     def consumer_changed(self, key: str) -> None:
         claim = self._mirror.claims.get(key)
-        if claim and claim.held_for and not claim.held_for.nominees:
-            self._owners[key] = claim_key(key.partition("/")[0], claim.consumer)
+        if isinstance(claim, Room) and not claim.is_nomination:
+            self._owners[key] = claim.owner
         room = claim and self._mirror.rooms.by_uid.get(claim.holding.takes_over or "")
         if owner := self._owners.get(room.key if room else key):
             self._queue.add(owner)
@@ -167,7 +167,9 @@ class ReservationSync:
         if isinstance(found, str):
             return "NoRoom", found
         async with asyncio.timeout(_CLAIM_SECONDS):
-            room = await claims.store(self._client, self._cache, room_manifest(metadata, spec, slot, found))
+            room = await claims.create(
+                self._client, self._cache, Consumer.reservation(metadata, spec, slot), found
+            )
         return ("NoRoom", f"another claim came first. {room.conflict}") if room.conflict else room
 
     async def _update_terms(self, room: Claim, spec: ReservationSpec) -> None:

@@ -18,7 +18,8 @@ from kubeplace.placement.errors import InputError
 from kubeplace.placement.measure import cards_held
 from kubeplace.scheduling.gangs import Means, Member, WorkloadPlacer
 from kubeplace.scheduling.node_filters import NodeFilters
-from kubeplace.scheduling.preemption import Budgets, without
+from kubeplace.scheduling.preemption import Budgets
+from kubeplace.scheduling.rooms import case_without_metrics
 from kubeplace.scheduling.snapshot import key_of
 from kubeplace.state.mirror import Mirror
 
@@ -87,14 +88,15 @@ class ScaleDownGuard:
         for key in sorted(keys, key=lambda key: -cards_held(forest, mirror.claims[key].holding.uses)):
             pod = mirror.pods[key]
             try:
-                case = mirror.catalogue.without_metrics(
-                    mirror.catalogue.case(pod.namespace, pod.name, pod.needs)
-                )
+                case = case_without_metrics(mirror, pod)
             except InputError:
                 return True
             applicants.append(Member(replace(pod, uid=f"{pod.uid} (next)"), case, specs[key], elsewhere))
-        with without(mirror, keys):
-            return bool(keys) and not WorkloadPlacer(mirror, nodes, rules, Budgets()).grant(
+        if not keys:
+            return False
+        with mirror.what_if(rules) as trial:
+            trial.remove(*keys)
+            return not WorkloadPlacer(mirror, nodes, rules, Budgets()).grant(
                 applicants, len(keys), Means.FREE
             )
 

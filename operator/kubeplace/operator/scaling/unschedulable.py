@@ -1,6 +1,5 @@
 """The waiting pods that the present nodes have no room for."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from itertools import compress, islice
@@ -18,8 +17,10 @@ from kubeplace.scheduling.eviction_rules import nominees_of
 from kubeplace.scheduling.gangs import Means, Member, WorkloadPlacer
 from kubeplace.scheduling.node_filters import NodeFilters, barriers, labels_of
 from kubeplace.scheduling.preemption import Budgets
+from kubeplace.scheduling.queue import PendingWorkload, in_order
+from kubeplace.state.claims import RoomKind
 from kubeplace.state.mirror import Mirror
-from kubeplace.state.pods import LivePod, claim_key
+from kubeplace.state.pods import LivePod
 
 _MAX_PODS = 2000
 # With so many empty nodes of a template that refuse a pod, it gets no more. A single one may just be faulty.
@@ -27,7 +28,7 @@ _IN_VAIN = 2
 
 
 class Party(NamedTuple):
-    """A pod alone, or a gang that is all there. `barred` is as a Unit's."""
+    """A pending workload with its pods' manifests, and the templates that its volumes rule out."""
 
     applicants: list[Member]
     domain: str
@@ -35,50 +36,47 @@ class Party(NamedTuple):
 
 
 class UnschedulablePods:
-    """`own_namespace` is the placeholders'."""
+    """Finds the pods for which new nodes are wanted. `own_namespace` is that of the placeholder pods."""
 
     def __init__(self, mirror: Mirror, dossiers: Lookups, scheduler: str, own_namespace: str) -> None:
-        self._mirror, self._dossiers, self._scheduler = mirror, dossiers, scheduler
+        self._mirror, self._lookups, self._scheduler = mirror, dossiers, scheduler
         self._system = "kube-system", own_namespace
 
     def is_known(self, node: str) -> bool:
         tree = self._mirror.ledger.tree_of_node(node)
-        profiles = tree.state.layout.profiles if tree and node in self._dossiers.nodes else []
+        profiles = tree.state.layout.profiles if tree and node in self._lookups.nodes else []
         return (
             any(CARD_CLASSES & one.cells.keys() for one in profiles)
             and UNDELIVERABLE not in profiles[0].traits
         )
 
     async def waiting(self, templates: Mapping[str, TemplateSpec]) -> list[Party]:
-        mirror, groups = self._mirror, defaultdict[str, list[LivePod]](list)
-        for pod in islice(
+        """Return the pods and the complete gangs that want room, in the order of the queue."""
+        mirror, parties = self._mirror, []
+        pods = islice(
             filter(self._needs_room, map(mirror.pods.__getitem__, mirror.roster.unbound)), _MAX_PODS
-        ):
-            gang = mirror.roster.gang_of(pod)
-            groups[claim_key(pod.namespace, gang.name) if gang else pod.key].append(pod)
-        parties, models = [], {name: template.node("new") for name, template in templates.items()}
-        for name, pods in groups.items():
+        )
+        models = {name: template.node("new") for name, template in templates.items()}
+        for workload in in_order(mirror, pods):
             with suppress(InputError):
-                gang = mirror.roster.gang_of(pods[0])
-                if gang and (
-                    gang.error
-                    or len(mirror.roster.members(name))
-                    < await self._dossiers.size_of(pods[0].namespace, gang)
-                ):
-                    continue
-                party = Party(
-                    [(await self._dossiers.applicant(pod))[0] for pod in pods],
-                    gang.domain if gang else "",
-                    set(),
-                )
-                for one in party.applicants:
-                    reached, _ = await self._dossiers.within_reach(one.manifest, models)
-                    party.barred.update(compress(models, ~reached))
-                parties.append(party)
+                if await self._is_complete(workload):
+                    members = [(await self._lookups.applicant(pod))[0] for pod in workload.pods]
+                    barred = set[str]()
+                    for member in members:
+                        reached, _ = await self._lookups.within_reach(member.manifest, models)
+                        barred.update(compress(models, ~reached))
+                    parties.append(Party(members, workload.domain, barred))
         return parties
 
+    async def _is_complete(self, workload: PendingWorkload) -> bool:
+        gang = workload.gang
+        if gang is None or gang.error:
+            return gang is None
+        size = await self._lookups.size_of(workload.first.namespace, gang)
+        return len(self._mirror.roster.members(workload.name)) >= size
+
     def _needs_room(self, pod: LivePod) -> bool:
-        """A node that drains for it may take longer than a new one."""
+        """Return whether it wants cards and has no room. A drain may take longer than a new node."""
         if not (pod.refused and pod.asks_for(self._scheduler)) or pod.standing.gated or pod.standing.leaving:
             return False
         needs = pod.needs.whole()
@@ -88,18 +86,18 @@ class UnschedulablePods:
         nominations = (
             room for room in rooms.in_namespace(pod.namespace) if pod in nominees_of(self._mirror, room)
         )
-        return all(room.held_for and room.held_for.patient for room in (*nominations, *rooms.held_for(pod)))
+        return all(room.kind is RoomKind.DRAIN for room in (*nominations, *rooms.held_for(pod)))
 
     def units(
         self, waiting: list[Party], templates: Mapping[str, TemplateSpec], rules: NodeFilters
     ) -> list[Unit]:
         mirror, units = self._mirror, []
-        granting = WorkloadPlacer(mirror, list(self._dossiers.nodes), rules, Budgets())
+        placer = WorkloadPlacer(mirror, list(self._lookups.nodes), rules, Budgets())
         empty = {name: self._empty(template) for name, template in templates.items()}
 
         def unplaced(applicants: list[Member], among: Mask) -> list[Member]:
             narrowed = [one._replace(allowed=one.allowed & among) for one in applicants]
-            grant = granting.grant(narrowed, 0, Means.FREE) if narrowed else None
+            grant = placer.grant(narrowed, 0, Means.FREE) if narrowed else None
             return [one for one in applicants if not (grant and one.pod.key in grant.places)]
 
         def current(party: Party) -> list[Member]:
@@ -109,12 +107,12 @@ class UnschedulablePods:
             ]
 
         free = [one for party in waiting if not party.domain for one in current(party)]
-        loose = {one.pod.key for one in unplaced(free, np.ones(len(self._dossiers.nodes), np.bool_))}
+        loose = {one.pod.key for one in unplaced(free, np.ones(len(self._lookups.nodes), np.bool_))}
         for party in waiting:
             rest = current(party)
             if not party.domain:
                 rest = [one for one in rest if one.pod.key in loose]
-            elif rest and granting.grant(rest, len(rest), Means.FREE, party.domain):
+            elif rest and placer.grant(rest, len(rest), Means.FREE, party.domain):
                 continue
             elif party.domain not in ONE_HOST:
                 # The nodes that have come for it so far count.
@@ -133,7 +131,7 @@ class UnschedulablePods:
         return units
 
     def _empty(self, template: TemplateSpec) -> Mask:
-        """Its nodes that are in service and hold nothing but what every node has."""
+        """Return its nodes that are in service and hold nothing but what every node has."""
         mirror, taints = self._mirror, {taint.key for taint in template.taints}
 
         def is_fixture(key: str) -> bool:
@@ -147,7 +145,7 @@ class UnschedulablePods:
                 and all(taint["key"] in taints for taint in barriers(node))
                 and self.is_known(name)
                 and all(map(is_fixture, mirror.keys_on(name)))
-                for name, node in self._dossiers.nodes.items()
+                for name, node in self._lookups.nodes.items()
             ],
             np.bool_,
         )

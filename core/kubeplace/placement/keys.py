@@ -1,0 +1,37 @@
+"""Consumers, gangs and groups go by keys of the form `namespace/name`."""
+
+from collections.abc import Set
+
+
+def claim_key(namespace: str, name: str) -> str:
+    return f"{namespace}/{name}"
+
+
+def namespace_of(key: str) -> str:
+    return key.partition("/")[0]
+
+
+def name_in(key: str) -> str:
+    return key.partition("/")[2]
+
+
+class KeyIndex:
+    """Sets of keys by a name. A name whose last key has gone takes no memory."""
+
+    def __init__(self) -> None:
+        self._sets: dict[str, set[str]] = {}
+
+    def __getitem__(self, name: str) -> Set[str]:
+        return self._sets.get(name, frozenset())
+
+    def names(self) -> Set[str]:
+        return self._sets.keys()
+
+    def add(self, name: str, key: str) -> None:
+        self._sets.setdefault(name, set()).add(key)
+
+    def discard(self, name: str, key: str) -> None:
+        keys = self._sets.get(name, set())
+        keys.discard(key)
+        if not keys:
+            self._sets.pop(name, None)
