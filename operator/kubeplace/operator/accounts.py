@@ -29,7 +29,7 @@ _IDLE_SECONDS = 3600.0
 
 
 class _Rate(NamedTuple):
-    """In billionths a second, so that sums come back to 0. A model of None stands for the cost."""
+    """What a claim uses up, in billionths a second so that sums come back to 0. No model means the cost."""
 
     namespace: str
     supply: str
@@ -50,8 +50,9 @@ class Accounts(Collector):
         self._rates: dict[str, tuple[_Rate, ...]] = {}
         self._sums = Counter[tuple[str, str, str | None]]()
         self._totals = defaultdict[tuple[str, str, str | None], float](float)
-        self._active: dict[tuple[str, str, str | None], float] = {}
-        self._priced, self._until = False, time.monotonic()
+        self._last_active: dict[tuple[str, str, str | None], float] = {}
+        self._priced = False
+        self._counted_until = time.monotonic()
         self._written: dict[str, tuple[object, Json]] = {}
 
     def consumer_changed(self, key: str) -> None:
@@ -59,56 +60,63 @@ class Accounts(Collector):
             self._changed.add(key)
 
     async def run(self) -> None:
-        mirror, epoch, prices = self._mirror, -1, object()
+        mirror = self._mirror
+        epoch = -1
+        prices = object()
         while True:
             # A node whose price changes has its claims counted again, which tells us of them.
             of_aggregates = [(one.price, one.card_price) for one in mirror.hosts.aggregates.values()]
-            if (epoch, prices) != (epoch := mirror.ledger.epoch, of_aggregates):
-                former, self._models = self._models.by_spelling, ModelNames(mirror.ledger.forest)
+            if epoch != mirror.ledger.epoch or prices != of_aggregates:
+                former = self._models.by_spelling
+                self._models = ModelNames(mirror.ledger.forest)
                 if prices != of_aggregates or not former.items() <= self._models.by_spelling.items():
                     self._changed.update(mirror.claims)
-                providers, prices = mirror.ledger.forest.providers.values(), of_aggregates
+                epoch, prices = mirror.ledger.epoch, of_aggregates
+                providers = mirror.ledger.forest.providers.values()
                 self._priced = any(map(any, of_aggregates)) or any(one.price for one in providers)
-            self._add_up()
-            # A room counts as what no other claim lies in.
+            self._advance_counters()
+            # A room is charged only for the part that no other claim uses, which changes with those claims.
             self._changed.update(room.key for room in mirror.rooms.by_uid.values())
             while batch := list(islice(self._changed, _BATCH)):
                 self._changed.difference_update(batch)
                 for key in batch:
-                    self._rate(key)
+                    self._update_rates(key)
                 await asyncio.sleep(0)
             try:
-                await self._report()
+                await self._write_quota_statuses()
             except ClusterError as error:
                 log.warning("cannot write a quota's status: %s", error)
             await asyncio.sleep(_TICK_SECONDS)
 
-    def _rate(self, key: str) -> None:
-        mirror, rates = self._mirror, list[_Rate]()
+    def _update_rates(self, key: str) -> None:
+        mirror = self._mirror
+        rates = []
         claim = mirror.claims.get(key)
         if claim and not (claim.held_for and (claim.held_for.nominees or claim.held_for.exact)):
-            holding, forest = mirror.charged(claim), mirror.ledger.forest
+            holding = mirror.charged(claim)
             whose = key.partition("/")[0], holding.supply or "on-demand"
-            for (name, resource_class), amount in measured(forest, holding.uses).items():
+            for (name, resource_class), amount in measured(mirror.ledger.forest, holding.uses).items():
                 if resource_class in CARD_KINDS:
                     rates.append(_Rate(*whose, self._models.of(name), amount * 10**9 // ONE))
-            if self._priced and (
-                cost := holding_cost(mirror.hosts, holding.node, holding.uses, holding.supply)
-            ):
+            cost = self._priced and holding_cost(mirror.hosts, holding.node, holding.uses, holding.supply)
+            if cost:
                 rates.append(_Rate(*whose, None, round(cost * 10**9 / 3600)))
-        for sign, some in ((-1, self._rates.pop(key, ())), (1, rates)):
-            for rate in some:
-                self._sums[rate[:3]] += sign * rate.amount
-        self._rates.update({key: _shared(tuple(rates))} if rates else {})
+        for rate in self._rates.pop(key, ()):
+            self._sums[rate[:3]] -= rate.amount
+        for rate in rates:
+            self._sums[rate[:3]] += rate.amount
+        if rates:
+            self._rates[key] = _shared(tuple(rates))
 
-    def _add_up(self) -> None:
-        now, self._sums = time.monotonic(), +self._sums
+    def _advance_counters(self) -> None:
+        now = time.monotonic()
+        self._sums = +self._sums  # Drops the series that are at 0.
         for series, amount in self._sums.items():
-            self._totals[series] += amount / 10**9 * (now - self._until)
-            self._active[series] = now
-        for series in [series for series, last in self._active.items() if now - last > _IDLE_SECONDS]:
-            del self._active[series], self._totals[series]
-        self._until = now
+            self._totals[series] += amount / 10**9 * (now - self._counted_until)
+            self._last_active[series] = now
+        for series in [series for series, last in self._last_active.items() if now - last > _IDLE_SECONDS]:
+            del self._last_active[series], self._totals[series]
+        self._counted_until = now
 
     def collect(self) -> Iterator[CounterMetricFamily]:
         labels = ["tenant_namespace", "supply"]
@@ -123,25 +131,23 @@ class Accounts(Collector):
                 cards.add_metric([namespace, supply, model], total)
         yield from (cards, cost)
 
-    async def _report(self) -> None:
+    async def _write_quota_statuses(self) -> None:
         quotas, specs = self._mirror.hosts.quotas, self._mirror.catalogue.quotas
         self._written = {name: entry for name, entry in self._written.items() if name in specs}
         for quota in quotas.quotas:
-            spec, used, summary = specs.get(quota.name), [], []
-            for entry in spec.resources if spec else ():
-                amount, limit = format_amount(quotas.used(quota, entry.item)), quota.limits.get(entry.item)
-                used.append(
-                    {"resourceClass": entry.resource_class, "used": amount}
-                    | ({"model": entry.model} if entry.model else {})
-                )
-                summary.append(
-                    f"{entry.model or entry.resource_class} {amount}"
-                    + ("" if limit is None else f"/{format_amount(limit)}")
-                )
+            spec = specs.get(quota.name)
+            entries = spec.resources if spec else ()
+            used, summary = [], []
+            for entry in entries:
+                amount = format_amount(quotas.used(quota, entry.item))
+                model = {"model": entry.model} if entry.model else {}
+                used.append({"resourceClass": entry.resource_class, "used": amount, **model})
+                limit = quota.limits.get(entry.item)
+                of_limit = "" if limit is None else f"/{format_amount(limit)}"
+                summary.append(f"{entry.model or entry.resource_class} {amount}{of_limit}")
             status = {"share": f"{quotas.share(quota):.0%}", "summary": ", ".join(summary), "resources": used}
             known = self._written.get(quota.name)
             if not (known and known[0] is spec and known[1] == status):
-                await self._client.patch(
-                    path("placementquotas", quota.name, "", "status"), {"status": status}
-                )
+                address = path("placementquotas", quota.name, "", "status")
+                await self._client.patch(address, {"status": status})
                 self._written[quota.name] = spec, status

@@ -32,7 +32,7 @@ _MAX_BODY = 4 * 2**20
 
 @dataclass(frozen=True)
 class Settings:
-    # The MutatingWebhookConfiguration.
+    # The name of the MutatingWebhookConfiguration.
     webhook: str
     host: str = "127.0.0.1"
     port: int = 8443
@@ -53,7 +53,8 @@ class Admission:
     def __init__(self, client: Client, settings: Settings) -> None:
         self._client, self._settings = client, settings
         self._address = path("mutatingwebhookconfigurations", settings.webhook)
-        self._path, self._trouble = "", "its certificate is not registered yet"
+        self._secret_path = ""
+        self._trouble = "its certificate is not registered yet"
         self._monitor = Monitor(client, settings.monitor, lambda: self._trouble)
 
     async def serve(self, stop: asyncio.Event) -> None:
@@ -70,10 +71,8 @@ class Admission:
                     self._trouble = ""
                 except (ClusterError, InputError) as error:
                     log.warning("cannot register with the webhook's configuration: %s", error)
-                await asyncio.wait(
-                    [waiting := asyncio.create_task(stop.wait())],
-                    timeout=1 if self._trouble else _CHECK_SECONDS,
-                )
+                waiting = asyncio.create_task(stop.wait())
+                await asyncio.wait([waiting], timeout=1 if self._trouble else _CHECK_SECONDS)
                 waiting.cancel()
         await runner.cleanup()
 
@@ -89,25 +88,23 @@ class Admission:
         stored = await self._stored()
         webhook = stored["webhooks"][0]
         config = webhook["clientConfig"]
-        bundle, secret = base64.b64decode(config.get("caBundle", "")), config["service"].get("path", "")
+        bundle = base64.b64decode(config.get("caBundle", ""))
+        secret = config["service"].get("path", "")
         if certificate not in bundle or not secret:
             others = [CERTIFICATE + one for one in bundle.replace(certificate, b"").split(CERTIFICATE)[1:]]
-            bundle, secret = (
-                b"".join([*others[1 - _KEPT_CERTIFICATES :], certificate]),
-                secret or f"/{secrets.token_hex(24)}",
-            )
+            bundle = b"".join([*others[1 - _KEPT_CERTIFICATES :], certificate])
+            secret = secret or f"/{secrets.token_hex(24)}"
             config = {"caBundle": base64.b64encode(bundle).decode(), "service": {"path": secret}}
             patch = {
                 "metadata": {"resourceVersion": stored["metadata"]["resourceVersion"]},
                 "webhooks": [{"name": webhook["name"], "clientConfig": config}],
             }
             await self._client.patch(self._address, patch, STRATEGIC)
-        self._path = secret
+        self._secret_path = secret
 
     async def _review(self, request: web.Request) -> web.Response:
-        if not (
-            self._path and hmac.compare_digest(request.path.encode(errors="replace"), self._path.encode())
-        ):
+        given = request.path.encode(errors="replace")
+        if not (self._secret_path and hmac.compare_digest(given, self._secret_path.encode())):
             return web.Response(status=HTTPStatus.UNAUTHORIZED)
         try:
             asked = msgspec.json.decode(await request.read(), type=_Review).request
@@ -116,13 +113,11 @@ class Admission:
         response: Json = {"uid": asked.uid, "allowed": True}
         spec, owner = asked.object.spec, asked.object.metadata.controller
         # A DaemonSet's pod may be what a node needs before kubeplace can serve it.
-        free = not (spec.node_name or (owner and owner.kind == "DaemonSet"))
-        if free and spec.scheduler_name in ("", "default-scheduler"):
+        may_redirect = not (spec.node_name or (owner and owner.kind == "DaemonSet"))
+        if may_redirect and spec.scheduler_name in ("", "default-scheduler"):
             patch = [{"op": "add", "path": "/spec/schedulerName", "value": self._settings.scheduler_name}]
-            response |= {
-                "patchType": "JSONPatch",
-                "patch": base64.b64encode(msgspec.json.encode(patch)).decode(),
-            }
+            response["patchType"] = "JSONPatch"
+            response["patch"] = base64.b64encode(msgspec.json.encode(patch)).decode()
         return web.json_response(
             {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
         )

@@ -1,4 +1,4 @@
-"""Conditions, as Kubernetes' own resources have them, and the one by which an unreadable object says so."""
+"""Status conditions in Kubernetes' form, and the Ready condition that says why an object is invalid."""
 
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
@@ -23,7 +23,7 @@ class Condition(NamedTuple):
 
 
 def attempt(read: Callable[[Json], _Read], manifest: Json) -> _Read | Fault:
-    """Returns what `read` makes of the object, or else why it is invalid.
+    """Return what `read` makes of the object, or else why it is invalid.
 
     `read` must do no I/O. Then any exception is the object's own fault, and no retry could cure it.
     """
@@ -35,19 +35,21 @@ def attempt(read: Callable[[Json], _Read], manifest: Json) -> _Read | Fault:
 
 
 def validity(outcome: object, manifest: Json) -> list[Json]:
-    """Returns the object's conditions, with a Ready that tells the outcome of an `attempt`."""
-    status, fault = manifest.get("status", {}), outcome if isinstance(outcome, Fault) else None
+    """Return the object's conditions, with a Ready that tells the outcome of an `attempt`."""
+    status = manifest.get("status", {})
+    fault = outcome if isinstance(outcome, Fault) else None
     others = [one for one in status.get("conditions", ()) if one["type"] != "Ready"]
     return [*stamped([ready(fault, "Valid")], status, manifest["metadata"]["generation"]), *others]
 
 
 def ready(fault: Fault | None, reason: str) -> Condition:
-    return (
-        Condition("Ready", False, fault.reason, fault.message) if fault else Condition("Ready", True, reason)
-    )
+    if fault:
+        return Condition("Ready", False, fault.reason, fault.message)
+    return Condition("Ready", True, reason)
 
 
 def stamped(conditions: list[Condition], status: Json, generation: int) -> list[Json]:
+    """Return the conditions as JSON. One whose status is unchanged keeps its lastTransitionTime."""
     since = {(c["type"], c["status"]): c["lastTransitionTime"] for c in status.get("conditions", ())}
     now = stamp()
     return [
@@ -66,11 +68,11 @@ def stamped(conditions: list[Condition], status: Json, generation: int) -> list[
 async def write_status(
     client: Client, address: str, manifest: Json, status: Json, *, unchanged: bool = False
 ) -> bool:
-    """Replaces the status if it differs. False if the object is gone.
+    """Replace the status if it differs, and return False if the object is gone.
 
     With `unchanged`, the write fails if anything in the object has changed since it was read.
     """
     former, metadata = manifest.get("status", {}), manifest["metadata"]
-    same = {key: metadata[key] for key in ("uid", "resourceVersion")[: 1 + unchanged]}
-    patch = {"metadata": same, "status": dict.fromkeys(former) | status}
+    keys = ("uid", "resourceVersion") if unchanged else ("uid",)
+    patch = {"metadata": {key: metadata[key] for key in keys}, "status": dict.fromkeys(former) | status}
     return status == former or await client.patch(f"{address}/status", patch) is not None

@@ -1,4 +1,4 @@
-"""On a vendor node: from the cards that the ledger guessed to those that the kubelet really handed out."""
+"""Corrects a claim on a vendor node, from the cards that we guessed to those that the kubelet handed out."""
 
 from collections import Counter, defaultdict
 from dataclasses import replace
@@ -25,7 +25,7 @@ def given_by_pod(node: str, report: ReportSpec) -> dict[str, Given]:
 
 
 def corrected(ledger: Ledger, holding: Holding, given: Given) -> Holding | None:
-    """None if the kubelet names nothing, or a card that the ledger does not have yet.
+    """Return the holding on the `given` cards, or None if there are none or the ledger lacks one.
 
     The kubelet leaves out init containers. They reuse the others' cards, and any more stay a guess.
     """
@@ -42,6 +42,5 @@ def corrected(ledger: Ledger, holding: Holding, given: Given) -> Holding | None:
             if name in COUNTED or (name == GPU_MEMORY and inventory.capacity):
                 uses[card, name] = times * ONE if name in COUNTED else inventory.capacity
     containers = {name: list(taken)[: len(cards)] for name, cards in holding.containers.items()} | given
-    return replace(
-        holding, uses=uses, containers={name: tuple(sorted(set(own))) for name, own in containers.items()}
-    )
+    distinct = {name: tuple(sorted(set(own))) for name, own in containers.items()}
+    return replace(holding, uses=uses, containers=distinct)

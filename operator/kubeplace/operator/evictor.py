@@ -1,4 +1,4 @@
-"""Evicts pods, all of a set or none as far as a trial run can tell, and says why."""
+"""Evicts a set of pods once a dry run has passed for all of them, and tells each why."""
 
 from collections.abc import Mapping
 
@@ -23,7 +23,7 @@ def _notice(pod: Json) -> int:
 
 
 def _is_leaving(pod: Json, notice: int | None) -> bool:
-    """Whether it is being deleted, and for a spot pod with no more than the longest notice."""
+    """Return whether it is being deleted, and if it is spot, with no more than the longest notice."""
     metadata = pod["metadata"]
     in_time = notice is None or metadata.get("deletionGracePeriodSeconds", 0) <= MAX_NOTICE_SECONDS
     return "deletionTimestamp" in metadata and in_time
@@ -36,7 +36,7 @@ class Evictor:
         self._count = Counter("kubeplace_preemptions", text, registry=registry)
 
     async def evict(self, victims: Mapping[str, tuple[LivePod, str]]) -> str:
-        """Each with its message. Returns the API server's refusal, if any."""
+        """Evict each pod with its message as an event. Return the API server's first refusal, or ""."""
         for dry in (True, False):
             for pod, message in victims.values():
                 stored = await self._client.get(path("pods", pod.name, pod.namespace))
@@ -45,9 +45,8 @@ class Evictor:
                 notice = None if pod.needs.hints.bid is None else _notice(stored)
                 if _is_leaving(stored, notice):
                     continue
-                if refusal := await evict(
-                    self._client, pod.namespace, pod.name, pod.uid, dry=dry, grace=notice
-                ):
+                refusal = await evict(self._client, pod.namespace, pod.name, pod.uid, dry=dry, grace=notice)
+                if refusal:
                     return refusal
                 if not dry:
                     self._count.inc()

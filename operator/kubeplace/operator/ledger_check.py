@@ -1,4 +1,4 @@
-"""Where the ledger disagrees with pods and Nodes. Repair is the operator's own work, run for a while."""
+"""Finds where the ledger disagrees with pods and Nodes, and repairs that by running the operator a while."""
 
 import asyncio
 from collections.abc import Iterator
@@ -20,8 +20,8 @@ from kubeplace.state.mirror import Mirror
 # A bind in flight looks like a fault, so a finding must be seen twice, this far apart.
 _PAUSE_SECONDS = 2.0
 _REPAIR_ROUNDS = 30
-# Nothing is evicted, and what an administrator wrote is not changed.
-_FOR_PEOPLE = frozenset({"OverCapacity", "BrokenProvider", "NoNode"})
+# Only a person can repair these: we evict nothing, and change nothing that an administrator wrote.
+_NOT_REPAIRABLE = frozenset({"OverCapacity", "BrokenProvider", "NoNode"})
 
 
 @dataclass(frozen=True, order=True)
@@ -32,18 +32,19 @@ class Finding:
 
 
 async def audit(client: Client, scheduler: str) -> list[Finding]:
-    first = await _look(client, scheduler)
+    first = await _findings(client, scheduler)
     if first:
         await asyncio.sleep(_PAUSE_SECONDS)
-        first &= await _look(client, scheduler)
+        first &= await _findings(client, scheduler)
     return sorted(first)
 
 
 async def repair(client: Client, scheduler: str, findings: list[Finding]) -> list[Finding]:
-    """Returns those that remain."""
-    stop, left = asyncio.Event(), set(findings)
+    """Run the operator until it has repaired what it can, and return the findings that remain."""
+    stop = asyncio.Event()
+    left = set(findings)
     providers = (await Cache(client).snapshot()).ledger.forest.providers.values()
-    # A node that the real operator holds back must not be let go.
+    # If the real operator marks nodes without an agent as undeliverable, this one must too.
     strict = any(UNDELIVERABLE in provider.traits for provider in providers)
     settings = Settings(
         scheduler, stale_claim_seconds=_PAUSE_SECONDS, require_agent=strict, only_the_ledger=True
@@ -53,16 +54,17 @@ async def repair(client: Client, scheduler: str, findings: list[Finding]) -> lis
         try:
             for _ in range(_REPAIR_ROUNDS):
                 await asyncio.sleep(_PAUSE_SECONDS)
-                left &= await _look(client, scheduler)
-                if operator.done() or all(finding.kind in _FOR_PEOPLE for finding in left):
+                left &= await _findings(client, scheduler)
+                if operator.done() or all(finding.kind in _NOT_REPAIRABLE for finding in left):
                     break
         finally:
             stop.set()
     return sorted(left)
 
 
-async def _look(client: Client, scheduler: str) -> set[Finding]:
-    mirror, nodes = await Cache(client).snapshot(), set[str]()
+async def _findings(client: Client, scheduler: str) -> set[Finding]:
+    mirror = await Cache(client).snapshot()
+    nodes = set[str]()
 
     def note(_: str, raw: Raw | None) -> None:
         nodes.add(msgspec.json.decode(raw or b"", type=Json)["metadata"]["name"])
@@ -75,7 +77,8 @@ def _of_claims(mirror: Mirror) -> Iterator[Finding]:
     for key, claim in mirror.claims.items():
         if not claim.pod_uid:
             continue
-        subject, pod = f"allocation/{key}", mirror.pods.get(f"{key.partition('/')[0]}/{claim.pod_uid}")
+        subject = f"allocation/{key}"
+        pod = mirror.pods.get(f"{key.partition('/')[0]}/{claim.pod_uid}")
         if pod is None:
             yield Finding("Leak", subject, f"pod {claim.consumer} is gone or has finished")
         elif not pod.node:
@@ -88,11 +91,10 @@ def _of_claims(mirror: Mirror) -> Iterator[Finding]:
 
 def _of_pods(mirror: Mirror, scheduler: str) -> Iterator[Finding]:
     for key, pod in mirror.pods.items():
-        seat = mirror.seat_of(key)
-        if seat and key not in mirror.claims and (seat.cards or pod.is_placed_by(scheduler)):
-            yield Finding(
-                "MissingClaim", f"pod/{pod.namespace}/{pod.name}", f"on {pod.node} with no Allocation"
-            )
+        guessed = mirror.seat_of(key)
+        if guessed and key not in mirror.claims and (guessed.cards or pod.is_placed_by(scheduler)):
+            subject = f"pod/{pod.namespace}/{pod.name}"
+            yield Finding("MissingClaim", subject, f"on {pod.node} with no Allocation")
 
 
 def _of_providers(mirror: Mirror, nodes: set[str]) -> Iterator[Finding]:
@@ -101,15 +103,15 @@ def _of_providers(mirror: Mirror, nodes: set[str]) -> Iterator[Finding]:
     for node in nodes - known:
         yield Finding("NoProvider", f"node/{node}", "it has no ResourceProvider")
     for node in known - nodes:
-        yield Finding(
-            "NoNode", f"resourceprovider/{ledger.forest.root_of_node(node)}", f"Node {node} does not exist"
-        )
+        subject = f"resourceprovider/{ledger.forest.root_of_node(node)}"
+        yield Finding("NoNode", subject, f"Node {node} does not exist")
     for name in ledger.forest.providers:
-        if fault := ledger.forest.fault(name):
-            yield Finding("BrokenProvider", f"resourceprovider/{name}", fault.message)
+        subject = f"resourceprovider/{name}"
+        fault = ledger.forest.fault(name)
+        if fault:
+            yield Finding("BrokenProvider", subject, fault.message)
         for resource_class, inventory in ledger.forest.inventories(name).items():
-            if (used := ledger.used((name, resource_class))) > inventory.capacity:
-                message = (
-                    f"{format_amount(used)} {resource_class} is used of {format_amount(inventory.capacity)}"
-                )
-                yield Finding("OverCapacity", f"resourceprovider/{name}", message)
+            amount = ledger.used((name, resource_class))
+            if amount > inventory.capacity:
+                used, capacity = format_amount(amount), format_amount(inventory.capacity)
+                yield Finding("OverCapacity", subject, f"{used} {resource_class} is used of {capacity}")

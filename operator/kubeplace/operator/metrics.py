@@ -28,7 +28,9 @@ class LedgerMetrics(Collector):
         mirror.watchers.append(self._consumer_changed)
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        ledger, count, over = self._mirror.ledger, Counter[str](), 0
+        ledger = self._mirror.ledger
+        count = Counter[str]()
+        over = 0
         amounts = defaultdict[str, Amount](int)
         for provider in ledger.forest.providers:
             for name, inventory in ledger.forest.inventories(provider).items():
@@ -60,8 +62,9 @@ class LedgerMetrics(Collector):
 
     def _measure_cards(self) -> None:
         mirror = self._mirror
-        # A room counts as what no other claim lies in, which changes with those claims.
-        keys, self._changed = self._changed | {room.key for room in mirror.rooms.by_uid.values()}, set()
+        # A room counts only for the part that no other claim uses, which changes with those claims.
+        keys = self._changed | {room.key for room in mirror.rooms.by_uid.values()}
+        self._changed = set()
         for key in keys:
             for kind, amount in self._held.pop(key, ()):
                 self._cards[kind] -= amount

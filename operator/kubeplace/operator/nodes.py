@@ -34,7 +34,7 @@ class _Differences(NamedTuple):
 
 
 def _trim(node: Mapping[str, Any]) -> Json:
-    """All that `read_node` and the node filters look at, so that a heartbeat is no change."""
+    """Return only what `read_node` and the node filters look at, so that a heartbeat is no change."""
     metadata, status = node["metadata"], node.get("status", {})
     return {
         "metadata": {
@@ -51,7 +51,7 @@ def _trim(node: Mapping[str, Any]) -> Json:
 
 
 class NodeSync:
-    """`troubled` is told of each provider whose trouble has come, changed or gone."""
+    """Reconciles Nodes. It calls `troubled` with each provider whose trouble has come, changed or gone."""
 
     def __init__(
         self,
@@ -68,7 +68,7 @@ class NodeSync:
         self._client, self._mirror, self._stored, self._sources = client, mirror, stored, sources
         self._rules, self._troubled, self._require_agent = rules, troubled, require_agent
         self.nodes: dict[str, Json] = {}
-        # Grows whenever one of those changes.
+        # Grows whenever `nodes` changes.
         self.version = 0
         # The pods on those nodes and their storage, for whoever runs the node filters.
         self.filter_inputs = filter_inputs or FilterInputs()
@@ -91,7 +91,7 @@ class NodeSync:
         return self._troubles.get(record.node, {}).get(name) if record and record.node else None
 
     def usage_changed(self, name: str) -> None:
-        """What is kept only because it is in use goes with its last consumer."""
+        """Queue the provider's node if it keeps a vanished card, which goes with its last consumer."""
         record = self._stored.records.get(("resourceproviders", name))
         if record and record.node and record.node in self._keeping:
             self.queue.add(record.node)
@@ -109,7 +109,8 @@ class NodeSync:
             if self.nodes.get(name) is node:
                 self.version += 1
                 self.nodes.pop(name, None)
-                self.nodes.update({name: _trim(live)} if live else {})
+                if live:
+                    self.nodes[name] = _trim(live)
             node = live and _trim(live)
             troubles, writes, deletions = self._differences(name, node)
         for (plural, key), uid in deletions:
@@ -123,24 +124,21 @@ class NodeSync:
                 self.queue.add_after(name, _CONFLICT_SECONDS)
                 return
 
-        await self._tell(name, node, troubles)
+        await self._report_troubles(name, node, troubles)
 
-    async def _tell(self, name: str, node: Json | None, troubles: dict[str, Trouble]) -> None:
+    async def _report_troubles(self, name: str, node: Json | None, troubles: dict[str, Trouble]) -> None:
         former = self._troubles.get(name, {})
         changed = sorted(key for key in {*former, *troubles} if former.get(key) != troubles.get(key))
         for key in changed:
-            if node and (trouble := troubles.get(key)) and trouble.alarm:
+            trouble = troubles.get(key)
+            if node and trouble and trouble.alarm:
                 subject = "" if key == name else f"{key}: "
                 about = {"kind": "Node", "name": name, "uid": node["metadata"]["uid"]}
-                await warn(
-                    self._client,
-                    about,
-                    trouble.reason,
-                    subject + trouble.message,
-                    {"component": FIELD_MANAGER},
-                )
+                message = subject + trouble.message
+                await warn(self._client, about, trouble.reason, message, {"component": FIELD_MANAGER})
         self._troubles.pop(name, None)
-        self._troubles.update({name: troubles} if troubles else {})
+        if troubles:
+            self._troubles[name] = troubles
         for key in changed:
             self._troubled(key)
 
@@ -160,20 +158,26 @@ class NodeSync:
         return ruled(reading, node["metadata"]["labels"], self._rules)
 
     def _differences(self, name: str, node: Json | None) -> _Differences:
-        records, reading = self._stored.records, self._read(name, node)
+        records = self._stored.records
+        reading = self._read(name, node)
         wanted = {_address(manifest): manifest for manifest in reading.manifests}
         for plural, key in wanted:
-            if (record := records.get((plural, key))) and record.node not in (None, name):
+            record = records.get((plural, key))
+            if record and record.node not in (None, name):
                 message = f"the name {key} is taken by a provider of node {record.node}"
                 return _Differences({name: Trouble("CardsUnreadable", message)}, [], [])
-        unwanted, troubles = self._stored.of_node(name) - wanted.keys(), dict(reading.troubles)
+        unwanted = self._stored.of_node(name) - wanted.keys()
+        troubles = dict(reading.troubles)
         if reading.problem:
             # A discovery that failed is no evidence that cards are gone, or have recovered.
             unread = {key for _, key in unwanted}
             troubles |= {key: old for key, old in self._troubles.get(name, {}).items() if key in unread}
             unwanted = {address for address in unwanted if self._was_read(address, wanted)}
         kept = self._to_keep(unwanted, node) if node else set()
-        (self._keeping.add if kept else self._keeping.discard)(name)
+        if kept:
+            self._keeping.add(name)
+        else:
+            self._keeping.discard(name)
         for address in sorted(kept):
             owner, spec = self._owner(address), records[address].spec
             if "device" in spec:
@@ -184,29 +188,31 @@ class NodeSync:
             elif owner in wanted and owner not in kept and spec.get("resourceClass") in COUNTED:
                 wanted[owner] = _disabled(owner[1], wanted[owner]["spec"])
                 troubles[owner[1]] = Trouble("Disabled", "it serves only through its slices", alarm=False)
-        writes = (
-            to_apply(manifest, node or {}, records.get(address)) for address, manifest in wanted.items()
-        )
+        writes = (to_apply(one, node or {}, records.get(address)) for address, one in wanted.items())
         deletions = [(address, records[address].uid) for address in sorted(unwanted - kept, reverse=True)]
         return _Differences(troubles, list(filter(None, writes)), deletions)
 
     def _was_read(self, address: Address, wanted: Mapping[Address, Json]) -> bool:
-        """A card that was read was read with all its slices. Labels, which give no id, only guess those."""
+        """Return whether a failed discovery still read this provider, or its card with an id.
+
+        Such a card was read with all its slices. Labels, which give no id, only guess those.
+        """
         owner = self._owner(address)
         record = self._stored.records.get(owner)
         parent = wanted.get(("resourceproviders", record.spec.get("parent", ""))) if record else None
         return owner in wanted or bool(parent and "id" in parent["spec"].get("device", ()))
 
     def _owner(self, address: Address) -> Address:
-        """An inventory's provider, or the provider itself."""
+        """Return the address of an inventory's provider, or a provider's own."""
         return "resourceproviders", self._stored.records[address].spec.get("provider", address[1])
 
     def _to_keep(self, unwanted: set[Address], node: Json) -> set[Address]:
-        """Deleting a card in use would hide its pod, and an edited one would lose its settings."""
-        ledger, records, kept = self._mirror.ledger, self._stored.records, set()
+        """Return what must stay: to delete a card in use hides its pod, and an edited one loses its edits."""
+        records = self._stored.records
+        kept = set()
         for address in unwanted:
             record, card = records[address], self._owner(address)
-            in_use = ledger.used((card[1], record.spec.get("resourceClass", "")))
+            in_use = self._mirror.ledger.used((card[1], record.spec.get("resourceClass", "")))
             same_node = record.node_uid == node["metadata"]["uid"]
             if (in_use or record.edited) and same_node and card[1] != record.node:
                 kept |= self._stored.inventories_of(card[1]) if card in unwanted else {address}

@@ -29,7 +29,8 @@ class Notices:
         metadata, created = pod.metadata, pod.metadata.creation_timestamp
         if pod.spec.node_name and created and time.time() - created.timestamp() > _NEW_SECONDS:
             return
-        key, keys = claim_key(metadata.namespace, metadata.uid), keys_of_pod(pod)
+        key = claim_key(metadata.namespace, metadata.uid)
+        keys = keys_of_pod(pod)
         if metadata.controller and metadata.controller.kind == "Job":
             self._keys[key] = keys
             self.queue.add_after(key, _JOB_LAG_SECONDS)

@@ -16,11 +16,11 @@ from kubeplace.discovery.pools import SliceSpec, read_slice
 _DRA = path("resourceslices").rpartition("/")[0]
 _RETRY_SECONDS = 1.0
 # A cluster may be upgraded under a running operator.
-_LOOK_AGAIN_SECONDS = 300.0
+_DRA_RECHECK_SECONDS = 300.0
 
 
 class Sources:
-    """`changed` is told of each node whose report or slices changed, and `reported` of each report."""
+    """Calls `changed` with each node whose report or slices changed, and `reported` with each report."""
 
     def __init__(
         self,
@@ -67,7 +67,7 @@ class Sources:
                 if await self._client.get(_DRA):
                     return
                 self._dra_known.set()
-                await asyncio.sleep(_LOOK_AGAIN_SECONDS)
+                await asyncio.sleep(_DRA_RECHECK_SECONDS)
             except ClusterError:
                 await asyncio.sleep(_RETRY_SECONDS)
 
@@ -81,14 +81,16 @@ class Sources:
 
     def _set_slice(self, name: str, raw: Raw | None) -> None:
         spec = None if raw is None else read_slice(msgspec.json.decode(raw, type=Json))
-        if node := self._node_of_slice.pop(name, None):
+        node = self._node_of_slice.pop(name, None)
+        if node:
             former = self._slices[node].pop(name)
             if all((s.driver, s.pool.name) != (former.driver, former.pool.name) for s in self.slices(node)):
                 self.node_of_pool.pop((former.driver, former.pool.name), None)
             if not self._slices[node]:
                 del self._slices[node]
             self._changed(node)
-        if spec and spec.vendor and (node := spec.node_name):
+        if spec and spec.vendor and spec.node_name:
+            node = spec.node_name
             self._slices.setdefault(node, {})[name] = spec
             self._node_of_slice[name] = self.node_of_pool[spec.driver, spec.pool.name] = node
             self._changed(node)

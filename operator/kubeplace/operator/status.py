@@ -25,7 +25,7 @@ _WORKERS = 2
 # A pod changes the usage of three or four Inventories, and each such write costs the API server more than
 # the pod's claim. So while this many Allocations have changed within these seconds, usage trickles.
 _BURST_CLAIMS, _BURST_SECONDS = 20, 4.0
-# It then gets what the claims leave of this many writes a second, and at least one.
+# Usage then gets what the claims leave of this many writes a second, and at least one.
 _WRITES_A_SECOND = 20
 
 
@@ -47,7 +47,7 @@ class Trickle:
             del self._claims[next(iter(self._claims))]
 
     def admits(self, item: str) -> bool:
-        """If not, the item is resumed when its turn has come."""
+        """Return whether the item may be written now. If not, it is resumed when its turn has come."""
         if item == self._due or not self._in_burst():
             self._due = ""
             return True
@@ -66,7 +66,7 @@ class Trickle:
             self._tick_later()
 
     def pause(self) -> float:
-        """The seconds between two turns."""
+        """Return the seconds between two turns."""
         return 1 / max(_WRITES_A_SECOND - self._claims_a_second(), 1)
 
     def _tick_later(self) -> None:
@@ -98,8 +98,8 @@ class StatusReport:
         self._changed: dict[str, None] = {}
 
     def changed(self, plural: str, key: str) -> None:
-        # Only one that comes or goes. Our own writes have a node's claims counted again, and would otherwise
-        # keep the burst alive.
+        # Only an Allocation that comes or goes counts towards a burst. Our own writes have a node's claims
+        # counted again, and would otherwise keep the burst alive.
         if plural == "allocations" and (plural, key) not in self._stored.records:
             self._trickle.claim_changed(key)
         if not self._changed:
@@ -107,7 +107,7 @@ class StatusReport:
         self._changed[f"{plural} {key}"] = None
 
     def _flush(self) -> None:
-        """One timer for all: being woken for each costs more than the look at it."""
+        """Queue all that have changed. They share one timer, since a timer each costs more than the check."""
         changed, self._changed = self._changed, {}
         for item in changed:
             self.queue.add(item)
@@ -119,8 +119,9 @@ class StatusReport:
     def trouble_changed(self, name: str) -> None:
         self.changed("resourceproviders", name)
         record = self._stored.records.get(("resourceproviders", name))
-        for key in self._mirror.keys_on(record.node) if record and record.node else ():
-            self.changed("allocations", key)
+        if record and record.node:
+            for key in self._mirror.keys_on(record.node):
+                self.changed("allocations", key)
 
     async def sweep(self) -> None:
         await self.queue.add_slowly(" ".join(address) for address in list(self._stored.records))
@@ -134,20 +135,18 @@ class StatusReport:
             # A tree that is half written has faults that are about to go.
             self.changed(plural, key)
             return
-        figures: Json = {}
+        status: Json = {}
         if plural == "inventories":
-            figures, conditions = self._inventory(key, record)
+            status, conditions = self._inventory(key, record)
         else:
             conditions = self._provider(key) if plural == "resourceproviders" else self._allocation(key)
         former = record.status
-        status = figures | (
-            {"conditions": stamped(conditions, former, record.generation)} if conditions else {}
-        )
+        if conditions:
+            status["conditions"] = stamped(conditions, former, record.generation)
         usage_alone = all(status.get(part) == former.get(part) for part in ("conditions", "capacity"))
         if status != former and (not usage_alone or self._trickle.admits(item)):
-            target = (
-                allocation_path(key, "status") if plural == "allocations" else path(plural, key, "", "status")
-            )
+            is_claim = plural == "allocations"
+            target = allocation_path(key, "status") if is_claim else path(plural, key, "", "status")
             patch = {"metadata": {"uid": record.uid}, "status": dict.fromkeys(former) | status}
             try:
                 await self._client.patch(target, patch)
@@ -158,14 +157,16 @@ class StatusReport:
     def _provider(self, name: str) -> list[Condition]:
         forest = self._mirror.ledger.forest
         fault, provider = forest.fault(name), forest.providers.get(name)
-        if not fault and (trouble := self._trouble_of(name)):
+        trouble = self._trouble_of(name)
+        if not fault and trouble:
             fault = Fault(trouble.reason, trouble.message)
         if not fault and provider and DISABLED in provider.traits:
             fault = Fault("Disabled", f"it has the trait {DISABLED}, and takes no new claims")
         return [ready(fault, "InTree")]
 
     def _inventory(self, name: str, record: Record) -> tuple[Json, list[Condition]]:
-        ledger, fault = self._mirror.ledger, self._mirror.inventory_fault(name)
+        ledger = self._mirror.ledger
+        fault = self._mirror.inventory_fault(name)
         spec = record.spec
         provider, resource_class = spec["provider"], spec["resourceClass"]
         inventory = ledger.forest.inventories(provider).get(resource_class)
@@ -185,15 +186,18 @@ class StatusReport:
         return {key: format_amount(amount) for key, amount in amounts.items()}, conditions
 
     def _allocation(self, key: str) -> list[Condition]:
-        """None while all is well, which saves a write for each pod."""
-        forest, claim = self._mirror.ledger.forest, self._mirror.claims.get(key)
-        for provider, resource_class in claim.holding.uses if claim else ():
-            if fault := forest.fault(provider):
+        """Return a Degraded condition, or none while all is well, which saves a write for each pod."""
+        forest = self._mirror.ledger.forest
+        claim = self._mirror.claims.get(key)
+        if not claim:
+            return []
+        for provider, resource_class in claim.holding.uses:
+            fault = forest.fault(provider)
+            if not fault and resource_class not in forest.inventories(provider):
+                fault = Fault("MissingInventory", f"{provider} has no {resource_class}")
+            if fault:
                 return [Condition("Degraded", True, fault.reason, fault.message)]
-            if resource_class not in forest.inventories(provider):
-                return [
-                    Condition("Degraded", True, "MissingInventory", f"{provider} has no {resource_class}")
-                ]
-            if resource_class in CARD_CLASSES and (trouble := self._trouble_of(provider)):
+            trouble = self._trouble_of(provider) if resource_class in CARD_CLASSES else None
+            if trouble:
                 return [Condition("Degraded", True, trouble.reason, f"{provider}: {trouble.message}")]
         return []

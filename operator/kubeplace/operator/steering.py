@@ -1,4 +1,4 @@
-"""Checks the kinds that steer placement, says so in their status, and keeps the node rules in force."""
+"""Validates policies, flavors, NodeRules and quotas into their status, and keeps the NodeRules in force."""
 
 import asyncio
 from collections.abc import Callable
@@ -61,7 +61,8 @@ class Steering:
         await asyncio.gather(self._queue.run(), self.watches.run())
 
     def _set(self, plural: str, name: str, raw: Raw | None) -> None:
-        item, good = f"{plural} {name}", None
+        item = f"{plural} {name}"
+        good = None
         self._patches.pop(item, None)
         if raw is not None:
             manifest = msgspec.json.decode(raw, type=Json)
@@ -77,12 +78,14 @@ class Steering:
                 self._queue.add(item)
         if plural == "noderules":
             former = self.rules.pop(name, None)
-            self.rules.update({} if good is None else {name: read_spec(RuleSpec, good)})
+            if good is not None:
+                self.rules[name] = read_spec(RuleSpec, good)
             if former != self.rules.get(name):
                 self._rules_changed()
 
     async def _report(self, item: str) -> None:
-        if patch := self._patches.get(item):
+        patch = self._patches.get(item)
+        if patch:
             plural, name = item.split()
             try:
                 await self._client.patch(path(plural, name, "", "status"), patch, JSON_PATCH)
@@ -93,8 +96,10 @@ class Steering:
 
 
 def _status(plural: str, manifest: Json) -> Json:
-    status, check = dict(manifest.get("status", {})), _CHECKS[plural]
-    outcome, last_good = attempt(check, manifest["spec"]), status.pop("lastGood", None)
+    check = _CHECKS[plural]
+    outcome = attempt(check, manifest["spec"])
+    status = dict(manifest.get("status", {}))
+    last_good = status.pop("lastGood", None)
     if not isinstance(outcome, Fault):
         if plural in _WITH_LAST_GOOD:
             status["lastGood"] = manifest["spec"]

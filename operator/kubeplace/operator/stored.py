@@ -40,6 +40,7 @@ class Record:
         owners = metadata.get("ownerReferences", ()) if synced else ()
         node: Json = next((owner for owner in owners if owner["kind"] == "Node"), {})
         others = (m for m in metadata.get("managedFields", ()) if m.get("manager") != FIELD_MANAGER)
+        edited = (key for manager in others for key in manager.get("fieldsV1", {}).get("f:spec", ()))
         return cls(
             metadata["uid"],
             metadata["generation"],
@@ -49,15 +50,12 @@ class Record:
             intern(node["name"]) if node else None,
             synced,
             intern(node["uid"]) if node else None,
-            frozenset(
-                key.removeprefix("f:") for m in others for key in m.get("fieldsV1", {}).get("f:spec", ())
-            )
-            or _NO_FIELDS,
+            frozenset(key.removeprefix("f:") for key in edited) or _NO_FIELDS,
         )
 
     @property
     def spec(self) -> Json:
-        """Empty for an Allocation, whose spec is in the mirror."""
+        """Return the stored spec. An Allocation's is empty here, since the mirror has it."""
         return _decode(self._spec)
 
     @property
@@ -76,7 +74,7 @@ class Stored:
         self._of_provider: defaultdict[str, set[Address]] = defaultdict(set)
 
     def put(self, address: Address, record: Record | None) -> Record | None:
-        """Returns the record that it replaces."""
+        """Store the record, or delete it for None, and return the one that it replaces."""
         former = self.records.pop(address, None)
         for index, key in self._entries(former):
             index[key].discard(address)

@@ -19,7 +19,10 @@ def digest(content: object) -> str:
 
 
 def to_apply(manifest: Json, node: Json, record: Record | None) -> Json | None:
-    """With its owner, and a digest: a field that we no longer set shows in nothing else."""
+    """Return the manifest to apply, with its owner and a digest of its spec, or None if it is stored.
+
+    Only the digest shows that we no longer set a field, since others may add fields too.
+    """
     spec, owner = manifest["spec"], node["metadata"]
     theirs = record.edited & _DEFAULTS if record else frozenset()
     reserved = record.spec.get("reserved", 0) if record and "reserved" in theirs else 0
@@ -44,7 +47,7 @@ def to_apply(manifest: Json, node: Json, record: Record | None) -> Json | None:
 
 
 def _contains(actual: Any, wanted: Any) -> bool:
-    """An administrator's fields and list items may be there besides ours."""
+    """Return whether `actual` has all of `wanted`. An administrator may have added fields and list items."""
     if isinstance(wanted, dict):
         return isinstance(actual, dict) and all(_contains(actual.get(key), wanted[key]) for key in wanted)
     return set(wanted) <= set(actual or ()) if isinstance(wanted, list) else bool(actual == wanted)
