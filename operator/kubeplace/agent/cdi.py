@@ -45,7 +45,7 @@ class _Node(Struct, rename="camel"):
 
     @property
     def name(self) -> str:
-        """As the driver names it: one that runs in a container has its /dev under a root of its own."""
+        """Return the path from /dev on. A driver that runs in a container has its /dev under its own root."""
         return "".join(self.source.rpartition("/dev/")[1:])
 
 
@@ -86,7 +86,7 @@ class Spec(Struct, rename="camel"):
 
 
 def read_specs(host: Path) -> list[Spec]:
-    """The most telling first. A file that cannot be read is logged and left out."""
+    """Return the host's specs, by falling precedence. A file that cannot be read is logged and left out."""
     specs = []
     for file in (file for folder in reversed(_FOLDERS) for file in sorted((host / folder).glob("*"))):
         try:
@@ -100,7 +100,7 @@ def read_specs(host: Path) -> list[Spec]:
 
 
 def parse_spec(data: bytes) -> Spec:
-    """Returns the spec in a file's JSON or YAML."""
+    """Return the spec in a file's JSON or YAML."""
     try:
         _check_size(data)
         return msgspec.convert(yaml.load(data, yaml.CSafeLoader), Spec)
@@ -112,8 +112,9 @@ def parse_spec(data: bytes) -> Spec:
 
 
 def _check_size(data: bytes) -> None:
-    """Refuses deep nesting, which is loaded by recursion in C, and aliases that expand a file hugely."""
-    values, sizes = 0, dict[str | None, int]()
+    """Refuse deep nesting, which is loaded by recursion in C, and aliases that expand a file hugely."""
+    values = 0
+    sizes: dict[str | None, int] = {}
     opened: list[tuple[str | None, int]] = []
     for event in yaml.parse(data, yaml.CSafeLoader):
         if isinstance(event, yaml.CollectionStartEvent):
@@ -129,7 +130,10 @@ def _check_size(data: bytes) -> None:
 
 
 def edits_for(specs: Sequence[Spec], card: Card, unit: Unit, others: Iterable[Card]) -> list[Edits] | None:
-    """A reboot can outdate a spec's names, so all but a MIG instance is found by its device nodes."""
+    """Return the edits that give a container this card or slice and no other, or None if none do.
+
+    A reboot can outdate a spec's names, so all but a MIG instance is found by its device nodes.
+    """
     own = set(unit.paths) if unit is card or card.vendor != "nvidia" else set()
     foreign = {path for other in others if other is not card for path in other.paths} - set(card.paths)
     if unit is not card:
@@ -143,12 +147,14 @@ def edits_for(specs: Sequence[Spec], card: Card, unit: Unit, others: Iterable[Ca
                 found.append((device.name != unit.id, len(nodes), edits))
     if found:
         return min(found, key=lambda match: match[:2])[2]
-    # NVIDIA's libraries belong to the driver, so a container is lost without the spec that mounts them.
+    # Device nodes alone will not do for NVIDIA: only its spec mounts the driver's libraries.
     return [Edits(device_nodes=list(map(_Node, own)))] if own and card.vendor != "nvidia" else None
 
 
 def adjustment(host: Path, edits: Iterable[Edits], env: dict[str, str]) -> wire.Adjustment:
-    devices, mounts, hooks, variables = {}, {}, wire.Hooks(), dict[str, str]()
+    devices, mounts = {}, {}
+    hooks = wire.Hooks()
+    variables: dict[str, str] = {}
     for part in edits:
         variables.update(entry.partition("=")[::2] for entry in part.env)
         for node in part.device_nodes:
@@ -157,10 +163,10 @@ def adjustment(host: Path, edits: Iterable[Edits], env: dict[str, str]) -> wire.
             target = mount.container_path
             mounts[target] = wire.Mount(target, mount.type, mount.host_path, mount.options)
         for hook in part.hooks:
-            entry = wire.Hook(
-                hook.path, hook.args, hook.env, wire.Number(hook.timeout) if hook.timeout else None
-            )
-            if entry not in (listed := getattr(hooks, _HOOKS[hook.hook_name])):
+            timeout = wire.Number(hook.timeout) if hook.timeout else None
+            entry = wire.Hook(hook.path, hook.args, hook.env, timeout)
+            listed = getattr(hooks, _HOOKS[hook.hook_name])
+            if entry not in listed:
                 listed.append(entry)
     pairs = [wire.Pair(*pair) for pair in (variables | env).items()]
     return wire.Adjustment(list(mounts.values()), pairs, hooks, wire.Linux(list(devices.values())))

@@ -33,7 +33,7 @@ def asks_for_cards(needs: Needs, container: str) -> bool:
 
 
 class Delivery:
-    """`obstacle` says why no card can be handed over now, and is empty if one can."""
+    """Hands containers their cards. `obstacle` returns why none can be handed over now, or else ""."""
 
     def __init__(
         self,
@@ -51,7 +51,10 @@ class Delivery:
         self._delivered: dict[str, Holding] = {}
 
     async def create(self, creation: wire.Creation) -> wire.Adjustment | None:
-        """Annotations only ever make a container wait. What it gets is in the Allocation alone."""
+        """Return what to add to a new container, or raise RefusedError to make it wait.
+
+        Annotations only ever make a container wait. What it gets is in the Allocation alone.
+        """
         sandbox, container = creation.pod, creation.container.name
         expected = waits_for_agent(sandbox)
         if not (expected or self._view.managed):
@@ -66,7 +69,8 @@ class Delivery:
         if pod is None or not (holds or asks_for_cards(pod.needs, container)):
             # Other pods do not depend on us, and the node may need them to reach the API server.
             return cdi.adjustment(self._host, (), NO_CARDS) if expected else None
-        if obstacle := self._obstacle():
+        obstacle = self._obstacle()
+        if obstacle:
             raise RefusedError(obstacle)
         holding = holding or await self._holding(pod, deadline)
         given = {name: self._present(name, pod) for name in holding.containers.get(container, ())}
@@ -83,7 +87,8 @@ class Delivery:
         return cdi.adjustment(self._host, edits, env)
 
     async def _pod(self, sandbox: wire.Sandbox, deadline: float) -> LivePod | None:
-        if pod := self._view.pods.get(claim_key(sandbox.namespace, sandbox.uid)):
+        pod = self._view.pods.get(claim_key(sandbox.namespace, sandbox.uid))
+        if pod:
             return pod
         try:
             async with asyncio.timeout_at(deadline):
@@ -92,12 +97,15 @@ class Delivery:
             return None
 
     async def _holding(self, pod: LivePod, deadline: float) -> Holding:
-        """Read now, since a watch could still show a claim that was withdrawn before the pod was bound."""
+        """Return the pod's confirmed claim, read afresh, since a watch could still show a withdrawn one."""
         reason = "the agent cannot read the pod's Allocation from the API server"
         self._delivered = {key: held for key, held in self._delivered.items() if key in self._view.pods}
         try:
             async with asyncio.timeout_at(deadline):
-                while not (holding := self._confirmed(await self._client.get(allocation_path(pod.key)), pod)):
+                while True:
+                    holding = self._confirmed(await self._client.get(allocation_path(pod.key)), pod)
+                    if holding:
+                        break
                     reason = "the pod came without an Allocation, and no free card is confirmed for it yet"
                     await asyncio.sleep(0.1)
         except (ClusterError, TimeoutError):
@@ -111,18 +119,14 @@ class Delivery:
         if manifest is None or names.UNCONFIRMED in manifest["metadata"].get("labels", ()):
             return None
         spec = read_spec(AllocationSpec, manifest["spec"])
-        return (
-            Holding.stored(spec)
-            if (spec.consumer.uid, spec.node_name) == (pod.uid, self._view.name)
-            else None
-        )
+        is_for_pod = (spec.consumer.uid, spec.node_name) == (pod.uid, self._view.name)
+        return Holding.stored(spec) if is_for_pod else None
 
     def _present(self, provider: str, pod: LivePod) -> Present:
         found = self._hardware.present.get(provider)
         if found is None:
-            raise RefusedError(
-                f"the card {provider} is not there: {self._hardware.problem or 'it has vanished'}"
-            )
+            why = self._hardware.problem or "it has vanished"
+            raise RefusedError(f"the card {provider} is not there: {why}")
         if found.unit is found.card and found.card.partitioned:
             raise RefusedError(f"the card {provider} has been partitioned")
         if found.edits is None:

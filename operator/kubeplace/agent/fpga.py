@@ -36,7 +36,7 @@ def read_bitstreams(text: str) -> list[Bitstream]:
 
 
 class Programmer:
-    """`look_again` returns once the hardware has been read anew."""
+    """Programs FPGAs. `look_again` must return once the hardware has been read anew."""
 
     def __init__(self, bitstreams: list[Bitstream], look_again: Callable[[], Awaitable[None]]) -> None:
         self._bitstreams, self._look_again = bitstreams, look_again
@@ -51,10 +51,13 @@ class Programmer:
         return board.model_copy(update={"functions": [*board.functions, *named], "accepts": accepts})
 
     def require(self, board: Card, function: str) -> None:
-        """Programming takes longer than the runtime waits, so the container is refused meanwhile."""
+        """Raise RefusedError unless the board holds the function, and start to program it if need be.
+
+        Programming takes longer than the runtime waits, so the container is refused meanwhile.
+        """
         if board.id in self._running:
             raise RefusedError(f"the FPGA {board.id} is being programmed")
-        last = self._failures.pop(board.id, "")
+        last_failure = self._failures.pop(board.id, "")
         if not function or _holds(self.described(board), function):
             return
         wanted = function_trait(function)
@@ -64,9 +67,8 @@ class Programmer:
                 f"the FPGA {board.id} does not hold {function}, and cannot be programmed with it"
             )
         self._running[board.id] = asyncio.create_task(self._program(board, found[0]))
-        raise RefusedError(
-            f"programming the FPGA {board.id} with {function}{last and f', again after {last}'}"
-        )
+        again = f", again after {last_failure}" if last_failure else ""
+        raise RefusedError(f"programming the FPGA {board.id} with {function}{again}")
 
     def _for_shell(self, board: Card) -> list[Bitstream]:
         return [

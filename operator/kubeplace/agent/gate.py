@@ -31,7 +31,7 @@ async def check(creation: Creation) -> None:
 
 
 def install(folder: Path, host_folder: Path) -> None:
-    """The copy is a root with each file that this process has loaded, so the host needs no Python."""
+    """Copy the gate into the plugin folder with each file that it has loaded, so the host needs no Python."""
     mapped = (line.split(maxsplit=5)[-1] for line in Path("/proc/self/maps").read_text().splitlines())
     modules = (getattr(module, "__file__", None) or "" for module in list(sys.modules.values()))
     names = {
@@ -41,7 +41,8 @@ def install(folder: Path, host_folder: Path) -> None:
     version = hashlib.sha256(b"".join(files.values())).hexdigest()[:12]
     root = folder / _NAME / version
     for name, content in files.items():
-        if not (target := root / name.lstrip("/")).exists():
+        target = root / name.lstrip("/")
+        if not target.exists():
             target.parent.mkdir(parents=True, exist_ok=True)
             _write(target, content)
     libraries = ":".join(sorted({os.path.normpath(Path(name).parent) for name in files if ".so" in name}))
@@ -55,16 +56,14 @@ def install(folder: Path, host_folder: Path) -> None:
     environment = dict(setting.split("=", 1) for setting in settings)
     subprocess.run(command, env=environment, preexec_fn=lambda: os.chroot(root), check=True)
     launch = shlex.join(["env", *settings, "chroot", str(host_folder / _NAME / version), *command])
-    _write(
-        folder / f"98-{_NAME}",
-        f"#!/bin/sh\nexport PATH=/usr/sbin:/usr/bin:/sbin:/bin\nexec {launch}\n".encode(),
-    )
+    script = f"#!/bin/sh\nexport PATH=/usr/sbin:/usr/bin:/sbin:/bin\nexec {launch}\n"
+    _write(folder / f"98-{_NAME}", script.encode())
     for former in set(root.parent.iterdir()) - {root}:
         shutil.rmtree(former)
 
 
 def _libraries() -> list[str]:
-    """Under the names that the loader looks for, which are often links."""
+    """Return the loaded libraries under the names that the loader looks for, which are often links."""
     listing = subprocess.run(
         [sys.executable], env={"LD_TRACE_LOADED_OBJECTS": "1"}, capture_output=True, text=True, check=True
     ).stdout.split()
@@ -89,16 +88,17 @@ async def _serve_the_parent(descriptor: int) -> None:
 
 
 def main(arguments: list[str]) -> None:
-    if descriptor := os.environ.get("NRI_PLUGIN_SOCKET"):
+    descriptor = os.environ.get("NRI_PLUGIN_SOCKET")
+    if descriptor:
         os.setuid(_NOBODY)
         asyncio.run(_serve_the_parent(int(descriptor)))
     elif arguments:
         signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
-        if folders := arguments[1:]:
-            install(*map(Path, folders))
+        if arguments[1:]:
+            install(*map(Path, arguments[1:]))
         asyncio.run(stay_connected(Plugin(_NAME, "99", check), arguments[0], print))
     else:
-        # A trial of the copy: all that serving needs is there.
+        # `install` runs the copy like this, to prove that it has all that serving needs.
         asyncio.run(check(Creation.loads(bytes(Creation()))))
 
 

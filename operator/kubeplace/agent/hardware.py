@@ -15,7 +15,7 @@ from kubeplace.api.reports import Card, Unit, Usage, units
 
 _PROBE_SECONDS = 60
 _UPGRADE, _MIG = "nvidia.com/gpu-driver-upgrade-state", "nvidia.com/mig.config.state"
-_AT_REST = {_UPGRADE: ("", "upgrade-required", "upgrade-done"), _MIG: ("", "success", "failed")}
+_IDLE_STATES = {_UPGRADE: ("", "upgrade-required", "upgrade-done"), _MIG: ("", "success", "failed")}
 _VANISHED = "it has vanished from the node"
 NO_SPEC = "no CDI spec has it: run `nvidia-ctk cdi generate --output /var/run/cdi/nvidia.yaml` on the node"
 
@@ -34,8 +34,8 @@ class Present:
 
 
 def maintenance(labels: Mapping[str, str]) -> str:
-    """What NVIDIA's GPU Operator is doing to the node, during which nothing may open the driver."""
-    busy = (f"{key}={labels[key]}" for key, rest in _AT_REST.items() if labels.get(key, "") not in rest)
+    """Return why nothing may open the driver while NVIDIA's GPU Operator works on the node, or ""."""
+    busy = (f"{key}={labels[key]}" for key, rest in _IDLE_STATES.items() if labels.get(key, "") not in rest)
     return next((f"paused while the node has the label {label}" for label in busy), "")
 
 
@@ -52,9 +52,9 @@ class Hardware:
         self.present: dict[str, Present] = {}
 
     async def look(self, stored: list[Card], pause: str) -> None:
-        """`stored` is the report's, which is what a new agent goes on from."""
+        """Probe the cards, but not NVIDIA's during a `pause`. A new agent goes on from the `stored` cards."""
         try:
-            command = self._probe + ["--no-nvidia"] * bool(pause)
+            command = [*self._probe, "--no-nvidia"] if pause else self._probe
             found = _Found.model_validate_json(await output_of(command, _PROBE_SECONDS))
         except (ProgramError, ValidationError) as error:
             found = _Found(problems=[f"the probe failed: {error}"])
@@ -73,7 +73,7 @@ class Hardware:
         self.cards = [card for card in self.cards if card.problem != _VANISHED]
 
     def deliverable(self) -> list[Card]:
-        """The cards, with a problem on each that could not be handed to a container."""
+        """Return the cards, with a problem on each that could not be handed to a container."""
         lost = {id(found.unit) for found in self.present.values() if found.edits is None}
 
         def marked(unit: Unit) -> dict[str, object]:

@@ -10,17 +10,17 @@ _Unit = TypeVar("_Unit", bound=Unit)
 
 
 def merged(known: Sequence[Card], found: Sequence[Card], absence: str) -> list[Card]:
-    """A known card that was not found stays, with `absence` as its problem, until another takes its slot."""
+    """Return the found cards under their known indexes, and the missing ones with `absence` as a problem.
+
+    A missing card stays until another takes its PCI slot.
+    """
     cards = []
     for kind in sorted({card.kind for card in (*known, *found)}):
         former = {card.index: card for card in known if card.kind == kind}
         present = [card for card in found if card.kind == kind]
         ids = {card.id for card in present}
-        slots = {
-            card.pci_address: card.index
-            for card in former.values()
-            if card.pci_address and card.id not in ids
-        }
+        missing = (card for card in former.values() if card.id not in ids)
+        slots = {card.pci_address: card.index for card in missing if card.pci_address}
         kept = {card.id: card.index for card in former.values()}
         kept |= {
             c.id: slots.pop(c.pci_address) for c in present if c.id not in kept and c.pci_address in slots
@@ -35,7 +35,8 @@ def merged(known: Sequence[Card], found: Sequence[Card], absence: str) -> list[C
 
 
 def _numbered(found: Sequence[_Unit], kept: dict[str | None, int]) -> list[_Unit]:
-    taken, numbered = set(kept.values()), []
+    taken = set(kept.values())
+    numbered = []
     for unit in found:
         index = kept.get(unit.id)
         if index is None:

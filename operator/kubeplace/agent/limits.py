@@ -18,7 +18,7 @@ NO_CARDS = {CARDS_VARIABLE: "", "NVIDIA_VISIBLE_DEVICES": "void"}
 def environment(
     holding: Holding, needs: Needs, container: str, given: Mapping[str, tuple[Card, Unit]]
 ) -> dict[str, str]:
-    """Lists are in the order of the cards' PCI addresses."""
+    """Return the container's variables. Lists are in the order of the cards' PCI addresses."""
     names = sorted(given, key=lambda name: (given[name][0].pci_address or "", given[name][1].index))
     env = NO_CARDS | {CARDS_VARIABLE: ",".join(given[name][1].id or "" for name in names)}
     gpus = [name for name in names if given[name][0].kind == "GPU"]
@@ -43,12 +43,11 @@ def environment(
 def _own(
     holding: Holding, needs: Needs, container: str, card: str, resource_class: str, size: Amount
 ) -> Amount:
-    """The Allocation has one amount for all containers on a card, of which each has what it asked for."""
+    """Return the container's part of a card. An Allocation has only the sum for all containers on it."""
     held = holding.uses.get((card, resource_class), 0)
     if not needs.shape or sum(card in cards for cards in holding.containers.values()) < 2:
         return held
-    groups = (
-        group for group in needs.shape.request.groups if group.suffix in needs.containers.get(container, ())
-    )
+    suffixes = needs.containers.get(container, ())
+    groups = (group for group in needs.shape.request.groups if group.suffix in suffixes)
     asks = [ask for group in groups for ask in group.asks if ask.resource_class == resource_class]
     return min(held, max((ask.of(Inventory(size)) for ask in asks), default=0))

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 _MANAGER = "kubeplace-agent"
 _RUNNING = 3
-_FAREWELL_SECONDS = 3
+_LAST_REPORT_SECONDS = 3
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Agent:
         self._view = view = NodeView(client, settings.node, self._view_changed)
         roots = map(settings.on_host, (settings.sysfs, settings.driver_root))
         self._hardware = Hardware(settings.node, settings.host, *roots)
-        self._programmer = Programmer(settings.bitstreams, self._look)
+        self._programmer = Programmer(settings.bitstreams, self._probe)
         delivery = Delivery(
             client, view, self._hardware, self._programmer, settings.host, self._obstacle, settings.mps
         )
@@ -67,7 +67,7 @@ class Agent:
         self._overdrafts = WorkQueue("overdraft of", self._warn_overdrawn, 1)
         self._starting = "the agent is starting"
         self._runtime_problem = "the agent has not reached the container runtime yet"
-        self._looking, self._look_now = asyncio.Lock(), asyncio.Event()
+        self._probing, self._probe_now = asyncio.Lock(), asyncio.Event()
         self._pause = ""
         self._stopping = False
 
@@ -80,12 +80,12 @@ class Agent:
         if not self._starting:
             self._stopping = True
             with suppress(ClusterError, TimeoutError):
-                await asyncio.wait_for(self._report(self._settings.node), _FAREWELL_SECONDS)
+                await asyncio.wait_for(self._report(self._settings.node), _LAST_REPORT_SECONDS)
 
     async def _work(self) -> None:
-        """Until the runtime is served, the gate keeps containers with cards waiting."""
+        """Probe, report and serve the runtime. Until then, the gate keeps containers with cards waiting."""
         await self._view.wait_synced()
-        await self._look()
+        await self._probe()
         self._starting = ""
         log.info("ready, with %d cards", len(self._hardware.cards))
         socket = str(self._settings.host / nri.SOCKET)
@@ -96,12 +96,12 @@ class Agent:
             tasks.create_task(self._overdrafts.run())
             while True:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._look_now.wait(), self._settings.interval)
-                await self._look()
+                    await asyncio.wait_for(self._probe_now.wait(), self._settings.interval)
+                await self._probe()
 
-    async def _look(self) -> None:
-        async with self._looking:
-            self._look_now.clear()
+    async def _probe(self) -> None:
+        async with self._probing:
+            self._probe_now.clear()
             self._pause = maintenance(self._view.labels)
             report = self._view.report
             await self._hardware.look(report.cards if report else [], self._pause)
@@ -118,14 +118,14 @@ class Agent:
         if self._view.report is None:
             self._hardware.forget_vanished()
         if maintenance(self._view.labels) != self._pause:
-            self._look_now.set()
+            self._probe_now.set()
         self._reports.add_after(self._settings.node, 0.2)
 
     def _obstacle(self) -> str:
         if not self._view.managed:
             return f"the node is not labelled {names.DEVICES}=managed"
-        if advertised := self._view.advertised:
-            return f"a vendor's device plugin still hands out {advertised[0]} on this node"
+        if self._view.advertised:
+            return f"a vendor's device plugin still hands out {self._view.advertised[0]} on this node"
         return ""
 
     def _set_runtime_problem(self, problem: str) -> None:
@@ -136,25 +136,28 @@ class Agent:
 
     def _connected(self, existing: Synchronize) -> None:
         self._set_runtime_problem("")
+        if not self._view.managed:
+            return
         keys = {pod.id: claim_key(pod.namespace, pod.uid) for pod in existing.pods}
-        for container in existing.containers if self._view.managed else ():
+        for container in existing.containers:
             if container.state == _RUNNING and not nri.was_served(container):
                 self._warnings.add(f"{keys.get(container.sandbox_id)} {container.name}")
 
     async def _warn_unserved(self, item: str) -> None:
         key, _, container = item.partition(" ")
-        if (pod := self._view.pods.get(key)) and asks_for_cards(pod.needs, container):
+        pod = self._view.pods.get(key)
+        if pod and asks_for_cards(pod.needs, container):
             message = f"container {container} started while the agent was away, and got no card from it"
             await self._warn(pod, "StartedWithoutAgent", message)
 
     async def _warn_overdrawn(self, key: str) -> None:
-        if (pod := self._view.pods.get(key)) and (overdraft := self._meter.overdrafts.get(key)):
+        pod, overdraft = self._view.pods.get(key), self._meter.overdrafts.get(key)
+        if pod and overdraft:
             await self._warn(pod, "OverShare", overdraft.message)
 
     async def _warn(self, pod: LivePod, reason: str, message: str) -> None:
-        await warn(
-            self._client, pod.reference, reason, message, {"component": _MANAGER, "host": self._settings.node}
-        )
+        source = {"component": _MANAGER, "host": self._settings.node}
+        await warn(self._client, pod.reference, reason, message, source)
 
     async def _report(self, node: str) -> None:
         view, hardware = self._view, self._hardware

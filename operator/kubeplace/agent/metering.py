@@ -1,4 +1,4 @@
-"""What was promised against what is used: who holds each card, and whose processes fill its memory."""
+"""Compares what pods were promised with what they use: who holds each card, and who fills its memory."""
 
 import re
 from collections import Counter
@@ -33,7 +33,7 @@ _STEP_MIB = 256
 _TOLERANCE_MIB = 64
 
 
-def _asks(pod: LivePod) -> bool:
+def _may_hold_cards(pod: LivePod) -> bool:
     return bool(pod.cards or pod.needs.cards.containers or pod.needs.flavor)
 
 
@@ -42,57 +42,56 @@ class Meter(Collector):
         self._client, self._view, self._hardware, self._procfs = client, view, hardware, procfs
         # By a pod's key: what it holds, and whether that can still change.
         self._holdings: dict[str, tuple[Holding, bool]] = {}
-        # By a pod's UID, or nothing for what is outside Kubernetes; and by a card's provider.
+        # The MiB in use, by pod UID and card provider. The UID is empty for a process outside Kubernetes.
         self._used = Counter[tuple[str, str]]()
         # By a card's id: since when it is not busy.
-        self._quiet: dict[str, datetime] = {}
+        self._idle_since: dict[str, datetime] = {}
         self._holders: tuple[list[Holder], list[Holder]] = [], []
         self._suspects: set[str] = set()
         self.overdrafts: dict[str, Overdraft] = {}
 
     async def measure(self) -> None:
-        """Call after each look at the hardware."""
+        """Update use, idleness and overdrafts. Call it after each probe of the hardware."""
         await self._read_holdings()
-        used, quiet, report = Counter[tuple[str, str]](), {}, self._view.report
-        stored = {
-            c.id: datetime.fromisoformat(c.idle_since)
-            for c in (report.cards if report else ())
-            if c.idle_since
-        }
+        used = Counter[tuple[str, str]]()
+        idle_since = {}
+        reported = self._view.report.cards if self._view.report else ()
+        stored = {card.id: datetime.fromisoformat(card.idle_since) for card in reported if card.idle_since}
         for name, found in self._hardware.present.items():
             card = found.card
-            if (
-                found.unit is card
-                and not card.partitioned
-                and (usage := self._hardware.usage.get(card.id or ""))
-            ):
-                for pid, mib in usage.processes:
-                    # A process that has ended since is nobody's.
-                    if cgroups := attribute(self._procfs / str(pid) / "cgroup"):
-                        used[match[1].replace("_", "-") if (match := _POD.search(cgroups)) else "", name] += (
-                            mib
-                        )
-                if usage.busy_percent == 0:
-                    quiet[card.id or ""] = self._quiet.get(card.id or "") or stored.get(card.id) or now()
-        self._used, self._quiet = used, quiet
+            card_id = card.id or ""
+            usage = self._hardware.usage.get(card_id)
+            if found.unit is not card or card.partitioned or not usage:
+                continue
+            for pid, mib in usage.processes:
+                cgroups = attribute(self._procfs / str(pid) / "cgroup")
+                # A process that has ended since is nobody's.
+                if cgroups:
+                    pod = _POD.search(cgroups)
+                    used[pod[1].replace("_", "-") if pod else "", name] += mib
+            if usage.busy_percent == 0:
+                idle_since[card_id] = self._idle_since.get(card_id) or stored.get(card.id) or now()
+        self._used, self._idle_since = used, idle_since
         over = dict(self._over())
-        # One look may catch a pod between two allocations of memory.
+        # One probe may catch a pod between two allocations of memory, so an overdraft must be seen twice.
         self.overdrafts = {key: one for key, one in over.items() if key in self._suspects}
         self._suspects = set(over)
 
     async def _read_holdings(self) -> None:
-        pods = {k: p for k, p in self._view.pods.items() if _asks(p)}
+        pods = {k: p for k, p in self._view.pods.items() if _may_hold_cards(p)}
         # On a vendor's node, the operator corrects Allocations after each change of who has which card.
         holders = self._view.report.holders if self._view.report else []
-        settled, self._holders = self._holders[0] == holders, (self._holders[1], holders)
+        settled = self._holders[0] == holders
+        self._holders = self._holders[1], holders
         self._holdings = {key: entry for key, entry in self._holdings.items() if key in pods and settled}
         for key in [key for key in pods if self._holdings.get(key, (None, True))[1]]:
-            if stored := await self._client.get(allocation_path(key)):
+            stored = await self._client.get(allocation_path(key))
+            if stored:
                 guessed = names.UNCONFIRMED in stored["metadata"].get("labels", ())
                 self._holdings[key] = Holding.stored(read_spec(AllocationSpec, stored["spec"])), guessed
 
     def _shares(self) -> Iterator[tuple[LivePod, str, int, int | None]]:
-        """Each pod's card, the MiB that it uses there, and its share if that is known."""
+        """Yield each pod and card, with the MiB that it uses there and its share if that is known."""
         pods = {pod.uid: pod for pod in self._view.pods.values()}
         held = {
             (pod.uid, card)
@@ -101,19 +100,20 @@ class Meter(Collector):
             for card in self._holdings[pod.key][0].cards
         }
         for uid, card in sorted(held | self._used.keys()):
-            if (pod := pods.get(uid)) and card in self._hardware.present:
+            pod = pods.get(uid)
+            if pod and card in self._hardware.present:
                 holding, guessed = self._holdings.get(pod.key, (None, True))
                 share = holding.uses.get((card, GPU_MEMORY)) if holding and not guessed else None
                 share = 0 if self._trespasses(pod, card) else share
                 yield pod, card, self._used[uid, card], None if share is None else share // ONE
 
     def _trespasses(self, pod: LivePod, card: str) -> bool:
-        """Whether it certainly holds none of the card. A privileged pod can use it all the same."""
-        holding, guessed = self._holdings.get(pod.key, (None, _asks(pod)))
+        """Return whether it certainly holds none of the card. A privileged pod can use it all the same."""
+        holding, guessed = self._holdings.get(pod.key, (None, _may_hold_cards(pod)))
         return self._view.managed and not guessed and not (holding and card in holding.cards)
 
     def _foreign_mib(self, card: str) -> int:
-        """The memory in use that no Allocation accounts for."""
+        """Return the memory in use that no Allocation accounts for, rounded up to a step."""
         pods = {pod.uid: pod for pod in self._view.pods.values()}
         mib = sum(
             mib
@@ -130,12 +130,12 @@ class Meter(Collector):
 
     def described(self, card: Card) -> Card:
         name = next((name for name, found in self._hardware.present.items() if found.unit.id == card.id), "")
-        since, foreign = self._quiet.get(card.id or ""), self._foreign_mib(name)
+        since, foreign = self._idle_since.get(card.id or ""), self._foreign_mib(name)
         idle = stamp(since) if since and now() - since > IDLE else None
         return card.model_copy(update={"foreign_mib": foreign or None, "idle_since": idle})
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        """`UUID` is as DCGM's exporter spells it. Prometheus would rename labels called pod or namespace."""
+        """Yield the gauges. `UUID` is spelt as by DCGM, and Prometheus would rename `pod` and `namespace`."""
         labels, present = ["card", "UUID", "holder_namespace", "holder_pod"], self._hardware.present
         families: Mapping[str, GaugeMetricFamily] = {
             name: GaugeMetricFamily(f"kubeplace_card_{name}", text, labels=labels)

@@ -44,11 +44,11 @@ class Plugin:
     name: str
     index: str
     create: Callable[[wire.Creation], Awaitable[wire.Adjustment | None]]
-    # Told what existed at the moment from which the plugin is asked.
+    # Called with the pods and containers that existed before the runtime began to ask the plugin.
     synchronized: Callable[[wire.Synchronize], None] = lambda _: None
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        """Ends only by raising OSError."""
+        """Register with the runtime and answer its calls. It ends only by raising OSError."""
 
         def send(channel: int, stream: int, kind: int, body: bytes) -> None:
             frame = _FRAME.pack(len(body), stream, kind, 0) + body
@@ -57,15 +57,12 @@ class Plugin:
         async def answer(stream: int, call: wire.Call) -> None:
             send(_PLUGIN_CHANNEL, stream, _REPLY, bytes(await self._reply(call, existing)))
 
-        existing, answers = wire.Synchronize(), set[asyncio.Task[None]]()
+        existing = wire.Synchronize()
+        answers = set[asyncio.Task[None]]()
         pending = {_PLUGIN_CHANNEL: bytearray(), _RUNTIME_CHANNEL: bytearray()}
         identity = bytes(wire.Pair(self.name, self.index))
-        send(
-            _RUNTIME_CHANNEL,
-            1,
-            _CALL,
-            bytes(wire.Call("nri.pkg.api.v1alpha1.Runtime", "RegisterPlugin", identity)),
-        )
+        register = wire.Call("nri.pkg.api.v1alpha1.Runtime", "RegisterPlugin", identity)
+        send(_RUNTIME_CHANNEL, 1, _CALL, bytes(register))
         try:
             while True:
                 channel, size = _CHANNEL.unpack(await reader.readexactly(_CHANNEL.size))
@@ -74,9 +71,12 @@ class Plugin:
                 while frame := _take_frame(buffer):
                     stream, body = frame
                     if channel == _PLUGIN_CHANNEL:
-                        answers.add(task := asyncio.create_task(answer(stream, wire.Call.loads(body))))
+                        task = asyncio.create_task(answer(stream, wire.Call.loads(body)))
+                        answers.add(task)
                         task.add_done_callback(answers.discard)
-                    elif (status := wire.Reply.loads(body).status) and status.code:
+                        continue
+                    status = wire.Reply.loads(body).status
+                    if status and status.code:
                         raise ConnectionRefusedError(f"the runtime refused the plugin: {status.message}")
         except asyncio.IncompleteReadError:
             raise ConnectionResetError("the runtime closed the connection") from None

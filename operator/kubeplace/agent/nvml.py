@@ -19,7 +19,7 @@ _RECOVERIES = {1: "Reset", 2: "Reboot", 3: "Drain P2P", 4: "Drain and Reset"}
 
 
 def read_nvml(library: Path | None) -> Findings:
-    """A card that the driver cannot even name is a problem, and not among the cards."""
+    """Return the cards and their usage. One that the driver cannot even name is a problem, not a card."""
     with reading("NVML"):
         try:
             if library:
@@ -48,7 +48,7 @@ def _read() -> Findings:
 
 
 def _usage(device: "_Device") -> Usage:
-    """A process that both computes and draws is in both lists."""
+    """Return the card's usage by PID, since a process that both computes and draws is listed twice."""
     lists = (
         pynvml.nvmlDeviceGetComputeRunningProcesses_v3,
         pynvml.nvmlDeviceGetGraphicsRunningProcesses_v3,
@@ -65,7 +65,7 @@ def _usage(device: "_Device") -> Usage:
 
 
 class _Device:
-    """Every driver and card lacks some call, so a failure is None. Some failures are signs of health."""
+    """A handle whose failed calls give None, since each driver lacks some. `errors` can show a sick card."""
 
     def __init__(self, handle: Any) -> None:
         self.handle = handle
@@ -79,25 +79,23 @@ class _Device:
             return None
 
     def memory(self) -> dict[str, Any]:
-        if memory := self.ask(pynvml.nvmlDeviceGetMemoryInfo, pynvml.nvmlMemory_v2):
+        memory = self.ask(pynvml.nvmlDeviceGetMemoryInfo, pynvml.nvmlMemory_v2)
+        if memory:
             return {"memory_mib": memory.total // MIB or None, "reserved_mib": -(-memory.reserved // MIB)}
         memory = self.ask(pynvml.nvmlDeviceGetMemoryInfo)
         return {"memory_mib": memory and (memory.total // MIB or None)}
 
 
 def _card(index: int, uuid: str, device: _Device, handles: dict[str, Any]) -> Card:
-    model, minor = device.ask(pynvml.nvmlDeviceGetName) or None, device.ask(pynvml.nvmlDeviceGetMinorNumber)
-    pci, capability = (
-        device.ask(pynvml.nvmlDeviceGetPciInfo),
-        device.ask(pynvml.nvmlDeviceGetCudaComputeCapability),
-    )
+    model = device.ask(pynvml.nvmlDeviceGetName) or None
+    minor = device.ask(pynvml.nvmlDeviceGetMinorNumber)
+    pci = device.ask(pynvml.nvmlDeviceGetPciInfo)
+    capability = device.ask(pynvml.nvmlDeviceGetCudaComputeCapability)
     paths = [] if minor is None else [f"/dev/nvidia{minor}"]
     mig = (device.ask(pynvml.nvmlDeviceGetMigMode) or [None])[0] == pynvml.NVML_DEVICE_MIG_ENABLE
-    # Asked apart: a neighbour that is lost fails these calls too.
-    pair, others = (
-        _Device(device.handle),
-        {other: handle for other, handle in handles.items() if other != uuid},
-    )
+    # A second _Device keeps these errors apart, since a neighbour that is lost fails these calls too.
+    pair = _Device(device.handle)
+    others = {other: handle for other, handle in handles.items() if other != uuid}
     return Card(
         kind="GPU",
         vendor="nvidia",
@@ -133,7 +131,8 @@ def _slices(device: _Device, model: str | None, paths: list[str]) -> list[Slice]
     for index in range(device.ask(pynvml.nvmlDeviceGetMaxMigDeviceCount) or 0):
         handle = device.ask(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, index)
         instance = _Device(handle)
-        if handle is not None and (uuid := instance.ask(pynvml.nvmlDeviceGetUUID)):
+        uuid = None if handle is None else instance.ask(pynvml.nvmlDeviceGetUUID)
+        if uuid:
             part = Slice(
                 index=index,
                 id=uuid,

@@ -54,24 +54,23 @@ class Codec(CodecBase):
 
 
 async def holders(socket: Path, pods: Iterable[LivePod], cards: Iterable[Card]) -> list[Holder]:
-    """Raises OSError if the kubelet does not answer."""
+    """Return the cards of each container of these pods. Raise OSError if the kubelet does not answer."""
     async with Channel(path=str(socket), codec=Codec()) as channel:
         try:
             method = UnaryUnaryMethod(channel, "/v1.PodResourcesLister/List", bytes, _Listing)
             listing = await method(b"", timeout=_SECONDS)
         except (GRPCError, StreamTerminatedError) as error:
             raise OSError(str(error)) from None
-    uids, ids = {(pod.namespace, pod.name): pod.uid for pod in pods}, _ids(cards)
+    uids = {(pod.namespace, pod.name): pod.uid for pod in pods}
+    ids = _ids(cards)
     found = []
     for pod in sorted(listing.pods, key=lambda pod: (pod.namespace, pod.name)):
+        uid = uids.get((pod.namespace, pod.name))
         for container in pod.containers:
-            named = (
-                name for entry in container.devices if is_vendor_card(entry.resource) for name in entry.ids
-            )
-            devices = sorted(
-                filter(None, (ids.get(name) or ids.get(_without_replica(name)) for name in named))
-            )
-            if devices and (uid := uids.get((pod.namespace, pod.name))):
+            named = (name for one in container.devices if is_vendor_card(one.resource) for name in one.ids)
+            known = (ids.get(name) or ids.get(_without_replica(name)) for name in named)
+            devices = sorted(filter(None, known))
+            if devices and uid:
                 found.append(
                     Holder(namespace=pod.namespace, pod_uid=uid, container=container.name, devices=devices)
                 )
@@ -79,7 +78,7 @@ async def holders(socket: Path, pods: Iterable[LivePod], cards: Iterable[Card]) 
 
 
 def _ids(cards: Iterable[Card]) -> dict[str | None, str | None]:
-    """Plugins name a card by its UUID, its PCI address or its device node."""
+    """Return the id of each card by every name that a plugin may use: UUID, PCI address or device node."""
     ids: dict[str | None, str | None] = {}
     for card in cards:
         ids |= dict.fromkeys([card.id, card.pci_address, *(Path(path).name for path in card.paths)], card.id)
@@ -88,5 +87,5 @@ def _ids(cards: Iterable[Card]) -> dict[str | None, str | None]:
 
 
 def _without_replica(name: str) -> str:
-    """As NVIDIA's, GKE's and Intel's plugins number the time slices of one card."""
+    """Return the name without the number that NVIDIA's, GKE's and Intel's plugins give a time slice."""
     return re.sub(r"(::|/vgpu|-)\d+$", "", name)

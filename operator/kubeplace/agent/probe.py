@@ -36,7 +36,7 @@ _MAX_LINKS = 8
 
 
 def probe(sysfs: Path, driver_root: Path | None, procfs: Path = Path("/proc")) -> Findings:
-    """Without a driver root, NVIDIA's cards are left out. Vendors come in the order that labels give them."""
+    """Return this machine's cards, numbered as from labels. Without a driver root, NVIDIA's are left out."""
     functions = pci_functions(sysfs)
     on_bus = [
         f.address
@@ -53,7 +53,7 @@ def probe(sysfs: Path, driver_root: Path | None, procfs: Path = Path("/proc")) -
     cards: list[Card] = []
     problems: list[str] = []
     usage: dict[str, Usage] = {}
-    following: Counter[str] = Counter()
+    next_index: Counter[str] = Counter()
     for name, source in sources.items():
         try:
             with reading(name):
@@ -63,11 +63,11 @@ def probe(sysfs: Path, driver_root: Path | None, procfs: Path = Path("/proc")) -
         problems += found.problems
         usage |= found.usage
         for card in found.cards:
-            cards.append(card.model_copy(update={"index": max(card.index, following[card.kind])}))
-            following[card.kind] = cards[-1].index + 1
+            cards.append(card.model_copy(update={"index": max(card.index, next_index[card.kind])}))
+            next_index[card.kind] = cards[-1].index + 1
         if driver_root:
             # NVIDIA's cards keep their numbers free while their driver is down.
-            following["GPU"] = max(following["GPU"], len(on_bus))
+            next_index["GPU"] = max(next_index["GPU"], len(on_bus))
     return Findings(located(cards, functions), problems, usage)
 
 
@@ -80,28 +80,27 @@ def _nvidia(on_bus: Sequence[str], root: Path, procfs: Path) -> Findings:
             found = _nvidia_smi(root, library)
         except InputError as second:
             if on_bus:
-                raise InputError(
-                    f"the GPUs at {', '.join(on_bus)} cannot be read: {first}; {second}"
-                ) from None
+                addresses = ", ".join(on_bus)
+                raise InputError(f"the GPUs at {addresses} cannot be read: {first}; {second}") from None
             return Findings()
     listed = {card.pci_address for card in found.cards}
     unlisted = [f"the NVIDIA driver does not list the GPU at {at}" for at in on_bus if at not in listed]
     lines = (line.split() for line in attribute(procfs / "driver/nvidia-caps/mig-minors").splitlines())
     minors = {cells[0]: cells[1] for cells in lines if len(cells) == 2}
-    return Findings(
-        [_with_access(card, minors) for card in found.cards], found.problems or unlisted, found.usage
-    )
+    cards = [_with_access(card, minors) for card in found.cards]
+    return Findings(cards, found.problems or unlisted, found.usage)
 
 
 def _find(root: Path, folders: Sequence[str], name: str) -> Path | None:
-    """Debian's packages go through absolute links, which would lead out of the host's root into ours."""
+    """Return the file in the first folder that has it. Debian's absolute links are resolved under `root`."""
     for file in (folder / name for pattern in folders for folder in root.glob(pattern)):
         found = file
         for _ in range(_MAX_LINKS):
             if found.is_symlink():
                 target = found.readlink()
                 found = root / target.relative_to("/") if target.is_absolute() else found.parent / target
-        if existing := next(filter(Path.is_file, (found, file)), None):
+        existing = next(filter(Path.is_file, (found, file)), None)
+        if existing:
             return existing
     return None
 
@@ -118,11 +117,11 @@ def _nvidia_smi(root: Path, library: Path | None) -> Findings:
     tool = _find(root, ("usr/bin", "bin"), "nvidia-smi")
     if tool is None:
         raise InputError(f"there is no nvidia-smi under {root}")
-    # The library alone: its folder has the host's libc too.
+    # Only the library is preloaded, since its folder has the host's libc too.
     environment = os.environ | ({"LD_PRELOAD": str(library)} if library else {})
 
     def run(*arguments: str) -> str:
-        """It also exits with an error when one card of several is lost, so its output decides."""
+        """Return the output whatever the exit status, which is an error even if only one card is lost."""
         try:
             done = subprocess.run(
                 [tool.absolute(), *arguments], capture_output=True, timeout=_TOOL_SECONDS, env=environment
@@ -131,7 +130,8 @@ def _nvidia_smi(root: Path, library: Path | None) -> Findings:
             raise InputError(f"nvidia-smi: {error}") from None
         return (done.stdout or done.stderr).decode(errors="replace")
 
-    cards = read_xml(xml := run("-q", "-x"))
+    xml = run("-q", "-x")
+    cards = read_xml(xml)
     with suppress(InputError):
         cards = with_list(cards, run("-L")) if any(card.slices for card in cards) else cards
     with suppress(InputError):
@@ -140,7 +140,7 @@ def _nvidia_smi(root: Path, library: Path | None) -> Findings:
 
 
 def _with_access(card: Card, minors: dict[str, str]) -> Card:
-    """A MIG instance is reached through its card's node and two capability nodes."""
+    """Return the card with the two capability nodes of each MIG instance added to that one's paths."""
 
     def completed(part: Slice) -> Slice:
         instance = f"gpu{card.paths[0].removeprefix('/dev/nvidia')}/gi{part.gpu_instance}"

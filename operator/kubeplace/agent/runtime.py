@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kubeplace.agent import cdi
 
-# The GPU Operator's, and a package's.
+# Where the GPU Operator and a distribution's package put the runtime's config.
 _CONFIGS = (
     "/usr/local/nvidia/toolkit/.config/nvidia-container-runtime/config.toml",
     "/etc/nvidia-container-runtime/config.toml",
@@ -16,7 +16,7 @@ _PIPES = "/tmp/nvidia-mps"
 
 
 def bypass(host: Path) -> str | None:
-    """The file by which the runtime gives a container the cards that its NVIDIA_VISIBLE_DEVICES names."""
+    """Return the config file that lets any container pick its cards by NVIDIA_VISIBLE_DEVICES, or None."""
     for name in _CONFIGS:
         try:
             return name if tomllib.loads((host / name[1:]).read_text()).get(SETTING, True) else None
@@ -29,13 +29,13 @@ def bypass(host: Path) -> str | None:
 
 @dataclass(frozen=True)
 class Mps:
-    """Paths on the node. A client needs the daemon's pipes, and the same /dev/shm."""
+    """Where an MPS daemon is on the node. A client needs the daemon's pipes, and the same /dev/shm."""
 
     pipes: Path = Path(_PIPES)
     shm: Path | None = None
 
     def edits(self, host: Path) -> list[cdi.Edits]:
-        """None while no daemon runs."""
+        """Return the edits that connect a container to the daemon, or none while no daemon runs."""
         if not (host / str(self.pipes).lstrip("/") / "control").exists():
             return []
         folders = {_PIPES: self.pipes, "/dev/shm": self.shm}

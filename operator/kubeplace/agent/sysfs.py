@@ -19,7 +19,7 @@ class Findings:
 
 
 def attribute(file: Path) -> str:
-    """Empty if it cannot be read: a driver's attributes come and go, and fail while it is busy."""
+    """Return the file's text, or "": a driver's attributes come and go, and fail while it is busy."""
     try:
         return file.read_text(errors="replace").replace("\0", "").strip()
     except OSError:
@@ -52,12 +52,12 @@ class Function:
 
     @property
     def root_port(self) -> str | None:
-        """Traffic between two functions under the same one stays below the host bridge."""
+        """Return its PCIe root port. Traffic between two functions under one stays below the host bridge."""
         return next((part for part in self.folder.parent.parts if pci_address(part)), None)
 
 
 def pci_functions(sysfs: Path) -> list[Function]:
-    """Without those that are set aside for virtual machines."""
+    """Return the PCI functions, except those that are set aside for virtual machines."""
     functions = [
         Function(link.name, link.resolve(), attribute(link / "vendor"), attribute(link / "class"))
         for link in sorted(sysfs.glob("bus/pci/devices/*"))
@@ -66,19 +66,16 @@ def pci_functions(sysfs: Path) -> list[Function]:
 
 
 def located(cards: Sequence[Card], functions: Sequence[Function]) -> list[Card]:
-    """With their NUMA nodes and PCIe neighbours, where sysfs knows them."""
+    """Return the cards with their NUMA nodes and PCIe neighbours, where sysfs knows them."""
     by_address = {function.address: function for function in functions}
     places = {card.id: by_address[card.pci_address] for card in cards if card.pci_address in by_address}
     ports = {identity: function.root_port for identity, function in places.items()}
 
     def locate(card: Card) -> Card:
-        numa, port = number(places[card.id].read("numa_node")), ports[card.id]
+        numa = number(places[card.id].read("numa_node"))
+        numa = card.numa_node if numa is None else numa
+        port = ports[card.id]
         peers = [other for other in ports if port and ports[other] == port and other != card.id]
-        return card.model_copy(
-            update={
-                "numa_node": card.numa_node if numa is None else numa,
-                "pcie_peers": peers or card.pcie_peers,
-            }
-        )
+        return card.model_copy(update={"numa_node": numa, "pcie_peers": peers or card.pcie_peers})
 
     return [locate(card) if card.id in places else card for card in cards]

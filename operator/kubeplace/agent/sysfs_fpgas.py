@@ -32,7 +32,8 @@ def _boards(functions: Sequence[Function], vendor: str) -> list[list[Function]]:
 def intel_fpgas(functions: Sequence[Function]) -> Findings:
     cards, problems = [], []
     for board in _boards(functions, _INTEL):
-        if main := next((function for function in board if function.find(*_ENGINES, *_PORTS)), None):
+        main = next((function for function in board if function.find(*_ENGINES, *_PORTS)), None)
+        if main:
             cards.append(_intel(main, board))
         elif board[0].read("device") in _INTEL_BOARDS:
             problems.append(f"the Intel FPGA at {board[0].address} has no region: its driver is not loaded")
@@ -69,10 +70,8 @@ def xilinx_fpgas(functions: Sequence[Function]) -> Findings:
 
 
 def _xilinx(function: Function, *, usable: bool) -> Card:
-    shell, timestamp = (
-        next((attribute(file) for file in function.find(f"rom*/{name}")), "")
-        for name in ("VBNV", "timestamp")
-    )
+    shell = next(map(attribute, function.find("rom*/VBNV")), "")
+    timestamp = next(map(attribute, function.find("rom*/timestamp")), "")
     paths = [f"/dev/dri/{node.name}" for node in function.find("drm/renderD*")]
     ready = usable and shell and paths and function.read("ready") != "0x0"
     loaded = identifier(function.read("xclbinuuid"))

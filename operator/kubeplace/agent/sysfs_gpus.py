@@ -31,7 +31,7 @@ def _renders(gpu: Function) -> bool:
 
 
 def _driverless(vendor: str, gpus: Sequence[Function]) -> list[str]:
-    """A VGA device without a driver is most often a server's console."""
+    """Return a problem for each GPU without a driver, except VGA devices, which are mostly consoles."""
     return [
         f"the {vendor} GPU at {gpu.address} has no render node: its driver is not loaded"
         for gpu in gpus
@@ -68,13 +68,14 @@ def _amd(gpu: Function, sysfs: Path) -> Card:
 
 
 def _partitions(gpu: Function, sysfs: Path, model: str, profile: str) -> list[Slice]:
-    """The compute driver has a node for each, at the card's address but for the function's three bits."""
+    """Return the card's partitions: KFD's nodes at its PCI address, ignoring the function's three bits."""
     domain, bus, device = (int(part, 16) for part in gpu.slot.split(":"))
     found = []
     for node in sysfs.glob("class/kfd/kfd/topology/nodes/*"):
         facts = _properties(node)
         place = number(facts.get("domain")), (number(facts.get("location_id")) or 0) >> 3
-        if place == (domain, bus << 5 | device) and (minor := number(facts.get("drm_render_minor"))):
+        minor = number(facts.get("drm_render_minor"))
+        if place == (domain, bus << 5 | device) and minor:
             found.append((minor, _properties(node / "mem_banks/0").get("size_in_bytes", "")))
     return [
         Slice(

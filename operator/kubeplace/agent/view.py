@@ -39,11 +39,11 @@ class NodeView(Watches):
 
     def _set_node(self, _: str, raw: Raw | None) -> None:
         node = {} if raw is None else msgspec.json.decode(raw, type=Json)
-        metadata, amounts = node.get("metadata", {}), node.get("status", {}).get("allocatable", {})
+        metadata = node.get("metadata", {})
+        amounts = node.get("status", {}).get("allocatable", {})
         self.uid, self.labels = metadata.get("uid", ""), metadata.get("labels", {})
-        self.advertised = [
-            n for n in sorted(amounts) if names.is_vendor_card(n) and read_quantity(n, amounts[n])
-        ]
+        cards = filter(names.is_vendor_card, sorted(amounts))
+        self.advertised = [name for name in cards if read_quantity(name, amounts[name])]
         self._changed()
 
     def _set_report(self, _: str, raw: Raw | None) -> None:
