@@ -22,7 +22,7 @@ _Timeout = Annotated[int, Field(ge=1, le=86400)]
 
 
 def is_object_name(text: str) -> bool:
-    """Returns whether the text can stand for a pod, a node or a provider in an address of the API."""
+    """Return whether the text can stand for a pod, a node or a provider in an address of the API."""
     return _OBJECT_NAME.fullmatch(text) is not None
 
 
@@ -183,7 +183,7 @@ class PlanSpec(Model):
     indicators: list[Indicator] = []
 
     def check(self) -> None:
-        """Raises InputError for a name that no object can have."""
+        """Raise InputError for a name that no object can have."""
         named = {f"disable.{number}": name for number, name in enumerate(self.disable)}
         for number, move in enumerate(self.moves):
             named[f"moves.{number}.namespace"] = move.namespace

@@ -39,7 +39,7 @@ KINDS: tuple[type[Resource], ...] = (
 
 
 class _Structural(GenerateJsonSchema):
-    """Optional means absent, and only defaults that a field states for the API server are kept."""
+    """Generates a CRD's schema: optional means absent, and only defaults meant for the API server stay."""
 
     def nullable_schema(self, schema: core_schema.NullableSchema) -> JsonSchemaValue:
         return self.generate_inner(schema["schema"])

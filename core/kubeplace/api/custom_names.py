@@ -1,4 +1,4 @@
-"""Placement's callers declare a trait or a class before they use it, so the declaration needs a home."""
+"""The model of a CustomName, which stores a trait or class that a caller of the Placement API declares."""
 
 from typing import Annotated, Literal
 

@@ -23,7 +23,7 @@ def model_trait(model: str) -> str:
 
 @lru_cache(maxsize=1024)
 def model_traits(product: str) -> frozenset[str]:
-    """The product without its brand, and the chip alone: `A100_SXM4_40GB` and `A100`."""
+    """Return the traits of the product without its brand and of its chip: `A100_SXM4_40GB` and `A100`."""
     words = _words(product)
     traits = {model_trait(product)}
     chip = next((i for i, word in enumerate(words) if any(map(str.isdigit, word))), None)
@@ -34,7 +34,7 @@ def model_traits(product: str) -> frozenset[str]:
 
 
 class ModelNames:
-    """The name under which reports count each card. `Tesla-T4` and `Tesla T4` are one model."""
+    """Gives the name under which reports count each card. `Tesla-T4` and `Tesla T4` are one model."""
 
     def __init__(self, forest: Forest) -> None:
         self._forest = forest
@@ -68,15 +68,15 @@ def shell_trait(shell: str) -> str:
 
 
 def function_trait(function: str) -> str:
-    """The board holds it now."""
+    """Return the trait of a board that holds this function now."""
     return _fpga_trait("FUNCTION", function)
 
 
 def accepts_trait(function: str) -> str:
-    """The agent can program the board with it."""
+    """Return the trait of a board that the agent can program with this function."""
     return _fpga_trait("ACCEPTS", function)
 
 
 def _fpga_trait(what: str, name: str) -> str:
-    """Tools print one identifier with dashes and without."""
+    """Return the trait without the name's dashes, since tools print one identifier both ways."""
     return custom(f"FPGA_{what}_{name.replace('-', '')}")

@@ -54,7 +54,7 @@ ALLOCATION = PREFIX + "allocation"
 CARDS = PREFIX + "cards"
 NUDGED = PREFIX + "nudged"
 FENCED = PREFIX + "fenced"
-# Those that say what a pod needs, those that say how it stands among others, and those that we write.
+# Annotations by purpose: what a pod needs; whether it moves, its run time and gang; what we write.
 OF_NEEDS = (
     GPU_MODELS,
     GPU_TOPOLOGY,
@@ -71,9 +71,9 @@ OF_NEEDS = (
 )
 OF_STANDING = DO_NOT_MOVE, MAY_MOVE, RUN_TIME, GANG_SIZE, GANG_TOPOLOGY
 WRITTEN = ALLOCATION, CARDS, NUDGED, FENCED, FLAVOR_SPECS
-# A kubelet marks the stand-in for a static pod with this. It runs no pod that has it.
+# A kubelet marks a static pod's mirror pod with this. It runs no pod that has it.
 MIRROR = "kubernetes.io/config.mirror"
-# The container runtime's, by which a pod's containers wait for the agent.
+# The container runtime's annotation, by which a pod's containers wait for the agent.
 REQUIRED_PLUGINS = "required-plugins.noderesource.dev/pod"
 NRI_PLUGIN = "kubeplace"
 
@@ -125,7 +125,7 @@ def is_vendor_card(resource: str) -> bool:
 
 
 def derived(text: str, limit: int = MAX_NAME) -> str:
-    """A valid object name. A hash keeps texts apart that had to be altered or shortened."""
+    """Return the text as a valid object name, with a hash if it had to be altered or shortened."""
 
     def valid(name: str) -> str:
         labels = (label.strip("-") for label in re.sub(r"[^a-z0-9.-]+", "-", name.lower()).split("."))

@@ -34,7 +34,7 @@ class TemplateSpec(Model):
     """The most that are asked for at a time. Default: 20."""
 
     def check(self) -> None:
-        """Raises InputError for an allocatable amount that we count and cannot read."""
+        """Raise InputError for an allocatable amount that we count and cannot read."""
         for name in (*NATIVE, "pods"):
             text = self.allocatable.get(name, "0")
             with reading(f"spec.allocatable.{name}", text):

@@ -174,7 +174,8 @@ class GroupSpec(Model):
     """Default: 1."""
 
     def to_core(self) -> hosts.ServerGroup:
-        together, hard = "anti" not in self.policy, "soft" not in self.policy
+        together = "anti" not in self.policy
+        hard = "soft" not in self.policy
         return hosts.ServerGroup(together, hard, self.domain, self.max_per_domain)
 
 

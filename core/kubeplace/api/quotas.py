@@ -55,9 +55,7 @@ class QuotaSpec(Model):
 
     def to_core(self, name: str, labels_by_namespace: Mapping[str, Mapping[str, str]]) -> Quota:
         selector = self.namespace_selector.manifest() if self.namespace_selector else None
-        selected = (
-            namespace for namespace, labels in labels_by_namespace.items() if selects(selector, labels)
-        )
+        selected = (key for key, labels in labels_by_namespace.items() if selects(selector, labels))
         guarantees, limits = dict[Item, int](), dict[Item, int]()
         for entry in self.resources:
             for amounts, amount in ((guarantees, entry.guarantee), (limits, entry.limit)):

@@ -135,6 +135,6 @@ def slice_name(node: str, card: Card, part: Slice) -> str:
 
 
 def units(node: str, cards: list[Card]) -> dict[str, tuple[Card, Unit]]:
-    """Each card and slice with its card, by the name of its provider."""
+    """Return (card, card or slice) for each card and slice, by the name of its provider."""
     found: dict[str, tuple[Card, Unit]] = {card_name(node, card): (card, card) for card in cards}
     return found | {slice_name(node, card, part): (card, part) for card in cards for part in card.slices}

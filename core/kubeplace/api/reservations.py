@@ -74,8 +74,9 @@ class ReservationSpec(Takers):
     """From the start, if expires is not given. Default: a day."""
 
     def window(self, created: datetime) -> tuple[datetime, datetime]:
-        """Returns its start and its end. Raises InputError if no date can hold the end."""
-        start, lifetime = self.start or created, timedelta(seconds=self.ttl_seconds)
+        """Return its start and its end. Raise InputError if no date can hold the end."""
+        start = self.start or created
+        lifetime = timedelta(seconds=self.ttl_seconds)
         if self.expires:
             return start, self.expires
         with reading("spec.start", start.isoformat().replace("+00:00", "Z")):
@@ -84,7 +85,7 @@ class ReservationSpec(Takers):
         return start, start + lifetime
 
     def as_pod(self) -> Json:
-        """A pod that would ask for one of its rooms."""
+        """Return the manifest of a pod that would ask for one of its rooms."""
         spec = self.model_dump(by_alias=True, include={"node_selector", "tolerations"})
         containers = [{"name": "main", "resources": {"limits": self.resources}}]
         return {"metadata": {"annotations": self.annotations}, "spec": spec | {"containers": containers}}

@@ -17,9 +17,11 @@ _TERM = re.compile(
 
 
 def parse_selector(text: str) -> Json:
-    expressions, at, end = [], 0, len(text.rstrip())
+    expressions = []
+    at, end = 0, len(text.rstrip())
     while at < end:
-        if not (match := _TERM.match(text, at)):
+        match = _TERM.match(text, at)
+        if not match:
             raise InputError(f"{quote(text)} is not a selector such as 'app=x,tier!=test'")
         negated, bare, key, sign, value, listed, word, values = match.groups()
         if bare:
@@ -33,7 +35,7 @@ def parse_selector(text: str) -> Json:
 
 
 def selects(selector: Json | None, labels: Mapping[str, str]) -> bool:
-    """As in Kubernetes, an absent selector selects nothing and an empty one everything."""
+    """Return whether the labels match. As in Kubernetes, None selects nothing and `{}` everything."""
     if selector is None:
         return False
     wanted = selector.get("matchLabels") or {}
