@@ -121,7 +121,7 @@ def _share_asked(shape: Shape, layout: Layout) -> float:
 
 
 class Cost(Weigher):
-    """Weighs each card's price times the pod's share of it, plus the node's price times its share of that."""
+    """Weighs each card's price by the pod's share of it, and the node's by its largest share of the node."""
 
     def __init__(self, aggregates: Mapping[str, Aggregate]) -> None:
         self._aggregates = aggregates

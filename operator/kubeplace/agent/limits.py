@@ -43,7 +43,7 @@ def environment(
 def _own(
     holding: Holding, needs: Needs, container: str, card: str, resource_class: str, size: Amount
 ) -> Amount:
-    """Return the container's part of a card. An Allocation has only the sum for all containers on it."""
+    """Return the container's part of a card. An Allocation has one amount for all containers on it."""
     held = holding.uses.get((card, resource_class), 0)
     if not needs.shape or sum(card in cards for cards in holding.containers.values()) < 2:
         return held

@@ -1,4 +1,4 @@
-"""Evicts a set of pods once a dry run has passed for all of them, and tells each why."""
+"""Evicts all of a set of pods or none, as far as a dry run of each can tell, and tells each pod why."""
 
 from collections.abc import Mapping
 
