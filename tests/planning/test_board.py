@@ -11,7 +11,7 @@ KEY = "default/x"
 
 
 def board_of(**more):
-    guarantee = {"resourceClass": "PGPU", "guaranteed": 1}
+    guarantee = {"resourceClass": "PGPU", "guarantee": 1}
     quota = resource("PlacementQuota", "team", namespaces=["default"], resources=[guarantee])
     pod, claim = running("x", "a", 0, **more)
     claim["spec"] |= {"supply": "spot"} if more else {}
