@@ -16,7 +16,8 @@ from kubeplace.scheduling.snapshot import Snapshot
 from kubeplace.simulator.fleet import Fleet
 from kubeplace.simulator.simulate import simulate
 from kubeplace.simulator.trace import read_trace
-from kubeplace.state.claims import Holding, allocation_manifest
+from kubeplace.state.claims import Holding
+from kubeplace.state.consumers import Consumer
 from kubeplace.state.pods import LivePod
 from kubeplace.workload.pods import read_pod
 
@@ -54,7 +55,7 @@ def snapshot(nodes, running, waiting=()):
         uses = {(node, "VCPU"): pod.cpu_milli, (node, "MEMORY_MB"): pod.memory_mib * 1000}
         uses |= {(name, "PGPU"): pod.gpu_milli for name in names}
         holding = Holding(node, {cell: amount for cell, amount in uses.items() if amount}, {})
-        objects += manifest, allocation_manifest(LivePod.of(read_pod(manifest)), holding)
+        objects += manifest, Consumer.pod(LivePod.of(read_pod(manifest))).allocation(holding)
     for number, pod in enumerate(waiting):
         objects.append(manifest := pod.manifest())
         manifest["metadata"] |= {"name": f"w{number}", "uid": f"w{number}"}

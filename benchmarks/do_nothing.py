@@ -18,7 +18,8 @@ from aiohttp import web
 from kubeplace.cluster import claims
 from kubeplace.cluster.client import Client, path
 from kubeplace.cluster.watch import Watch
-from kubeplace.state.claims import Holding, allocation_manifest
+from kubeplace.state.claims import Holding
+from kubeplace.state.consumers import Consumer
 from kubeplace.state.pods import LivePod
 from kubeplace.workload.pods import read_pod
 
@@ -57,7 +58,7 @@ class Extender:
         pod = LivePod.of(read_pod(self._pods.pop(wanted["PodUID"])))
         holding = first_cards(pod, wanted["Node"])
         await self._client.create(
-            path("allocations", namespace=pod.namespace), allocation_manifest(pod, holding)
+            path("allocations", namespace=pod.namespace), Consumer.pod(pod).allocation(holding)
         )
         await self._stored[pod.key].wait()
         await claims.bind(self._client, pod, holding, managed=True)

@@ -16,7 +16,8 @@ from kubeplace.operator.writes import to_apply
 from kubeplace.placement.amounts import ONE, format_amount, parse_amount
 from kubeplace.placement.names import GPU_MEMORY, MEMORY, PGPU, VCPU
 from kubeplace.simulator.trace import TraceNode, TracePod, read_trace
-from kubeplace.state.claims import Holding, allocation_manifest
+from kubeplace.state.claims import Holding
+from kubeplace.state.consumers import Consumer
 from kubeplace.state.pods import LivePod
 from kubeplace.workload.pods import read_pod
 
@@ -48,7 +49,7 @@ def objects(nodes, pods):
         for serial in range(number, pods, len(nodes)):
             pod, holding = _pod(rng, serial, wanted, used)
             yield "pods", pod
-            claim = allocation_manifest(LivePod.of(read_pod(pod)), holding, verdict=_verdict(wanted.name))
+            claim = Consumer.pod(LivePod.of(read_pod(pod)), verdict=_verdict(wanted.name)).allocation(holding)
             yield "allocations", created(claim, "kubeplace")
         for part in read_node(node).manifests:
             yield _synced(part, node, used)

@@ -120,9 +120,8 @@ class Ledger:
         return self._consumers.get(consumer, {})
 
     def conflict(self, uses: Uses) -> Rejection | None:
-        """What is overdrawn or out of order among these uses, which the ledger already counts."""
+        """Return what is overdrawn or out of order among these uses, which the ledger already counts."""
         self.settle()
-
         own = with_footholds(uses)
 
         def others(cell: Cell) -> Amount:
@@ -144,6 +143,12 @@ class Ledger:
             compute = self.forest.inventories(cell[0]).get(cell[1])
             if compute and compute.capacity and own[cell] > compute.capacity - others(cell):
                 return NoCompute(curable=True)
+        return self._outnumbered(counted, others)
+
+    def _outnumbered(
+        self, counted: Counter[tuple[str, str]], others: Callable[[Cell], Amount]
+    ) -> Rejection | None:
+        """Return a rejection if a node would have more cards promised than its kubelet counts."""
         for (root, resource_class), amount in counted.items():
             frame = self._frames[root]
             state = Tree.arrange(frame.layout, frame.names, others).state
@@ -173,7 +178,7 @@ class Ledger:
         return sorted(self._lenders.values(), key=lambda lender: lender.name)
 
     def take_rebuilt_nodes(self) -> set[str]:
-        """The nodes whose providers or inventories changed since the last call."""
+        """Return the nodes whose providers or inventories changed since the last call."""
         if self._edited:
             self._restructure()
         nodes, self._rebuilt_nodes = self._rebuilt_nodes, set()

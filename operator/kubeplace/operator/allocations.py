@@ -122,10 +122,9 @@ class AllocationSync:
         except ClusterError as error:
             if error.status != HTTPStatus.CONFLICT:
                 raise
-        if not self._mirror.ledger.is_managed(pod.node):
-            refusal = self._mirror.hosts.quotas.conflict(pod.key)
-            if refusal:
-                await self._gate.report(pod, refusal, withheld=False)
+        refusal = self._mirror.hosts.quotas.conflict(pod.key)
+        if refusal and not self._mirror.ledger.is_managed(pod.node):
+            await self._gate.report(pod, refusal, withheld=False)
 
     async def _follow(self, pod: LivePod, claim: Claim) -> None:
         if claim.holding.node != pod.node:

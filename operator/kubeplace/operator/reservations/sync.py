@@ -83,7 +83,7 @@ class ReservationSync:
                 await claims.release(self._client, room.key, room.uid)
 
     async def _reconcile(self, key: str, manifest: Json) -> tuple[Json, set[str]]:
-        """Its status, and the keys of the rooms that it keeps."""
+        """Return its status, and the keys of the rooms that it keeps."""
         metadata, former = manifest["metadata"], manifest.get("status", {})
         outcome = attempt(_read, manifest)
         if isinstance(outcome, Fault):
@@ -113,12 +113,8 @@ class ReservationSync:
                 else:
                     trouble = found
         taken = len(entries) - len(kept)
-        if taken == spec.count:
-            phase = "Taken"
-        elif moment >= end:
-            phase = "Expired"
-        else:
-            phase = "Scheduled" if moment < start else "Pending" if trouble[0] else "Held"
+        phase = "Taken" if taken == spec.count else _phase(moment, start, end, lacking=bool(trouble[0]))
+        if phase not in ("Taken", "Expired"):
             self._queue.add_after(key, ((start if moment < start else end) - moment).total_seconds())
             self._lacking[key] = phase == "Pending"
         ready = Condition("Ready", phase == "Held", trouble[0] or phase, trouble[1])
@@ -151,7 +147,7 @@ class ReservationSync:
         return next((pod.name for pod in pods if pod and pod.node), "")
 
     def _is_sound(self, room: Claim, spec: ReservationSpec, *, recorded: bool) -> bool:
-        """One that is not on record is from a process that ended before it had its verdict."""
+        """Return whether to keep the room. One that is not on record may never have had its verdict."""
         if not (room.verified or recorded):
             self._mirror.verify(room)
         return bool(self._mirror.rooms.takers(room)) or not (
@@ -159,7 +155,7 @@ class ReservationSync:
         )
 
     async def _claim(self, metadata: Json, spec: ReservationSpec, slot: int) -> Claim | tuple[str, str]:
-        """Or the reason and the message for why there is none."""
+        """Return a new verified room, or else the reason and the message for why there is none."""
         try:
             found = self._room_finder().find(metadata["namespace"], f"{metadata['name']}-{slot}", spec)
         except InputError as error:
@@ -179,11 +175,20 @@ class ReservationSync:
 
 
 def _read(manifest: Json) -> tuple[ReservationSpec, datetime, datetime]:
-    """Returns its spec, its start and its end."""
+    """Return its spec, its start and its end."""
     spec = read_spec(ReservationSpec, manifest["spec"])
     if not spec.place:
         check_request(spec)
     return spec, *spec.window(datetime.fromisoformat(manifest["metadata"]["creationTimestamp"]))
+
+
+def _phase(moment: datetime, start: datetime, end: datetime, *, lacking: bool) -> str:
+    """Return the phase of a Reservation whose rooms have not all been taken."""
+    if moment >= end:
+        return "Expired"
+    if moment < start:
+        return "Scheduled"
+    return "Pending" if lacking else "Held"
 
 
 def _entry(slot: int, room: Claim) -> Json:
