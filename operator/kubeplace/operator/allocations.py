@@ -170,7 +170,7 @@ class AllocationSync:
         return True
 
     def _guess_again(self, pod: LivePod, holding: Holding) -> Holding:
-        """Often the pod took over the cards of one whose claim has not gone yet."""
+        """Return a guess that collides with no claim. Often the pod has the cards of one that just ended."""
         ledger = self._mirror.ledger
         with ledger.what_if() as trial:
             trial.allocate(pod.key, {})
@@ -196,7 +196,7 @@ def _labels(pod: LivePod, holding: Holding) -> list[str]:
 
 
 def _will_do(ledger: Ledger, pod: LivePod, holding: Holding, *, adopted: bool) -> bool:
-    """On a managed node a guess is what the containers get, so it must also be all that they ask for."""
+    """Return whether the guess is free. On a managed node it must also be all that the pod asks for."""
     cards = holding.cards
     if ledger.conflict({cell: amount for cell, amount in holding.uses.items() if cell[0] in cards}):
         return False

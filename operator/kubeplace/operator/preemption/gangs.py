@@ -33,7 +33,7 @@ class PartialGangs:
         self._finishing: set[str] = set()
 
     async def look(self, clearing: Collection[str]) -> None:
-        """The gangs that are `clearing` wait for their victims to end."""
+        """Evict the gangs that have been incomplete for too long, unless they are `clearing` new room."""
         mirror, now = self._mirror, self._clock.monotonic()
         if now - self._looked < _LOOK_SECONDS:
             return

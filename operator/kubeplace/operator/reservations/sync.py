@@ -70,7 +70,7 @@ class ReservationSync:
         return self._finder[1]
 
     async def _sync(self, key: str) -> None:
-        """A takeover is on record before its room goes, or a restart would hold that room a second time."""
+        """Write the status, and then release rooms. Otherwise a restart would hold a taken room again."""
         namespace, _, name = key.partition("/")
         address = path("reservations", name, namespace)
         manifest, kept = await self._client.get(address), set[str]()
@@ -142,7 +142,7 @@ class ReservationSync:
         return former | status | {"conditions": validity(fault, manifest)}, kept
 
     def _taker(self, room: Claim) -> str:
-        """Until its pod is bound, a claim may yet be withdrawn."""
+        """Return the name of the bound pod that took the room. An unbound pod's claim may yet be withdrawn."""
         pods = (self._mirror.pods.get(claim.key) for claim in self._mirror.rooms.takers(room))
         return next((pod.name for pod in pods if pod and pod.node), "")
 

@@ -27,7 +27,7 @@ class Awaited:
         self._turns = asyncio.Semaphore(_AT_ONCE)
 
     async def keep(self, waiting: Iterable[str], *, scaling: bool) -> None:
-        """Takes the pods' keys. Without `scaling`, no pod keeps the label."""
+        """Label the pods with these keys. Without `scaling`, no pod keeps the label."""
         if self._labelled is None:
             self._labelled = set(
                 map(key_of, await list_all(self._client, "Pod", "pods", {"labelSelector": AWAITED}))

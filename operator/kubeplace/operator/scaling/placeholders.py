@@ -68,7 +68,7 @@ class Placeholders:
         return problems
 
     async def _withdraw(self, pods: list[Json], count: int, known: set[str]) -> tuple[int, list[Json]]:
-        """Deletes those of no use. Returns how many still ask for a node, and those whose node is known."""
+        """Delete the useless ones. Return how many still ask for a node, and those whose node is known."""
         asking, arrived = [], []
         for pod in pods:
             age = time.time() - datetime.fromisoformat(pod["metadata"]["creationTimestamp"]).timestamp()
@@ -118,7 +118,7 @@ class Placeholders:
 
 
 def _alone_on(template: TemplateSpec) -> Json:
-    """Every node has the pods of DaemonSets, which have the first label, and static pods in kube-system."""
+    """Return a term that repels all pods but those that every node has: DaemonSets' and static pods."""
     term = {
         "topologyKey": "kubernetes.io/hostname",
         "labelSelector": {

@@ -101,7 +101,7 @@ class ScaleDownGuard:
             )
 
     async def _mark(self, node: Json, *, needed: bool) -> None:
-        """Under a field manager of its own, so that taking the marks back leaves an administrator's."""
+        """Set or clear the marks, under a field manager of their own, so that an administrator's stay."""
         metadata = {key: node["metadata"][key] for key in ("name", "uid")}
         metadata |= {"annotations": dict.fromkeys(_MARKS, "true")} if needed else {}
         await self._client.apply(
