@@ -6,6 +6,7 @@ import pytest
 
 from kubeplace.advisor.fit import what_if
 from kubeplace.cli import questions
+from kubeplace.placement.errors import InputError
 from kubeplace.state.manifests import parse_manifests
 from tests.discovery.machines import dra_device, resource_slice
 from tests.manifests import GPU, kubeplace, node, pod
@@ -102,3 +103,14 @@ def test_tree_is_drawn_in_ascii_in_the_c_locale():
 def test_tree_shows_pods_that_ask_for_more_than_any_amount():
     greedy = [pod(name, {"cpu": "1E"}, nodeName="n") for name in "ab"]
     assert kubeplace("tree", "-f", "-", stdin=json.dumps([node("n"), *greedy])).returncode == 0
+
+
+def test_an_empty_file_beside_others_is_named(tmp_path):
+    (tmp_path / "pods.yaml").touch()
+    done = kubeplace("usage", "-f", "-", "-f", tmp_path / "pods.yaml", stdin=json.dumps(node("n")))
+    assert (done.returncode, done.stderr) == (0, f"There are no manifests in {tmp_path}/pods.yaml.\n")
+
+
+def test_fit_does_not_pass_over_a_workload_whose_kind_is_in_the_wrong_case():
+    with pytest.raises(InputError, match="object 2 has the kind 'pod'; write Pod"):
+        fit([pod(), pod("huge", {GPU: 9}) | {"kind": "pod"}])

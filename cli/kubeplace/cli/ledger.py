@@ -144,7 +144,11 @@ def read_objects(files: list[Path]) -> list[Any]:
     from kubeplace.files import parse_file
     from kubeplace.state.manifests import parse_manifests
 
-    objects = [item for file in files for item in parse_file(file, parse_manifests)]
+    parsed = [(file, parse_file(file, parse_manifests)) for file in files]
+    objects = [item for _, items in parsed for item in items]
     if not objects:
         raise InputError(f"no manifests in {', '.join(map(str, files))}")
+    for file, items in parsed:
+        if not items:
+            tell(f"There are no manifests in {file}.")
     return objects

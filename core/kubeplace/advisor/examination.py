@@ -95,10 +95,10 @@ class Examination:
 
 def of_scheduler_file(subject: str, text: str) -> list[Symptom]:
     try:
-        (config,) = (
-            one for one in parse_manifests(text) if "extenders" in one or "profiles" in one or "kind" in one
-        )
-        return list(doctor.of_scheduler(subject, config))
+        configs = [one for one in parse_manifests(text) if {"extenders", "profiles", "kind"} & set(one)]
+        if len(configs) != 1:
+            raise InputError(f"it has {len(configs)} objects")
+        return list(doctor.of_scheduler(subject, configs[0]))
     except (InputError, ValueError, TypeError, AttributeError) as error:
         problem = f"it is not one KubeSchedulerConfiguration: {error}"
         return [Symptom("Scheduler", subject, problem, "compare it with what `helm get notes` prints")]

@@ -101,6 +101,9 @@ def what_if(
         fields = item if isinstance(item, dict) else {}
         if not (isinstance(fields.get("kind"), str) and isinstance(fields.get("metadata"), dict)):
             raise InputError(f"object {number} has no kind, or no metadata")
+        for kind in (*WORKLOADS, *_SUPPOSABLE):
+            if item["kind"] != kind and item["kind"].lower() == kind.lower():
+                raise InputError(f"object {number} has the kind {quote(item['kind'])}; write {kind}")
     workloads = [(item["kind"], *template_of(item, namespace)) for item in given if item["kind"] in WORKLOADS]
     supposed = [
         item | {"metadata": {"namespace": namespace} | item["metadata"]}
