@@ -33,8 +33,10 @@ def _rows(node: str, reading: NodeReading) -> Iterator[tuple[object, ...]]:
         for name, (_, unit) in units(node, [card]).items():
             cut = unit is card and card.partitioned
             notes = [f"{len(card.slices)} slices"] if cut else []
-            notes += [f"shared {unit.replicas} ways"] if unit.replicas > 1 else []
-            notes += [f"shell {card.shell}"] if card.shell else []
+            if unit.replicas > 1:
+                notes.append(f"shared {unit.replicas} ways")
+            if card.shell:
+                notes.append(f"shell {card.shell}")
             notes += [f"function {function}" for function in card.functions]
             notes += [
                 f"{words} {trait.removeprefix(prefix)}"
@@ -42,7 +44,8 @@ def _rows(node: str, reading: NodeReading) -> Iterator[tuple[object, ...]]:
                 for trait in traits[name]
                 if trait.startswith(prefix)
             ]
-            notes += [f"disabled: {reading.troubles[name].message}"] if name in reading.troubles else []
+            if name in reading.troubles:
+                notes.append(f"disabled: {reading.troubles[name].message}")
             resource = None if cut else next(iter(unit.resources), None)
             yield (
                 name,

@@ -1,4 +1,4 @@
-"""`kubeplace character`."""
+"""`kubeplace character`: evaluating a workload character by hand."""
 
 from typing import Annotated
 

@@ -56,7 +56,8 @@ def discover(
         sysfs = sysfs or Path("/sys")
         found = probe(sysfs, None if cards else driver_root or (Path("/") if local else None))
         cards = located(cards, pci_functions(sysfs))
-    if (cards := _numbered(cards + boards, found.cards)) or not (node or resource_slices or device_report):
+    cards = _numbered(cards + boards, found.cards)
+    if cards or not (node or resource_slices or device_report):
         if len(machines) > 1:
             raise InputError(f"a tool's output is of one machine, and the manifests are of {len(machines)}")
         name = next(iter(machines), derived(platform.node().lower()) if local else "node")
@@ -118,7 +119,7 @@ def _nvidia(xml: Path | None, listing: Path | None, topology: Path | None) -> li
 
 
 def _numbered(given: list["Card"], probed: Sequence["Card"]) -> list["Card"]:
-    """A file speaks for its vendor's cards of that kind, and the others follow them."""
+    """Return the given cards, and after them the probed ones of any other vendor or kind."""
     from kubeplace.discovery.precedence import family
 
     cards, decided = list(given), set(map(family, given))

@@ -95,7 +95,7 @@ def candidates(
         for count, candidate in enumerate(islice(stream, parsed.limit or MAX_CANDIDATES), start=1):
             request = allocation_request(candidate)
             if as_json:
-                print("," * (count > 1), "\n  ", json.dumps(request), sep="", end="")
+                print("," if count > 1 else "", "\n  ", json.dumps(request), sep="", end="")
             else:
                 print(printable(_line(request)))
     finally:
@@ -105,7 +105,9 @@ def candidates(
         tell(f"There are more than these {MAX_CANDIDATES:,}; a higher limit= in the query lists them.")
     if not count and not as_json:
         tell("No candidates.")
-    raise typer.Exit(BAD_INPUT if files and problems else 0 if count else NO)
+    if files and problems:
+        raise typer.Exit(BAD_INPUT)
+    raise typer.Exit(0 if count else NO)
 
 
 def allocation_request(candidate: "Candidate") -> dict[str, Any]:

@@ -68,7 +68,7 @@ def _options(
 
 
 def _command_first(arguments: list[str]) -> list[str]:
-    """As with kubectl, the flags that choose the cluster and the namespace may come before the command."""
+    """Return the arguments with the command first. As with kubectl, cluster flags may come before it."""
     at = 0
     while at < len(arguments) and arguments[at].partition("=")[0] in _LEADING:
         at += 1 if "=" in arguments[at] else 2
@@ -77,18 +77,16 @@ def _command_first(arguments: list[str]) -> list[str]:
 
 
 def complete() -> None:
-    """`kubectl_complete-place`, which kubectl's own completion calls with the words so far."""
+    """Print the completions of the words so far. kubectl calls this as `kubectl_complete-place`."""
     *words, partial = sys.argv[1:] or [""]
     commands = typer.main.get_command(app).commands  # type: ignore[attr-defined]
     command = None
     for word in words:
         if word in commands:
             command, commands = commands[word], getattr(commands[word], "commands", {})
-    offered = (
-        [flag for option in command.params for flag in option.opts if flag[:1] == "-"]
-        if command and not commands
-        else commands
-    )
+    offered = list(commands)
+    if command and not commands:
+        offered = [flag for option in command.params for flag in option.opts if flag.startswith("-")]
     # kubectl takes the last line as a directive; 0 lets the shell offer files.
     print(*(word for word in offered if word.startswith(partial)), ":0", sep="\n")
 

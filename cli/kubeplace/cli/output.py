@@ -57,7 +57,7 @@ def print_json(value: object) -> None:
 
 
 def print_data(value: object, form: Form) -> bool:
-    """False, with nothing printed, if the form is one for people."""
+    """Print the value as JSON or YAML, and return True. For any other form, only return False."""
     if form is Form.YAML:
         import yaml
 
@@ -73,7 +73,7 @@ def print_lines(lines: Iterable[str]) -> None:
 
 
 def print_csv(rows: Sequence[Json]) -> None:
-    """A spreadsheet would run a text that starts like a formula."""
+    """Print the rows as CSV. A text that starts like a formula is quoted, or a spreadsheet would run it."""
     writer = csv.writer(sys.stdout, lineterminator="\n")
     for cells in (*rows[:1], *(row.values() for row in rows)):
         texts = (printable(cell) if isinstance(cell, str) else cell for cell in cells)
@@ -84,7 +84,7 @@ def print_csv(rows: Sequence[Json]) -> None:
 
 @contextmanager
 def progress(*, transient: bool = False) -> Iterator[Callable[[str, int, int], None]]:
-    """Yields a function of (stage, done, total) that draws one bar for each stage."""
+    """Yield a function of (stage, done, total) that draws one bar for each stage."""
     columns = TextColumn("{task.description:<9}"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
     screen = console(stderr=True)
     stages: dict[str, TaskID] = {}

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from kubeplace.advisor.wording import columns
 from kubeplace.api.names import SCHEDULER_NAME, Json
 from kubeplace.cli.options import Context, Form, Kubeconfig, Report, SchedulerName, with_cluster
 from kubeplace.cli.output import print_data, print_lines, tell
@@ -35,7 +36,6 @@ def show(
     context: Context = None,
 ) -> None:
     """Show a plan's moves, reasons and indicators, or an Audit's findings."""
-    from kubeplace.advisor.wording import columns
     from kubeplace.cluster.snapshot import list_all
 
     if name is None:
@@ -47,8 +47,10 @@ def show(
         return
     plan, audit = with_cluster(kubeconfig, context, lambda client: _fetch(client, name))
     if not print_data(plan or audit, output):
-        print_lines(_described(plan) if plan else ())
-        print_lines(_audited(audit) if audit else ())
+        if plan:
+            print_lines(_described(plan))
+        if audit:
+            print_lines(_audited(audit))
 
 
 @app.command()
@@ -97,20 +99,21 @@ def preview(
 
 
 async def _fetch(client: "Client", name: str) -> tuple[Json | None, Json | None]:
-    """The plan of that name; or else the Audit, and its latest plan."""
+    """Return the plan of that name and None, or else the latest plan of that Audit and the Audit."""
     from kubeplace.cluster.client import path
 
     kind, _, name = name.rpartition("/")
     if name and not kind.startswith("aud") and (plan := await client.get(path("actionplans", name))):
         return plan, None
-    if not (name and (audit := await client.get(path("audits", name)))):
+    audit = await client.get(path("audits", name)) if name else None
+    if not audit:
         raise InputError(f"no ActionPlan or Audit is named {quote(name)}")
     latest = audit.get("status", {}).get("plan")
     return await client.get(path("actionplans", latest)) if latest else None, audit
 
 
 async def _decide(client: "Client", given: str, decision: str) -> str:
-    """To cancel an Audit is to cancel all its plans: an earlier one may keep a node out of service."""
+    """Return what was decided. All of an Audit's plans are cancelled: an old one may keep a node disabled."""
     from kubeplace.cluster.client import path
     from kubeplace.cluster.snapshot import list_all
 
@@ -123,7 +126,8 @@ async def _decide(client: "Client", given: str, decision: str) -> str:
     if audit and decision == "Cancelled":
         listed = await list_all(client, "ActionPlan", "actionplans")
         plans = [plan for plan in listed if plan["spec"].get("audit") == audit["metadata"]["name"]]
-    if not (plans := list(filter(is_open, plans))):
+    plans = list(filter(is_open, plans))
+    if not plans:
         over = latest and f"the plan {latest['metadata']['name']} is over: {latest['status']['phase']}"
         raise InputError(over or f"the Audit {given} has no plan")
     for metadata in (plan["metadata"] for plan in plans):
@@ -147,8 +151,6 @@ def _described(plan: Json) -> Iterator[str]:
 
 
 def _proposal(spec: Json, states: list[Json]) -> Iterator[str]:
-    from kubeplace.advisor.wording import columns
-
     rows = [
         {
             "batch": move["batch"],
@@ -168,7 +170,8 @@ def _proposal(spec: Json, states: list[Json]) -> Iterator[str]:
         {"indicator": one["name"], "before": f"{one['before']:g}", "after": f"{one['after']:g}"}
         for one in spec.get("indicators", ())
     ]
-    yield from ("", *columns(figures)) if figures else ()
+    if figures:
+        yield from ("", *columns(figures))
 
 
 def _audited(audit: Json) -> Iterator[str]:
@@ -178,8 +181,6 @@ def _audited(audit: Json) -> Iterator[str]:
 
 
 def _findings(findings: list[Json]) -> list[str]:
-    from kubeplace.advisor.wording import columns
-
     rows = [
         {"finding": one["kind"], "subject": one["subject"], "message": one["message"]} for one in findings
     ]

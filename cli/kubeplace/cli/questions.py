@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from kubeplace.advisor import wording
 from kubeplace.advisor.answers import Explanation, Fit, PendingPod
 from kubeplace.api.names import Json
 from kubeplace.cli.ledger import Files, read_objects
@@ -44,16 +45,12 @@ class Table(StrEnum):
     USER = "user"
 
 
-def _objects(kubeconfig: Path | None, context: str | None) -> list[Json]:
-    from kubeplace.cluster.snapshot import snapshot
-
-    return with_cluster(kubeconfig, context, snapshot)
-
-
 def _world(files: list[Path] | None, kubeconfig: Path | None, context: str | None) -> "Snapshot":
+    from kubeplace.cluster.snapshot import snapshot
     from kubeplace.scheduling.snapshot import Snapshot
 
-    world = Snapshot(read_objects(files) if files else _objects(kubeconfig, context), strict=bool(files))
+    objects = read_objects(files) if files else with_cluster(kubeconfig, context, snapshot)
+    world = Snapshot(objects, strict=bool(files))
     complain_of(world.problems)
     return world
 
@@ -85,7 +82,6 @@ def usage(
     context: Context = None,
 ) -> None:
     """Show who holds how much, what it costs, and what is stranded. Works without installing."""
-    from kubeplace.advisor import wording
     from kubeplace.advisor.usage import usage as add_up
 
     counts = _scope(namespace, all_namespaces, selector)
@@ -157,7 +153,6 @@ def explain(
     context: Context = None,
 ) -> None:
     """Say why a pod is Pending and what would make it fit, or why it got its node and cards."""
-    from kubeplace.advisor import wording
 
     answers: Iterable[Explanation]
     if name is None:
@@ -262,7 +257,6 @@ def fit(
     ] = None,
 ) -> None:
     """Say whether and where workloads would fit, and how many replicas. Exits 1 if they fit in no cluster."""
-    from kubeplace.advisor import wording
     from kubeplace.advisor.fit import what_if
     from kubeplace.cluster.snapshot import snapshot
 

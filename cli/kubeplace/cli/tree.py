@@ -20,10 +20,9 @@ def describe(mirror: Mirror, roots: Sequence[str], namespace: str | None = None)
     ledger, forest = mirror.ledger, mirror.ledger.forest
     holders: defaultdict[str, dict[str, Json]] = defaultdict(lambda: defaultdict(dict))
     for consumer, holding in mirror.holdings():
-        for (name, resource_class), amount in (
-            holding.uses.items() if namespace in (None, consumer.partition("/")[0]) else ()
-        ):
-            holders[name][consumer][resource_class] = format_amount(amount)
+        if namespace in (None, consumer.partition("/")[0]):
+            for (name, resource_class), amount in holding.uses.items():
+                holders[name][consumer][resource_class] = format_amount(amount)
 
     def of(name: str, depth: int) -> Json:
         provider = forest.providers[name]
@@ -49,17 +48,17 @@ def describe(mirror: Mirror, roots: Sequence[str], namespace: str | None = None)
 
 
 def bar(used: int, capacity: int, width: int = 10) -> Text:
-    """Looks empty or full only when it is."""
-    filled = (
-        width if used >= capacity > 0 else min(max(used * width // max(capacity, 1), used > 0), width - 1)
-    )
+    """Return a bar that looks empty or full only when it is."""
+    filled = 0
+    if used > 0:
+        filled = width if used >= capacity > 0 else min(max(used * width // max(capacity, 1), 1), width - 1)
     return Text.assemble(
         ("█" * filled, "red" if used > capacity else "green"), ("░" * (width - filled), "dim")
     )
 
 
 def _thousandths(text: str) -> int:
-    """Unlike an amount, a sum of them may be of any size."""
+    """Return the quantity in thousandths. `parse_amount` would refuse a sum above the largest amount."""
     return int(parse_quantity(text) * ONE)
 
 

@@ -47,17 +47,17 @@ def of_versions(server: str, deployments: Sequence[Json]) -> Iterator[Symptom]:
 
 
 def of_scheduler(subject: str, config: Any) -> Iterator[Symptom]:
-    """Of a KubeSchedulerConfiguration."""
+    """Yield what is wrong in a KubeSchedulerConfiguration."""
 
     def symptom(problem: str, cure: str) -> Symptom:
         return Symptom("Scheduler", subject, problem, cure)
 
     extenders = config.get("extenders") or []
     own = [one for one in extenders if "kubeplace" in str(one) or str(one.get("urlPrefix")).endswith(":8888")]
-    if not (extenders := own or extenders):
+    if not extenders:
         yield symptom("it has no extender", "add the one that `helm get notes` prints")
         return
-    extender, profiles = extenders[0], config.get("profiles") or [{}]
+    extender, profiles = (own or extenders)[0], config.get("profiles") or [{}]
     for profile in profiles:
         if profile.get("percentageOfNodesToScore", config.get("percentageOfNodesToScore")) != 100:
             problem = "it samples nodes before the extender sees them, so a pod may wait beside a free card"
@@ -81,7 +81,7 @@ def of_scheduler(subject: str, config: Any) -> Iterator[Symptom]:
 
 
 def of_node(node: Json, report: Json, slices: Sequence[Json]) -> Iterator[Symptom]:
-    """`report` is the spec of its DeviceReport, or empty."""
+    """Yield what is wrong on a Node. `report` is the spec of its DeviceReport, or empty."""
     subject, status = f"node/{node['metadata']['name']}", node.get("status") or {}
     labels = node["metadata"].get("labels") or {}
     managed = labels.get(names.DEVICES) == "managed"
@@ -103,22 +103,26 @@ def of_node(node: Json, report: Json, slices: Sequence[Json]) -> Iterator[Sympto
         cure = "run `nvidia-ctk cdi generate --output /var/run/cdi/nvidia.yaml` on the node"
         yield Symptom("CDI", subject, f"no CDI spec has {len(lacking)} of its cards", cure)
     drivers = sorted({spec.driver for spec in map(read_slice, slices) if spec.vendor and spec.devices})
-    owners = ["kubeplace's agent"] * managed + [f"the plugin of {name}" for name in served[:1]]
-    if len(owners := owners + [f"the DRA driver {name}" for name in drivers[:1]]) > 1:
+    owners = ["kubeplace's agent"] if managed else []
+    owners += [f"the plugin of {name}" for name in served[:1]]
+    owners += [f"the DRA driver {name}" for name in drivers[:1]]
+    if len(owners) > 1:
         problem = f"{' and '.join(owners)} hand out the same cards"
         yield Symptom("TwoPlugins", subject, problem, f"keep one of them: {_SWITCH}")
     if file := report.get("runtimeBypass"):
         problem = "under NVIDIA's runtime, NVIDIA_VISIBLE_DEVICES=all gives any container every card"
-        cure = f"set {_BYPASS} = false in {file}" + (
-            "" if managed else ", and have the vendor's plugin use CDI or volume mounts"
-        )
+        cure = f"set {_BYPASS} = false in {file}"
+        if not managed:
+            cure += ", and have the vendor's plugin use CDI or volume mounts"
         yield Symptom("Bypass", subject, problem, cure)
 
 
 def of_definitions(stored: Sequence[Json]) -> Iterator[Symptom]:
-    """Before an installation there are none. A field that a CRD lacks is silently dropped."""
+    """Yield each CRD that is missing or lacks a field, which the API server would silently drop."""
     found = {one["metadata"]["name"]: one for one in stored if one["spec"]["group"] == names.GROUP}
-    for wanted in map(definition, KINDS) if found else ():
+    if not found:
+        return
+    for wanted in map(definition, KINDS):
         name = wanted["metadata"]["name"]
         lacking = sorted(_fields(wanted) - _fields(found[name])) if name in found else []
         if lacking or name not in found:
@@ -130,9 +134,11 @@ def _fields(crd: Json) -> set[str]:
     def below(schema: Json, at: str) -> Iterator[str]:
         yield from (f"{at}={value}" for value in schema.get("enum", ()))
         for name, part in schema.get("properties", {}).items():
-            yield (field := f"{at}.{name}".lstrip("."))
+            field = f"{at}.{name}".lstrip(".")
+            yield field
             yield from below(part, field)
-        yield from below(schema["items"], at) if "items" in schema else ()
+        if "items" in schema:
+            yield from below(schema["items"], at)
 
     versions = (one for one in crd["spec"]["versions"] if one["name"] == names.VERSION)
     return {field for one in versions for field in below(one["schema"]["openAPIV3Schema"], "")}

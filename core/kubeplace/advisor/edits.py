@@ -1,5 +1,6 @@
 """The single changes to a pod that might let it fit, each as what to say and the changed manifest."""
 
+import math
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass
@@ -40,7 +41,7 @@ class Knob:
 
     @property
     def steps(self) -> int:
-        return -int(-parse_quantity(self.text) // self.step)
+        return math.ceil(parse_quantity(self.text) / self.step)
 
     def spelled(self, steps: int) -> str:
         return f"{steps}Mi" if self.step == MIB else format_amount(int(steps * self.step * ONE))
@@ -51,12 +52,13 @@ class Knob:
 
 
 def _with(pod: Json, path: tuple[str, ...], value: object) -> Json:
-    """None removes the field."""
+    """Return a copy of the pod with this field set, or removed if the value is None."""
     changed = place = deepcopy(pod)
     for step in path[:-1]:
         place = place.setdefault(step, {})
     place.pop(path[-1], None)
-    place.update({} if value is None else {path[-1]: value})
+    if value is not None:
+        place[path[-1]] = value
     return changed
 
 
@@ -81,13 +83,15 @@ def _with_spec(pod: Json, key: str, value: str | None) -> Json:
 
 
 def _with_resources(pod: Json, kind: str, index: int, amounts: dict[str, str | None]) -> Json:
-    """Only a native resource's request may differ from its limit."""
+    """Return a copy of the pod with these amounts in one container. A native resource keeps its limit."""
     changed = deepcopy(pod)
     resources = changed["spec"][kind][index]["resources"]
     for name, value in amounts.items():
-        for side in ("requests",) if "/" not in name and value else ("requests", "limits"):
+        sides = ("requests",) if "/" not in name and value else ("requests", "limits")
+        for side in sides:
             resources.setdefault(side, {}).pop(name, None)
-            resources[side].update({} if value is None else {name: value})
+            if value is not None:
+                resources[side][name] = value
     return changed
 
 
@@ -123,7 +127,7 @@ def knobs(pod: Json, world: Snapshot) -> Iterator[Knob]:
 
 
 def relaxations(pod: Json, world: Snapshot) -> Iterator[Edit]:
-    """Those that give up least come first."""
+    """Yield the pod with each of its constraints loosened, those that give up least first."""
     annotations, forest = _annotations(pod), world.mirror.ledger.forest
     if allowed := annotations.get(names.GPU_MODELS):
         models = {p.device.model for p in forest.providers.values() if p.device and p.device.model}
@@ -208,7 +212,7 @@ def _removals(pod: Json) -> Iterator[Edit]:
 
 
 def sacrifices(pod: Json, world: Snapshot) -> Iterator[Edit]:
-    """For when nothing less will do."""
+    """Yield the pod without each thing that it asks for. These are tried when no other edit fits."""
     for knob in knobs(pod, world):
         yield f"do without {knob.name}", knob.turned(None)
     if names.EXTRA_SPECS in _annotations(pod):

@@ -52,11 +52,12 @@ class Examination:
         except ClusterError as error:
             if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN):
                 raise
-            self._hidden += [plural] * (error.status == HTTPStatus.FORBIDDEN)
+            if error.status == HTTPStatus.FORBIDDEN:
+                self._hidden.append(plural)
             return []
 
     async def _of_rights(self, deployments: Sequence[Json]) -> list[Symptom]:
-        """The accounts' once it is installed, and before that the caller's own."""
+        """Return the rights that our accounts lack or, before installing, that the caller lacks."""
         found, client = [], self._client
         bindings = await self._list("clusterrolebindings", _OURS)
         for binding in bindings:
@@ -65,20 +66,17 @@ class Examination:
                 user = {"user": f"system:serviceaccount:{subject.get('namespace')}:{subject['name']}"}
                 if lacking := await self._lacking(user, rights.needed(component, subject, deployments)):
                     cure = "run `helm upgrade` with this release's chart, which restores its roles"
-                    found.append(
-                        Symptom(
-                            "Permissions",
-                            f"serviceaccount/{subject['name']}",
-                            f"it may not {rights.named(lacking)}",
-                            cure,
-                        )
+                    account, problem = (
+                        f"serviceaccount/{subject['name']}",
+                        f"it may not {rights.named(lacking)}",
                     )
+                    found.append(Symptom("Permissions", account, problem, cure))
+        if bindings:
+            return found
         address = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
-        mine = {
-            r: await client.create(address, {"spec": rights.attributes(r)})
-            for r in (() if bindings else rights.TO_INSTALL)
-        }
-        if lacking := [right for right, review in mine.items() if not review["status"]["allowed"]]:
+        mine = {r: await client.create(address, {"spec": rights.attributes(r)}) for r in rights.TO_INSTALL}
+        lacking = [right for right, review in mine.items() if not review["status"]["allowed"]]
+        if lacking:
             problem = f"you may not {rights.named(lacking)}, which the chart needs"
             found.append(Symptom("Permissions", "you", problem, "have a cluster administrator install it"))
         return found
@@ -89,7 +87,8 @@ class Examination:
         except ClusterError as error:
             if error.status != HTTPStatus.FORBIDDEN:
                 raise
-            self._hidden += [_OTHERS_RIGHTS] * (_OTHERS_RIGHTS not in self._hidden)
+            if _OTHERS_RIGHTS not in self._hidden:
+                self._hidden.append(_OTHERS_RIGHTS)
             return []
 
 

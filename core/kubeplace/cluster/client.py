@@ -66,7 +66,7 @@ def path(plural: str, name: str = "", namespace: str = "", subresource: str = ""
 
 
 async def _configuration(kubeconfig: Path | None, context: str | None) -> Configuration:
-    """The file given, $KUBECONFIG, the pod's service account, or ~/.kube/config, in that order."""
+    """Return the first there is of: the file given, $KUBECONFIG, the pod's account, and ~/.kube/config."""
     configuration = Configuration()
     location = str(kubeconfig or os.environ.get("KUBECONFIG") or "")
     in_cluster = not location and "KUBERNETES_SERVICE_HOST" in os.environ
@@ -105,7 +105,7 @@ class Client:
         self._tls = RESTClientObject(self.configuration).ssl_context
 
     def namespace(self) -> str:
-        """The context's, as kubectl takes it."""
+        """Return the context's namespace, as kubectl takes it."""
         kubeconfig, wanted = self._source
         with suppress(Exception):  # a pod's service account has no contexts
             contexts, current = config.list_kube_config_contexts(
@@ -130,7 +130,7 @@ class Client:
         limits: aiohttp.ClientTimeout = _TIMEOUT,
         patient: bool = True,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """A successful response. Expired credentials are renewed, and "too many requests" is waited out."""
+        """Yield a successful response. Expired credentials are renewed, and a 429 is waited out."""
         try:
             for attempt in range(_BUSY_RETRIES + 1):
                 headers = {
@@ -172,18 +172,18 @@ class Client:
             return within_depth(_decode, await response.read())
 
     async def get(self, url_path: str) -> Json | None:
-        """None if there is no such object."""
+        """Return the stored object, or None if there is none."""
         return await self._unless_gone("GET", url_path)
 
     async def create(self, url_path: str, body: Json) -> Json:
         return await self.call("POST", url_path, body=body)
 
     async def patch(self, url_path: str, body: object, content_type: str = MERGE) -> Json | None:
-        """None if there is no such object."""
+        """Return the stored object, or None if there is none."""
         return await self._unless_gone("PATCH", url_path, body=body, content_type=content_type)
 
     async def put(self, url_path: str, body: Json) -> Json | None:
-        """None if there is no such object."""
+        """Return the stored object, or None if there is none."""
         return await self._unless_gone("PUT", url_path, body=body)
 
     async def apply(self, url_path: str, body: Json, manager: str) -> Json:
@@ -191,7 +191,7 @@ class Client:
         return await self.call("PATCH", url_path, body=body, params=params, content_type=_APPLY)
 
     async def delete(self, url_path: str, uid: str, **options: object) -> Json | None:
-        """Deletes that very object. None if it is gone already, even if another has its name."""
+        """Delete the object with this UID. Return None if it is gone, even if another has its name."""
         try:
             return await self._unless_gone(
                 "DELETE", url_path, body={"preconditions": {"uid": uid}, **options}
