@@ -1,5 +1,7 @@
 """`kubeplace usage`, `explain`, `fit` and `report`. They change nothing."""
 
+import atexit
+import gc
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -45,10 +47,17 @@ class Table(StrEnum):
     USER = "user"
 
 
+def _collect_rarely() -> None:
+    """Keep the garbage collector off a snapshot's objects, which last until the command ends."""
+    gc.set_threshold(2_000_000)
+    atexit.register(gc.freeze)
+
+
 def _world(files: list[Path] | None, kubeconfig: Path | None, context: str | None) -> "Snapshot":
     from kubeplace.cluster.snapshot import snapshot
     from kubeplace.scheduling.snapshot import Snapshot
 
+    _collect_rarely()
     objects = read_objects(files) if files else with_cluster(kubeconfig, context, snapshot)
     world = Snapshot(objects, strict=bool(files))
     complain_of(world.problems)
@@ -154,6 +163,7 @@ def explain(
 ) -> None:
     """Say why a pod is Pending and what would make it fit, or why it got its node and cards."""
 
+    _collect_rarely()
     answers: Iterable[Explanation]
     if name is None:
         counts = _scope(None, True, selector)
@@ -262,6 +272,7 @@ def fit(
 
     if not (files or without_node):
         raise InputError("give workloads with -f, or a node with --without-node")
+    _collect_rarely()
     given, results, failures = (
         read_objects(files) if files else [],
         list[tuple[str | None, Fit]](),

@@ -45,6 +45,8 @@ def parse_ratio(value: object) -> tuple[int, int]:
 
 
 def parse_amount(value: object) -> Amount:
+    if type(value) is int and 0 <= value <= MAX_UNITS:
+        return value * ONE
     numerator, denominator = parse_ratio(value)
     amount, remainder = divmod(numerator * ONE, denominator)
     if remainder:
