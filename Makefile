@@ -53,6 +53,7 @@ chaos: .venv/dev.installed
 
 differential: .venv/dev.installed
 	KUBEPLACE_DIFFERENTIAL_CALLS=10000 $(BIN)/pytest -s tests/e2e/test_rest_differential.py
+	KUBEPLACE_DIFFERENTIAL_PODS=2000 $(BIN)/pytest -s tests/e2e/test_node_filters.py
 
 fuzz: .venv/fuzz.installed
 	$(BIN)/python -m tests.fuzz.run --seconds $(FUZZ_SECONDS) $(ARGS)
