@@ -153,6 +153,14 @@ def test_what_keeps_a_pod_where_it_is(fields, facts, why):
     assert result["plan"]["disable"] == ["a"]
 
 
+def test_a_pod_with_a_zone_spread_moves_where_the_spread_holds_without_its_old_self():
+    spread = [SPREAD[0] | {"labelSelector": {"matchLabels": {"app": "web"}}}]
+    fields = {"labels": {"app": "web"}, "topologySpreadConstraints": spread}
+    fleet = [node(name, 2, labels={"zone": zone}) for name, zone in zip("abc", "121", strict=True)]
+    pods = running("p", "a", 0, **fields), running("q", "b", 0, **fields)
+    assert moves_of(planned([*fleet, *pods], "maintenance", providers=["a"])) == [("p", "c")]
+
+
 def not_ready(minutes):
     since = (datetime.now(UTC) - timedelta(minutes=minutes)).isoformat()
     return {"conditions": [{"type": "Ready", "status": "Unknown", "lastTransitionTime": since}]}
