@@ -65,7 +65,7 @@ def test_fit_names_the_volumes_that_it_did_not_check_and_the_resource_that_lacks
     template = pod(limits={"cpu": 1, "kubeplace.io/gpu": 1, "rdma/hca": 1, "hugepages-2Mi": "1Gi"})
     spec = {"template": template, "volumeClaimTemplates": [{"metadata": {"name": "data"}}]}
     found = fit([{"kind": "StatefulSet", "metadata": {"name": "db"}, "spec": spec}])
-    assert found["unchecked"][0] == "volumes"
+    assert found["unchecked"] == ["volumes"]
     assert found["funnel"][0]["reason"].startswith("Not enough hugepages-2Mi: the pod asks for 1Gi")
 
 

@@ -1,14 +1,13 @@
 """What the node filters need of the cluster besides its Nodes, kept up to date by the operator's watches."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
 from functools import partial
 from sys import intern
 from typing import Any, TypedDict
 
 import msgspec
-from cachetools import LRUCache
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from kubeplace.api.names import PLACEHOLDER, Json
 from kubeplace.cluster.client import Client
@@ -19,8 +18,9 @@ from kubeplace.scheduling.node_filters.objects import ClusterObjects
 from kubeplace.scheduling.node_filters.placed import Placement
 from kubeplace.state.manifests import STORAGE
 
-# How many labels, of the pods that were read last, are kept for the next pods to share.
-_SHARED_LABELS = 2**17
+# What is kept to be shared, or to answer quickly, may be of pods that have gone, and may be large. So it is
+# dropped whenever the watch has brought this many bytes.
+_FORGET_BYTES = 32 * 2**20
 
 
 class _Metadata(Struct, rename="camel", gc=False):
@@ -87,8 +87,12 @@ class FilterInputs:
         self.objects = ClusterObjects()
         # By key. The node is empty for a pod that waits.
         self.pods: dict[str, Placement] = {}
-        self._followers: list[Callable[[str, Placement | None], None]] = []
-        self._labels = LRUCache[int, dict[str, str]](_SHARED_LABELS, lambda labels: len(labels) + 100)
+        self._followers: list[NodeFilters] = []
+        # Replicas share their labels and their footprint. These go by the hash of the labels' bytes, and by
+        # the namespace and the `id` of the labels.
+        self._labels: dict[int, dict[str, str]] = {}
+        self._footprints: dict[tuple[str, int], Footprint] = {}
+        self._bytes_read = 0
 
     def filters(self, nodes: Mapping[str, Json]) -> NodeFilters:
         """Return filters for these nodes, with the pods that are bound now."""
@@ -100,7 +104,7 @@ class FilterInputs:
     def live_filters(self, nodes: Mapping[str, Json]) -> NodeFilters:
         """Return filters in which pods also come and go as they do in the cluster."""
         filters = self.filters(nodes)
-        self._followers.append(filters.put_placement)
+        self._followers.append(filters)
         return filters
 
     def bound(self, key: str) -> Placement | None:
@@ -127,10 +131,13 @@ class FilterInputs:
             self.pods[key] = placement
         else:
             del self.pods[key]
-        for put in self._followers:
-            put(key, self.bound(key))
+        for filters in self._followers:
+            filters.put_placement(key, self.bound(key))
 
     def _read(self, raw: Raw, footprint: Footprint | None) -> Placement | None:
+        self._bytes_read += len(raw)
+        if self._bytes_read > _FORGET_BYTES:
+            self._forget()
         head = _decode_head(raw)
         labels, terminating = (
             self._shared_labels(head.metadata.labels),
@@ -141,16 +148,26 @@ class FilterInputs:
             return None
         if footprint is None:
             metadata = {"name": head.metadata.name, "namespace": head.metadata.namespace, "labels": labels}
-            footprint = footprint_of({"metadata": metadata, "spec": _decode_body(raw).spec})
+            footprint = self._shared(footprint_of({"metadata": metadata, "spec": _decode_body(raw).spec}))
         if (footprint.labels, footprint.terminating) != (labels, terminating):
             footprint = replace(footprint, labels=labels, terminating=terminating)
         return Placement(footprint, intern(head.spec.node_name))
 
+    def _shared(self, footprint: Footprint) -> Footprint:
+        key = footprint.namespace, id(footprint.labels)
+        if self._footprints.get(key) != footprint:
+            self._footprints[key] = footprint
+        return self._footprints[key]
+
     def _shared_labels(self, raw: Raw) -> dict[str, str]:
         digest = hash(bytes(raw))
-        labels = self._labels.get(digest)
-        if labels is None:
-            labels = {intern(key): intern(value) for key, value in _decode_labels(raw).items()}
-            if len(labels) < _SHARED_LABELS // 2:
-                self._labels[digest] = labels
-        return labels
+        if digest not in self._labels:
+            self._labels[digest] = {intern(key): intern(value) for key, value in _decode_labels(raw).items()}
+        return self._labels[digest]
+
+    def _forget(self) -> None:
+        self._bytes_read = 0
+        self._labels.clear()
+        self._footprints.clear()
+        for filters in self._followers:
+            filters.forget()

@@ -18,6 +18,7 @@ from kubeplace.policy.interfaces import Mask
 from kubeplace.scheduling.eviction_rules import nominees_of
 from kubeplace.scheduling.gangs import Member
 from kubeplace.scheduling.node_filters import NodeFilters
+from kubeplace.scheduling.node_filters.placed import Placement
 from kubeplace.scheduling.preemption import Budgets
 from kubeplace.scheduling.snapshot import key_of
 from kubeplace.state.mirror import Mirror
@@ -48,14 +49,22 @@ class Lookups:
         self.nodes: dict[str, Json] = {}
         # The waiting pods that `rules` has put on their nominated nodes.
         self._nominees: list[str] = []
-        self.static_rules = self._inputs.live_filters(self.nodes)
+        self._filters: NodeFilters | None = None
+
+    @property
+    def static_rules(self) -> NodeFilters:
+        """The filters with every bound pod. Their indexes take no memory until a pod has needed them."""
+        if self._filters is None:
+            self._filters = self._inputs.live_filters(self.nodes)
+        return self._filters
 
     def refresh(self) -> None:
         """Call before each round, in which the nodes then stay the same."""
         self._kept.expire()
         if self._version != self._sync.version:
             self._version, self.nodes = self._sync.version, dict(self._sync.nodes)
-            self.static_rules.set_nodes(self.nodes)
+            if self._filters:
+                self._filters.set_nodes(self.nodes)
 
     async def _recent(
         self, key: Hashable, fetch: Callable[[], Awaitable[_Value]], seconds: float = _FRESH_SECONDS
@@ -101,7 +110,7 @@ class Lookups:
             for pod in nominees_of(self._mirror, room):
                 waiting = self._inputs.pods.get(pod.key)
                 if waiting and room.holding.node and not pod.node and pod.key not in own:
-                    filters.put_placement(pod.key, waiting._replace(node=room.holding.node))
+                    filters.put_placement(pod.key, Placement(waiting.footprint, room.holding.node))
                     self._nominees.append(pod.key)
         return filters
 

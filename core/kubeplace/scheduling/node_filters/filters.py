@@ -24,7 +24,7 @@ from kubeplace.scheduling.node_filters import (
     volume_restrictions,
     volume_zone,
 )
-from kubeplace.scheduling.node_filters.footprints import footprint_of, foreign_requests, read_footprint
+from kubeplace.scheduling.node_filters.footprints import footprint_of, read_footprint
 from kubeplace.scheduling.node_filters.incoming import Check, Incoming
 from kubeplace.scheduling.node_filters.nodes import NodeTable
 from kubeplace.scheduling.node_filters.objects import ClusterObjects
@@ -66,6 +66,12 @@ class NodeFilters:
         """Go on with other nodes, and the same placed pods."""
         self._placed.set_nodes(NodeTable(nodes))
         self._prepared.clear()
+
+    def forget(self) -> None:
+        """Drop what is kept only to answer quickly."""
+        self._prepared.clear()
+        self._placed.forget_sums()
+        self._placed.nodes.forget()
 
     @property
     def repels(self) -> bool:
@@ -123,8 +129,7 @@ class NodeFilters:
     def _prepare(self, pod: Json) -> _Prepared:
         if self._version != self.objects.version:
             self._version = self.objects.version
-            self._prepared.clear()
-            self._placed.forget_sums()
+            self.forget()
         prepared = self._prepared.get(id(pod))
         if prepared is None:
             try:
@@ -191,7 +196,7 @@ def _is_too_long(pod: Json) -> bool:
 
 def unchecked(pod: Json) -> list[str]:
     """Return what cannot be checked from Nodes and Pods alone. `NodeFilters.unchecked` may know more."""
-    return NodeFilters({}).unchecked(pod) + sorted(foreign_requests(pod))
+    return NodeFilters({}).unchecked(pod)
 
 
 def depends_on_pods(pod: Json) -> bool:

@@ -1,10 +1,12 @@
 """What a placed pod means to the pods that come after it."""
 
 from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from math import ceil
 from sys import intern
+from weakref import WeakValueDictionary
+
+from msgspec import Struct
 
 from kubeplace.api.names import NATIVE, PREFIX, Json, is_vendor_card
 from kubeplace.placement.amounts import MAX_UNITS, parse_quantity
@@ -29,11 +31,11 @@ WRITTEN = "written"
 _NONE: frozenset[Hashable] = frozenset()
 _NO_NAMES: frozenset[str] = frozenset()
 _NO_TERMS: frozenset[Term] = frozenset()
+_TERMS = WeakValueDictionary[int, frozenset[Term]]()
 _DISK_NAMES = {"gcePersistentDisk": "pdName", "awsElasticBlockStore": "volumeID", "iscsi": "iqn"}
 
 
-@dataclass(frozen=True, slots=True)
-class Footprint:
+class Footprint(Struct, frozen=True, gc=False):
     """The operator keeps one for every pod, so what is empty is shared."""
 
     namespace: str
@@ -85,10 +87,10 @@ def _checked(labels: Labels) -> Labels:
     return labels
 
 
-@lru_cache(maxsize=256)
 def _shared(terms: frozenset[Term]) -> frozenset[Term]:
     """Return one object for the equal terms of a workload's replicas."""
-    return terms
+    known = _TERMS.setdefault(hash(terms), terms)
+    return known if known == terms else terms
 
 
 def host_ports(spec: Json) -> Iterator[tuple[str, int, str]]:

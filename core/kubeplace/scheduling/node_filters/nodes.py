@@ -66,6 +66,9 @@ class NodeTable:
         value: _Value = self._remembered[key]
         return value
 
+    def forget(self) -> None:
+        self._remembered.clear()
+
     def all(self) -> Mask:
         return np.ones(len(self.position), np.bool_)
 

@@ -7,9 +7,10 @@ the shelves that it names.
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from cachetools import LRUCache
+from msgspec import Struct
 
 from kubeplace.scheduling.node_filters.footprints import Footprint
 from kubeplace.scheduling.node_filters.nodes import Counts, NodeTable
@@ -22,7 +23,7 @@ _MAX_SUMS = 512
 _MAX_JOURNAL = 8192
 
 
-class Placement(NamedTuple):
+class Placement(Struct, frozen=True, gc=False):
     footprint: Footprint
     node: str
 
@@ -69,6 +70,7 @@ class PlacedPods:
 
     def forget_sums(self) -> None:
         self._sums.clear()
+        self._journal.clear()
 
     def put(self, key: str, placement: Placement | None) -> None:
         former = self.by_key.pop(key, None)
@@ -108,9 +110,9 @@ class PlacedPods:
         else:
             changes = self._journal[len(self._journal) - (self._changes - entry[1]) :]
         total: _Sum = entry[0]
-        for (footprint, node), times in changes:
-            if node in self.nodes.position:
-                total.add(footprint, self.nodes.position[node], times)
+        for placement, times in changes:
+            if placement.node in self.nodes.position:
+                total.add(placement.footprint, self.nodes.position[placement.node], times)
         entry[1] = self._changes
         return total
 
