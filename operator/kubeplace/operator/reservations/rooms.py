@@ -12,7 +12,7 @@ from kubeplace.placement.footholds import less
 from kubeplace.placement.plan import Candidate
 from kubeplace.placement.rejections import NoInventory, WrongTraits
 from kubeplace.policy.interfaces import Mask
-from kubeplace.scheduling.node_filters import NodeFilters, unchecked
+from kubeplace.scheduling.node_filters import NodeFilters, foreign_requests
 from kubeplace.state.claims import Claim, Holding
 from kubeplace.state.mirror import Mirror
 from kubeplace.workload.needs import needs_of
@@ -26,8 +26,8 @@ def check_request(spec: ReservationSpec) -> None:
     without_annotations = spec.model_copy(update={"annotations": {}})
     for field, pod in (("spec.resources", without_annotations.as_pod()), ("spec.annotations", spec.as_pod())):
         with reading(field):
-            if foreign := unchecked(pod):
-                raise InputError(f"the ledger does not count {foreign[0]}, so none can be held")
+            if foreign := foreign_requests(pod):
+                raise InputError(f"the ledger does not count {min(foreign)}, so none can be held")
             needs = needs_of(read_pod(pod))
             if needs.error and not needs.lacks_flavor:
                 raise InputError(needs.error)
