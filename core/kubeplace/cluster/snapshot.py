@@ -74,7 +74,12 @@ async def snapshot(client: Client) -> list[Json]:
 
     groups = {group["name"] for group in (await client.call("GET", "/apis"))["groups"]}
     installed, kinds = GROUP in groups, _ESSENTIAL | _OURS | _OPTIONAL
-    found = [item for items in await asyncio.gather(*map(listed, kinds, kinds.values())) for item in items]
+    found: list[Json] = []
+    # Every list ends before an error is raised, so that none is under way when the client closes.
+    for items in await asyncio.gather(*map(listed, kinds, kinds.values()), return_exceptions=True):
+        if isinstance(items, BaseException):
+            raise items
+        found += items
     return found + (await _of_kueue(client) if KUEUE in groups else [])
 
 
