@@ -92,32 +92,31 @@ async def listed(client, kind):
 
 
 async def create(client, world):
-    # A claim that comes before its volume is bound only at the controller's next full pass.
-    for item in world.objects:
-        await client.create(address(item, named=False), item)
-    await in_batches([client.create(address(item, named=False), item) for item in world.pods])
-    for item in (*world.objects, *world.pods):
+    """Returns once the controllers have bound the claims, and made those of ephemeral volumes."""
+    claims = [item for item in world.objects if item["kind"] == "PersistentVolumeClaim"]
+    scratch = [one for one in world.pods if any("ephemeral" in volume for volume in one["spec"]["volumes"])]
+
+    async def volumes_are_seen():
+        return all(one["status"]["phase"] != "Pending" for one in await listed(client, "PersistentVolume"))
+
+    async def claims_are_done():
+        made = {address(one): one["status"]["phase"] for one in await listed(client, "PersistentVolumeClaim")}
+        names = {one.rpartition("/")[2] for one in made}
+        bound = all(made[address(one)] == "Bound" for one in claims if "volumeName" in one["spec"])
+        return bound and all(f"{one['metadata']['name']}-scratch" in names for one in scratch)
+
+    async def post(items):
+        await in_batches([client.create(address(item, named=False), item) for item in items])
+
+    await post(item for item in world.objects if item not in claims)
+    # A claim whose volume the controller has not seen is bound only at its next full pass.
+    await eventually(volumes_are_seen)
+    await post(claims)
+    await post(world.pods)
+    for item in (*claims, *world.pods):
         if FINALIZER in item["metadata"].get("finalizers", ()):
             await client.call("DELETE", address(item))
-    claims = {item["metadata"]["name"] for item in world.objects if item["kind"] == "PersistentVolumeClaim"}
-    scratch = [one for one in world.pods if any("ephemeral" in volume for volume in one["spec"]["volumes"])]
-    claims |= {f"{one['metadata']['name']}-scratch" for one in scratch}
-
-    async def controllers_are_done():
-        made, volumes = (
-            await listed(client, "PersistentVolumeClaim"),
-            await listed(client, "PersistentVolume"),
-        )
-        prebound = (
-            one for one in made if one["spec"].get("volumeName") and one["metadata"]["name"] in claims
-        )
-        return (
-            claims <= {one["metadata"]["name"] for one in made}
-            and all(one["status"]["phase"] == "Bound" for one in prebound)
-            and all(one["status"]["phase"] != "Pending" for one in volumes)
-        )
-
-    await eventually(controllers_are_done)
+    await eventually(claims_are_done)
 
 
 async def remove(client, world, namespaces):
