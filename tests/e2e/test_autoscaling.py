@@ -161,6 +161,7 @@ def test_no_node_is_asked_that_could_not_serve_and_a_bad_template_stops_no_other
     claim = {"volumeName": "data", "resources": {"requests": size}}
     for kind, spec in (("PersistentVolume", volume), ("PersistentVolumeClaim", claim)):
         cluster.create({"apiVersion": "v1", "kind": kind, "metadata": {"name": "data"}, "spec": spec | modes})
+    until(lambda: cluster.get("persistentvolumeclaims", "data")["status"]["phase"] == "Bound")
     mounted = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
 
     def gang(name, size, kind, domain=None):
