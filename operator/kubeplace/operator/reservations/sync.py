@@ -142,7 +142,7 @@ class ReservationSync:
         return former | status | {"conditions": validity(fault, manifest)}, kept
 
     def _taker(self, room: Claim) -> str:
-        """Return the name of the bound pod that took the room. An unbound pod's claim may yet be withdrawn."""
+        """Return the name of the bound pod that took the room. An unbound one may yet withdraw."""
         pods = (self._mirror.pods.get(claim.key) for claim in self._mirror.rooms.takers(room))
         return next((pod.name for pod in pods if pod and pod.node), "")
 
