@@ -10,6 +10,7 @@ from kubeplace.api.names import Json
 from kubeplace.cli.output import printable
 from kubeplace.placement.amounts import ONE, format_amount, parse_quantity
 from kubeplace.placement.forest import MAX_DEPTH
+from kubeplace.placement.keys import namespace_of
 from kubeplace.placement.names import CARD_CLASSES, DISABLED
 from kubeplace.state.mirror import Mirror
 
@@ -20,7 +21,7 @@ def describe(mirror: Mirror, roots: Sequence[str], namespace: str | None = None)
     ledger, forest = mirror.ledger, mirror.ledger.forest
     holders: defaultdict[str, dict[str, Json]] = defaultdict(lambda: defaultdict(dict))
     for consumer, holding in mirror.holdings():
-        if namespace in (None, consumer.partition("/")[0]):
+        if namespace in (None, namespace_of(consumer)):
             for (name, resource_class), amount in holding.uses.items():
                 holders[name][consumer][resource_class] = format_amount(amount)
 

@@ -86,7 +86,7 @@ def _wait(world: Snapshot, pod: Json, trial: Trial, positions: list[int]) -> lis
     # It is of no use to wait for the end of a room that is held for this very pod.
     own = {key_of(pod), *(room.key for room in mirror.rooms.held_for(world.live(pod)))}
     best: tuple[list[str], int] | None = None
-    for position in sorted(positions, key=lambda at: len(mirror.keys_on(world.names[at])))[
+    for position in sorted(positions, key=lambda at: (len(mirror.keys_on(world.names[at])), at))[
         :_NODES_WAITED_FOR
     ]:
         others = {*mirror.keys_on(world.names[position]), *elsewhere} - own

@@ -13,6 +13,7 @@ from kubeplace.api.reports import ReportSpec, card_name
 from kubeplace.api.schema import read_spec
 from kubeplace.placement.amounts import ONE, Exact
 from kubeplace.placement.errors import InputError
+from kubeplace.placement.keys import namespace_of
 from kubeplace.placement.ledger import Ledger
 from kubeplace.placement.measure import CARD_KINDS, measured, physical_cards
 from kubeplace.placement.names import DISABLED, FPGA, MEMORY, PGPU, VCPU
@@ -31,7 +32,7 @@ _Totals = defaultdict[str, defaultdict[str, Exact]]
 def holders(world: Snapshot) -> Iterator[tuple[Json, Holding]]:
     """Yield each pod with what it holds. A consumer outside Kubernetes stands as a pod without a spec."""
     for key, claim in world.mirror.claims.items():
-        outside = {"metadata": {"namespace": key.partition("/")[0], "name": claim.consumer}, "spec": {}}
+        outside = {"metadata": {"namespace": namespace_of(key), "name": claim.consumer}, "spec": {}}
         yield world.pods.get(key, outside), world.mirror.charged(claim)
     for key, pod in world.pods.items():
         if key not in world.mirror.claims and (seat := world.mirror.seat_of(key)):

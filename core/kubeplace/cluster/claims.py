@@ -9,9 +9,10 @@ from kubeplace.api import names
 from kubeplace.api.names import Json
 from kubeplace.cluster.cache import Cache
 from kubeplace.cluster.client import Client, ClusterError, path
+from kubeplace.placement.keys import claim_key
 from kubeplace.state.claims import Claim, Holding
 from kubeplace.state.consumers import Consumer
-from kubeplace.state.pods import LivePod, claim_key
+from kubeplace.state.pods import LivePod
 from kubeplace.workload.pods import read_pod
 
 _RETRIES = 5

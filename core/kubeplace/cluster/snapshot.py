@@ -27,6 +27,8 @@ _OPTIONAL = {
 }
 # The node filters must tell an object of these kinds that does not exist from one that they cannot see.
 _MARKED = {"Namespace", *manifests.STORAGE}
+# The ledger's kinds are large, and the API server's cache serves them for a third of the work of etcd.
+_FROM_CACHE = {kind: {"resourceVersion": "0"} for kind in ("ResourceProvider", "Inventory", "Allocation")}
 _UNBOUND = {"fieldSelector": "spec.nodeName=,status.phase=Pending"}
 
 
@@ -51,16 +53,18 @@ async def list_all(
 
 
 async def pods_without_a_node(client: Client, namespace: str) -> list[Json]:
-    """Of all namespaces, if none is named."""
+    """Return the unbound pods of a namespace, or of all if its name is empty."""
     return await list_all(client, "Pod", "pods", _UNBOUND, namespace)
 
 
 async def snapshot(client: Client) -> list[Json]:
-    """Where kubeplace is not installed, its kinds are simply missing."""
+    """Return all that a decision depends on. Where kubeplace is not installed, its kinds are missing."""
 
     async def listed(kind: str, plural: str) -> list[Json]:
         try:
-            items = await list_all(client, kind, plural, UNFINISHED if kind == "Pod" else None)
+            items = await list_all(
+                client, kind, plural, UNFINISHED if kind == "Pod" else _FROM_CACHE.get(kind)
+            )
         except ClusterError as error:
             absent = error.status == HTTPStatus.NOT_FOUND and kind not in _ESSENTIAL
             # RBAC refuses before it looks whether the kind exists.

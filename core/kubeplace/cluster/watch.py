@@ -15,7 +15,7 @@ from msgspec import Raw, Struct
 from kubeplace.cluster.client import Client, ClusterError, path
 from kubeplace.cluster.nesting import within_depth
 from kubeplace.placement.errors import InputError
-from kubeplace.state.pods import claim_key
+from kubeplace.placement.keys import claim_key
 
 log = logging.getLogger(__name__)
 
@@ -140,6 +140,8 @@ class Watch:
                 self._put(meta, item)
             if not page.metadata.next_page:
                 break
+            # A later page is read at the version of the first.
+            params.pop("resourceVersion", None)
             params["continue"] = page.metadata.next_page
         for key in missing:
             self._remove(key)

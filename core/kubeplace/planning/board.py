@@ -18,18 +18,18 @@ from kubeplace.api.names import SCHEDULER_NAME, Json
 from kubeplace.api.selectors import selects
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.footholds import less
+from kubeplace.placement.keys import claim_key, name_in, namespace_of
 from kubeplace.placement.measure import cards_held
 from kubeplace.placement.names import DISABLED, MEMORY, VCPU
 from kubeplace.planning.obstacles import Obstacles, pause_obstacle
 from kubeplace.planning.rules import Rules
 from kubeplace.policy.interfaces import Mask, Values
 from kubeplace.scheduling.cycle import Question
-from kubeplace.scheduling.node_filters import is_ready, labels_of, unchecked
+from kubeplace.scheduling.node_filters import SUCCESSOR, is_ready, labels_of
 from kubeplace.scheduling.snapshot import Snapshot, key_of, name_of, unbound
 from kubeplace.scheduling.volumes import Volumes, claims_of
 from kubeplace.state.catalogue import Case
 from kubeplace.state.claims import Holding
-from kubeplace.state.pods import claim_key
 
 # Choices of cards on one node that are tried against rules.
 _CHOICES = 4
@@ -117,9 +117,7 @@ class Board:
 
     def name_of(self, key: str) -> str:
         pod = self.world.pods.get(key)
-        return (
-            name_of(pod) if pod else claim_key(key.partition("/")[0], self.world.mirror.claims[key].consumer)
-        )
+        return name_of(pod) if pod else claim_key(namespace_of(key), self.world.mirror.claims[key].consumer)
 
     def size(self, key: str) -> tuple[int, int, int]:
         """Return its cards, CPU and memory."""
@@ -132,7 +130,7 @@ class Board:
         return (
             pod is not None
             and (key not in self.origins or self.origins[key].node in self.nodes)
-            and (not namespaces or key.partition("/")[0] in namespaces)
+            and (not namespaces or namespace_of(key) in namespaces)
             and selects(self._pod_selector, labels_of(pod))
         )
 
@@ -160,14 +158,16 @@ class Board:
         if why := pause_obstacle(self.world.mirror, pod):
             return why
         plugins = any(entry.plugin for entry in self.world.mirror.catalogue.policies[case.policy].filters)
-        beyond = [name for name in unchecked(pod) if name != "volumes"] + ["policy's plugins"] * plugins
+        beyond = [name for name in self.world.rules.unchecked(pod) if name != "volumes"] + [
+            "policy's plugins"
+        ] * plugins
         return f"a plan cannot check its {', '.join(beyond)}" if beyond else ""
 
     def successor(self, key: str) -> Json:
         """Return the pod that would be scheduled: itself if it waits, or else its replacement."""
         if key not in self._successors:
             pod = self.world.pods[key]
-            renamed = {"metadata": pod["metadata"] | {"uid": f"{key.partition('/')[2]} (next)"}}
+            renamed = {"metadata": pod["metadata"] | {"uid": name_in(key) + SUCCESSOR}}
             self._successors[key] = unbound(pod) | renamed if key in self.origins else pod
         return self._successors[key]
 
@@ -177,11 +177,8 @@ class Board:
     def likeness(self, key: str) -> Hashable:
         """Return a value that is equal for pods that fit the same places."""
         pod = self.world.pods[key]
-        spec = pod["spec"]
-        stock = [spec.get(part) for part in ("nodeSelector", "affinity", "tolerations", "schedulerName")]
-        labelled = labels_of(pod) if spec.get("affinity") or self.world.rules.repels else None
         alone = key if self.rules or any(claims_of(pod)) else None
-        return self.world.mirror.pods[key].equivalence_key, repr((stock, labelled)), alone
+        return self.world.mirror.pods[key].equivalence_key, self.world.rules.equivalence_key(pod), alone
 
     def destinations(self, key: str) -> Mask:
         """Return the nodes that are in scope, are ready and reach its volumes."""

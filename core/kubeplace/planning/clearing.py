@@ -79,8 +79,9 @@ class Clearing:
                 best, most = proposal, proposal.moves - 1
                 board.unstage()
                 break
-            for victim in proposal.victims if tried else ():
-                self._somewhere.pop(self._likeness[victim], None)
+            if tried:
+                for victim in proposal.victims:
+                    self._somewhere.pop(self._likeness[victim], None)
         self._searches = 0
         sets = list(islice(self._proposals(step.key, most - 1, among, chained=True), _CHAINED_SETS))
         chains = sorted((one.moves + spare, one, spare) for one in sets for spare in range(1, _MAX_SPARE + 1))

@@ -72,6 +72,11 @@ def _size(pod: Json) -> tuple[int, int]:
     return cards, sum(ask.amount for ask in asks if ask.resource_class == GPU_MEMORY)
 
 
+def _without_spread(pod: Json) -> Json:
+    """Return the pod without its topology spread, whose skew the new nodes alone say nothing about."""
+    return pod | {"spec": pod["spec"] | {"topologySpreadConstraints": []}}
+
+
 class _Packing:
     def __init__(
         self, template: str, world: Snapshot, quotas: Quotas, charged: dict[str, Counter[Item]]
@@ -108,7 +113,7 @@ class _Packing:
         """Place its pods until one does not fit. Return the nodes then in use, and each pod's charge."""
         world, opened, charges = self._world, self.opened, []
         positions = np.arange(len(world.names))
-        for pod in unit.pods:
+        for pod in map(_without_spread, unit.pods):
             holding = world.place(pod, only=(span.start <= positions) & (positions < min(opened, span.stop)))
             if not holding and opened in span and (holding := world.place(pod, only=opened)):
                 opened += 1

@@ -106,7 +106,7 @@ class Hosts:
             table[key] = value
 
     def set_readings(self, source: str, readings: Mapping[str, float]) -> None:
-        """A value for some nodes, from outside the ledger: a metric, or the count of failures."""
+        """Store a value for some nodes, from outside the ledger: a metric, or the count of failures."""
         if self._readings.pop(source, {}) != readings:
             self._columns.pop(("reading", source), None)
             self.relief += 1
@@ -180,7 +180,7 @@ class Hosts:
     def column(
         self, key: Hashable, value_of: Callable[[str], object], dtype: DTypeLike = np.float64
     ) -> Column:
-        """Kept under its key until a label, a provider or an aggregate changes."""
+        """Return a value for each host. It is kept until a label, a provider or an aggregate changes."""
         self._refresh()
         column = self._columns.get(key)
         if column is None:
@@ -190,7 +190,7 @@ class Hosts:
         return column
 
     def pods(self, *, starting: bool = False) -> Column:
-        """Those that are only promised the host count too."""
+        """Return the number of pods on each host, with those that are only promised it."""
         self._refresh()
         if self._tallies is None:
             self._tallies = np.array([self._fill(counts.__getitem__, np.float64) for counts in self._counts])
@@ -201,12 +201,12 @@ class Hosts:
         return source in self._readings
 
     def readings(self, source: str) -> Column:
-        """NaN for a node that has none."""
+        """Return each host's reading, or NaN if it has none."""
         values = self._readings.get(source, {})
         return self.column(("reading", source), lambda node: values.get(node, np.nan))
 
     def amounts(self, resource_class: str) -> tuple[Column, Column]:
-        """What each host has free of a class, and has in all, in whole units."""
+        """Return what each host has free of a class, and has in all, in whole units."""
         index = self.ledger.index
         known = self._amounts.get(resource_class)
         if known is None or known.shape[1] != len(index.serials):
@@ -227,7 +227,7 @@ class Hosts:
         return self.column(("cards", resource_class), cards)
 
     def order(self) -> Column:
-        """Each host's place in the order of names."""
+        """Return each host's place in the order of names."""
         places: dict[str, int] = {}
 
         def place(node: str) -> int:
@@ -243,7 +243,7 @@ class Hosts:
         return self.labels.get(node, {}).get(key)
 
     def domains(self, key: str) -> tuple[Column, Column]:
-        """Each host's value of a label, or None; and a number that is the same for the same value."""
+        """Return each host's value of a label or None, and a number that is the same for the same value."""
         numbers: dict[str | None, int] = {None: 0}
         return (
             self.column(("label", key), lambda node: self.label(node, key), object),
@@ -258,7 +258,7 @@ class Hosts:
         return [self.aggregates[name] for name in names if name in self.aggregates]
 
     def overridden(self, kind: str, name: str, default: float) -> Column | None:
-        """A filter's limit or a weigher's multiplier on each host, unless no aggregate sets one."""
+        """Return a filter's limit or a weigher's multiplier on each host, if any aggregate sets one."""
         if not any((kind, name) in aggregate.overrides for aggregate in self.aggregates.values()):
             return None
 
@@ -270,12 +270,13 @@ class Hosts:
 
 
 def _sums(state: State | None, resource_class: str) -> tuple[float, float]:
+    """Return what a host has free of a class, and has in all, on the providers that are in service."""
+    if state is None:
+        return 0, 0
     free = total = 0
-    for profile in state.layout.profiles if state else ():
-        if (
-            state
-            and (cell := profile.cells.get(resource_class)) is not None
-            and DISABLED not in profile.traits
-        ):
-            free, total = free + max(state.free[cell], 0), total + state.layout.capacities[cell]
+    for profile in state.layout.profiles:
+        cell = profile.cells.get(resource_class)
+        if cell is not None and DISABLED not in profile.traits:
+            free += max(state.free[cell], 0)
+            total += state.layout.capacities[cell]
     return free / ONE, total / ONE

@@ -48,7 +48,7 @@ class Decision:
 
     @cached_property
     def scores(self) -> dict[str, Values]:
-        """By weigher, for the hosts that passed."""
+        """The scores of the hosts that passed, by weigher."""
         values = self._table.values.take(self._slots[self.passed], axis=1)
         return dict(self._policy.scores(self._look, values)) if len(self.passed) else {}
 
@@ -65,7 +65,7 @@ class Decision:
         _ = self.best
 
     def rejections(self) -> list[tuple[Rejection, Indexes]]:
-        """For each kind of rejection, the nearest miss and the nodes that were refused in that way."""
+        """Return, for each kind of rejection, the nearest miss and the nodes that were refused in that way."""
         if len(self.passed) == len(self._slots):
             return []
         self._table.explain(self._slots, self._states)
@@ -80,7 +80,7 @@ class Decision:
         return found + self.vetoes
 
     def nearest(self, count: int) -> list[tuple[Rejection, int]]:
-        """The nodes that lack room by the least, each with its own numbers."""
+        """Return the nodes that lack room by the least, each with its own numbers."""
         self._table.explain(self._slots, self._states)
         outcomes = self._table.outcomes[self._slots]
         misses = [(why, at) for at, why in enumerate(outcomes) if isinstance(why, Rejection) and why.nearness]
@@ -111,9 +111,12 @@ class Placer:
             self._refuse_by_sharing,
             self._refuse_by_terms,
         ):
+            if not len(passed):
+                break
             left = None
-            for rejection, refused in rule(look) if len(passed) else ():
-                if (anew := refused if left is None else refused & left).any():
+            for rejection, refused in rule(look):
+                anew = refused if left is None else refused & left
+                if anew.any():
                     vetoes.append((rejection, passed[anew]))
                     left = ~refused if left is None else left & ~refused
             if left is not None:
@@ -121,13 +124,13 @@ class Placer:
         return Decision(passed, vetoes, look, self.policy, table, slots, index.states.copy())
 
     def refusals(self, shape: Shape, rows: Indexes, pod: Subject) -> Iterator[tuple[Rejection, Mask]]:
-        """What the filters hold against these hosts, whether they have the room or not."""
+        """Yield what the filters hold against these hosts, whether they have the room or not."""
         look = FilterContext(shape, pod, self._hosts, rows)
         for rule in self.policy.host_filters:
             yield from rule.refuse(look)
 
     def choose(self, shape: Shape, node: str, pod: Subject = _ANYBODY) -> Candidate | Rejection:
-        """The best candidate on a node that has passed the filters."""
+        """Return the best candidate on a node that has passed the filters."""
         tree = self._ledger.tree_of_node(node)
         if tree and not self._by_card(pod):
             best = self._best(shape, node, tree)
@@ -146,19 +149,19 @@ class Placer:
         return table.plan(tree.state.layout).candidate(outcome, tree)
 
     def alternates(self, shape: Shape, node: str, pod: Subject = _ANYBODY) -> list[Candidate] | Rejection:
-        """One node's essentially different candidates, best first."""
+        """Return one node's essentially different candidates, best first."""
         found = self._weighed(shape, node, pod)
         return found if isinstance(found, Rejection) else [candidate for candidate, _ in found]
 
     def weighed(
         self, shape: Shape, node: str, pod: Subject, most: int, cards: Collection[str] = ()
     ) -> list[_Weighed]:
-        """The best few of those, each with the values that ranked it. With `cards`, on no others."""
+        """Return the best few candidates with the values that ranked them. With `cards`, use no others."""
         found = self._weighed(shape, node, pod, cards)
         return [] if isinstance(found, Rejection) else list(islice(found, most))
 
     def on_vacant(self, shape: Shape, tree: Tree) -> Candidate | Rejection:
-        """What the pod would take of this host if it were empty."""
+        """Return what the pod would take of this host if it were empty."""
         found = self._ranked(shape, Tree(tree.names, tree.state.layout.vacant))
         return found if isinstance(found, Rejection) else next(found)[0]
 
@@ -201,7 +204,7 @@ class Placer:
         return Spread.of(self._hosts, pod) if group and group.domain == CARD else None
 
     def _barred(self, tree: Tree, admits: Callable[[str], bool]) -> Tree:
-        """The tree with no room on the cards that are ruled out."""
+        """Return the tree with no room on the cards that are ruled out."""
 
         def used(cell: Cell) -> int:
             return UNLIMITED if cell[1] in CARD_CLASSES and not admits(cell[0]) else self._ledger.taken(cell)

@@ -9,6 +9,7 @@ from math import ceil
 from typing import NamedTuple, TypeAlias
 
 from kubeplace.placement.amounts import ONE, Amount, Exact, format_amount
+from kubeplace.placement.keys import namespace_of
 from kubeplace.placement.ledger import Ledger
 from kubeplace.placement.measure import card_of, fleet_capacity, measured
 from kubeplace.placement.names import FPGA, MEMORY, PGPU, VCPU
@@ -66,11 +67,12 @@ class _Account:
 
     def add(self, entry: _Entry, sign: int) -> None:
         for total, counts in ((self.all, True), (self.tentative, entry.tentative), (self.spot, entry.spot)):
-            for item, amount in entry.charge if counts else ():
-                total[item] += sign * amount
+            if counts:
+                for item, amount in entry.charge:
+                    total[item] += sign * amount
 
     def firm(self, item: Item) -> Exact:
-        """Spot pods use no guarantee up."""
+        """Return the use without that of spot pods, which use up no guarantee."""
         return self.all[item] - self.spot[item]
 
 
@@ -119,10 +121,11 @@ class Quotas:
     def _put(self, consumer: str, entry: _Entry | None) -> None:
         former = self._entries.pop(consumer, None)
         self._entries.update({consumer: entry} if entry else {})
-        for quota in self._quotas_of(consumer.partition("/")[0]) if former or entry else ():
-            for version, sign in ((former, -1), (entry, 1)):
-                if version:
-                    self._accounts[quota.name].add(version, sign)
+        if former or entry:
+            for quota in self._quotas_of(namespace_of(consumer)):
+                for version, sign in ((former, -1), (entry, 1)):
+                    if version:
+                        self._accounts[quota.name].add(version, sign)
 
     def saved(self, consumer: str) -> Undo:
         """Return a function that charges the consumer what it is charged now."""
@@ -158,19 +161,19 @@ class Quotas:
         return any(quota.limits for quota in self._of_namespace.get(namespace, ()))
 
     def is_capped(self, namespace: str) -> bool:
-        """It is within one unit of a limit, so its share says nothing of what it is owed."""
+        """Return whether it is within one unit of a limit. Its share then says nothing of what it is owed."""
         limits = ((quota, *limit) for quota in self._quotas_of(namespace) for limit in quota.limits.items())
         return any(self.used(quota, item) + ONE > limit for quota, item, limit in limits)
 
     def refusal(self, namespace: str, charge: Charge) -> Rejection | None:
-        """If it were to hold this much more."""
+        """Return the limit that the namespace would pass if it held this much more."""
         return self._excess(namespace, charge, lambda account, item, amount: account.all[item] + amount)
 
     def conflict(self, consumer: str) -> Rejection | None:
-        """Given all earlier claims, and this one. Holds are one process's own, so they do not count."""
+        """Return the limit that this claim passes. Holds are one process's own, so they do not count."""
         charge = entry.charge if (entry := self._entries.get(consumer)) else ()
         return self._excess(
-            consumer.partition("/")[0], charge, lambda a, item, _: a.all[item] - a.tentative[item]
+            namespace_of(consumer), charge, lambda a, item, _: a.all[item] - a.tentative[item]
         )
 
     def _excess(
@@ -187,7 +190,7 @@ class Quotas:
         return None
 
     def share(self, tenant: Quota) -> float:
-        """Its largest share of any class that pods contend for, or that its quota names."""
+        """Return its largest share of any class that pods contend for, or that its quota names."""
         return self.share_of(tenant, self._accounts[tenant.name].all)
 
     def share_of(self, tenant: Quota, amounts: Mapping[Item, Exact]) -> float:
@@ -200,7 +203,7 @@ class Quotas:
         return float(max(shares, default=0))
 
     def rank(self, namespace: str) -> tuple[bool, float]:
-        """The lower goes first: a tenant below a guarantee, and then the smaller share for its weight."""
+        """Return a value that puts tenants below a guarantee first, and then small weighted shares."""
         if not self.quotas:
             return True, 0
         tenant = self.tenant(namespace)
@@ -209,7 +212,7 @@ class Quotas:
         return not short, self.share(tenant) / tenant.weight
 
     def entitlement(self, namespace: str, charge: Charge) -> frozenset[Item]:
-        """What of this is guaranteed: nothing past any guarantee, or if its cards have none."""
+        """Return what of this is guaranteed: nothing if it passes a guarantee, or if its cards have none."""
         tenant = self.tenant(namespace)
         covered = {item: amount for item, amount in charge if item in tenant.guarantees}
         account = self._accounts[tenant.name]
@@ -223,6 +226,6 @@ class Quotas:
         return {item for item, _ in entry.charge} if (entry := self._entries.get(consumer)) else set()
 
     def is_guaranteed(self, consumer: str) -> bool:
-        """It holds something that its tenant is guaranteed, and the tenant has borrowed none of that."""
+        """Return whether it holds something that its tenant is guaranteed, and has not borrowed."""
         nothing_more = tuple((item, 0) for item in self.items_of(consumer))
-        return bool(self.entitlement(consumer.partition("/")[0], nothing_more))
+        return bool(self.entitlement(namespace_of(consumer), nothing_more))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kubeplace.placement.keys import name_in
 from kubeplace.placement.rejections import Rejection
 from kubeplace.policy.hosts import Hosts, Occupant, ServerGroup, Stage
 from kubeplace.policy.interfaces import FilterContext, Mask, Subject, Values, Weigher
@@ -41,7 +42,7 @@ class Spread:
 
     def __init__(self, hosts: Hosts, key: str, members: Iterable[Occupant]) -> None:
         self._hosts, self.group, self.members = hosts, hosts.groups[key], list(members)
-        self.name = key.partition("/")[2]
+        self.name = name_in(key)
         self.counts = Counter(domain for member in self.members for domain in self.domains(member))
         bound = {domain for m in self.members if m.stage >= Stage.STARTING for domain in self.domains(m)}
         # A claim may yet be withdrawn, so without a bound member a domain must have all the others.

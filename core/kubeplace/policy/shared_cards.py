@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from kubeplace.placement.keys import namespace_of
 from kubeplace.placement.rejections import Rejection
 
 
@@ -46,7 +47,7 @@ class SharedCards:
         self, key: str, node: str, cards: Iterable[str], manners: SharedCardRules | None, *, held: bool
     ) -> None:
         for card in cards:
-            pod = _PodOnCard(key.partition("/")[0], manners, held)
+            pod = _PodOnCard(namespace_of(key), manners, held)
             self._nodes.setdefault(node, {}).setdefault(card, {})[key] = pod
 
     def leave(self, key: str, node: str, cards: Iterable[str]) -> None:

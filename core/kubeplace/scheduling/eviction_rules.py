@@ -9,12 +9,13 @@ from collections.abc import Iterable, Set
 from typing import NamedTuple
 
 from kubeplace.placement.amounts import Exact
+from kubeplace.placement.keys import claim_key
 from kubeplace.placement.measure import cards_held
 from kubeplace.placement.names import VCPU
 from kubeplace.policy.quotas import Item, Quotas
 from kubeplace.state.claims import Claim, Room, RoomKind
 from kubeplace.state.mirror import Mirror
-from kubeplace.state.pods import LivePod, claim_key
+from kubeplace.state.pods import LivePod
 
 # Kubernetes' own critical pods.
 _SYSTEM_PRIORITY = 2 * 10**9

@@ -11,17 +11,18 @@ import numpy as np
 from kubeplace.api.names import Json
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.index import Indexes
+from kubeplace.placement.keys import claim_key
 from kubeplace.placement.rejections import NoProvider, Rejection
 from kubeplace.policy.interfaces import Mask
 from kubeplace.policy.placer import Decision
 from kubeplace.scheduling.cycle import Question, schedule
-from kubeplace.scheduling.node_filters import NodeFilters, Rule, unchecked
+from kubeplace.scheduling.node_filters import NodeFilters, Rule
 from kubeplace.scheduling.outcomes import Placed, Unreadable
 from kubeplace.scheduling.queue import PendingWorkload, in_order
 from kubeplace.state.catalogue import Case
 from kubeplace.state.claims import Holding
 from kubeplace.state.manifests import load
-from kubeplace.state.pods import LivePod, claim_key
+from kubeplace.state.pods import LivePod
 from kubeplace.state.policies import plugins_of
 from kubeplace.state.what_if import WhatIf
 from kubeplace.workload.needs import needs_of
@@ -187,7 +188,7 @@ class Snapshot:
             "live metrics": spec and spec.metrics and not self._measured,
             "plugins": spec and plugins_of(spec),
         }
-        return unchecked(pod) + [name for name, has in live.items() if has]
+        return self.rules.unchecked(pod) + [name for name, has in live.items() if has]
 
     def place(
         self, pod: Json, policy: str = "", only: int | Mask | None = None, question: Question = Question.ALONE

@@ -8,12 +8,12 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from kubeplace.api.names import Json
 from kubeplace.placement.errors import InputError
+from kubeplace.placement.keys import claim_key
 from kubeplace.policy.interfaces import Mask
 from kubeplace.scheduling.node_filters.nodes import NodeTable
 from kubeplace.scheduling.node_filters.objects import ClusterObjects
 from kubeplace.scheduling.node_filters.volume_binding import reaching
 from kubeplace.scheduling.node_filters.volume_zone import in_zone
-from kubeplace.state.pods import claim_key
 
 
 def claims_of(pod: Json) -> Iterator[str]:

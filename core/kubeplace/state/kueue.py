@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 
 from kubeplace.api.names import Json
 from kubeplace.placement.amounts import ONE
+from kubeplace.placement.keys import claim_key, namespace_of
 from kubeplace.placement.names import CARD_CLASSES, MEMORY, VCPU
 from kubeplace.placement.requests import Ask
-from kubeplace.state.pods import LivePod, claim_key
+from kubeplace.state.pods import LivePod
 from kubeplace.workload.needs import Needs, needs_of
 from kubeplace.workload.pods import read_pod
 
@@ -59,7 +60,7 @@ def _read_workload(key: str, manifest: Json) -> _Workload | None:
         seats[_cards(needs)] += counts.get(pod_set.get("name"), pod_set.get("count", 1))
         largest[_cards(needs)] = largest.get(_cards(needs), Counter()) | Counter(needs.native)
     owners = manifest["metadata"].get("ownerReferences") or ()
-    owner_keys = (claim_key(key.partition("/")[0], owner["uid"]) for owner in owners)
+    owner_keys = (claim_key(namespace_of(key), owner["uid"]) for owner in owners)
     return _Workload((key, *owner_keys), seats, largest)
 
 

@@ -16,9 +16,10 @@ from kubeplace.discovery.node_rules import check_rule, ruled
 from kubeplace.discovery.nodes import NodeReading, read_cards, read_node
 from kubeplace.discovery.pools import SliceSpec, read_slice
 from kubeplace.placement.errors import InputError, as_input_error, quote
+from kubeplace.placement.keys import claim_key
 from kubeplace.state.catalogue import Catalogue
 from kubeplace.state.mirror import Mirror
-from kubeplace.state.pods import LivePod, claim_key
+from kubeplace.state.pods import LivePod
 from kubeplace.workload.pods import read_pod
 
 MAX_DEPTH = 100

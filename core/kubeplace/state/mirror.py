@@ -14,7 +14,7 @@ from kubeplace.api.schema import read_spec
 from kubeplace.placement.errors import InputError, as_input_error
 from kubeplace.placement.footholds import less
 from kubeplace.placement.forest import Fault
-from kubeplace.placement.keys import KeyIndex
+from kubeplace.placement.keys import KeyIndex, claim_key, namespace_of
 from kubeplace.placement.ledger import Ledger
 from kubeplace.placement.names import PGPU
 from kubeplace.placement.providers import Cell, Inventory, Provider, Uses
@@ -25,7 +25,7 @@ from kubeplace.policy.shared_cards import SharedCardRules
 from kubeplace.state.catalogue import Catalogue
 from kubeplace.state.claims import Claim, Holding, Room, followed, guess_key
 from kubeplace.state.pod_index import PodIndex
-from kubeplace.state.pods import LivePod, claim_key, kinds_of
+from kubeplace.state.pods import LivePod, kinds_of
 from kubeplace.state.rooms import Rooms
 from kubeplace.state.unclaimed import guess_holding
 from kubeplace.state.verify import first_conflict
@@ -301,7 +301,7 @@ class Mirror:
     def _occupant(self, key: str) -> Occupant | None:
         pod, claim, held = self.pods.get(key), self.claims.get(key), self._holds.get(key)
         name = (claim and claim.group) or (pod and pod.needs.hints.group)
-        group, holding = claim_key(key.partition("/")[0], name) if name else "", claim and claim.holding
+        group, holding = claim_key(namespace_of(key), name) if name else "", claim and claim.holding
         if pod and pod.node:
             node, stage = pod.node, Stage.RUNNING if pod.running else Stage.STARTING
         elif claim:
@@ -329,7 +329,7 @@ class Mirror:
         """Yield every consumer, as namespace/name, with what it is counted as holding."""
         self.ledger.settle()
         for key, claim in self.claims.items():
-            yield claim_key(key.partition("/")[0], claim.consumer), self.counted(claim)
+            yield claim_key(namespace_of(key), claim.consumer), self.counted(claim)
         for key, holding in self._guesses.items():
             yield claim_key(self.pods[key].namespace, self.pods[key].name), holding
 

@@ -3,9 +3,9 @@
 from collections import Counter
 
 from kubeplace.api.names import Json
-from kubeplace.placement.keys import KeyIndex, name_in
+from kubeplace.placement.keys import KeyIndex, claim_key, name_in
 from kubeplace.policy.hosts import Hosts
-from kubeplace.state.pods import LivePod, claim_key
+from kubeplace.state.pods import LivePod
 from kubeplace.workload.gangs import Gang, gang_of_job
 from kubeplace.workload.mistakes import Key, keys_of_job, slips_of_job
 

@@ -7,7 +7,7 @@ from sys import intern
 from kubeplace.api import names
 from kubeplace.api.names import Json
 from kubeplace.placement.errors import InputError, as_input_error
-from kubeplace.placement.keys import claim_key as claim_key
+from kubeplace.placement.keys import claim_key
 from kubeplace.workload.needs import Needs, needs_of
 from kubeplace.workload.pods import Pod
 from kubeplace.workload.priority import PodPriority, priority_of

@@ -10,10 +10,11 @@ from dataclasses import replace
 
 from kubeplace.api.names import Json
 from kubeplace.api.resources import SPOT
+from kubeplace.placement.keys import claim_key, namespace_of
 from kubeplace.policy.hosts import Hosts
 from kubeplace.state.claims import Holding
 from kubeplace.state.kueue import Admissions
-from kubeplace.state.pods import LivePod, claim_key
+from kubeplace.state.pods import LivePod
 from kubeplace.workload.needs import Needs
 from kubeplace.workload.priority import MAX_NOTICE_SECONDS
 
@@ -31,7 +32,7 @@ class Vetting:
         self._pods_of: dict[str, set[str]] = {}
 
     def set_daemon_set(self, key: str, manifest: Json | None) -> set[str]:
-        uid = claim_key(key.partition("/")[0], manifest["metadata"].get("uid", "")) if manifest else ""
+        uid = claim_key(namespace_of(key), manifest["metadata"].get("uid", "")) if manifest else ""
         former = self._daemon_set_of.pop(key, "")
         self._daemon_sets.discard(former)
         if uid:

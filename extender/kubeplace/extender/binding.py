@@ -16,12 +16,13 @@ from kubeplace.extender.holds import Holds
 from kubeplace.extender.metrics import Metrics
 from kubeplace.extender.wire import BindRequest
 from kubeplace.placement.errors import InputError
+from kubeplace.placement.keys import claim_key
 from kubeplace.scheduling.cycle import schedule
 from kubeplace.scheduling.outcomes import Refused
 from kubeplace.scheduling.verdicts import SHOWN, card_scores
 from kubeplace.state.catalogue import Case
 from kubeplace.state.claims import Holding
-from kubeplace.state.pods import LivePod, claim_key
+from kubeplace.state.pods import LivePod
 
 log = logging.getLogger(__name__)
 

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 
 from kubeplace.api.names import Json
 from kubeplace.placement.errors import InputError
+from kubeplace.placement.keys import namespace_of
 from kubeplace.rest import bodies
 from kubeplace.rest.call import DONE, Call, Reply, with_generation
 from kubeplace.rest.claims import claim
@@ -18,7 +19,7 @@ async def show(call: Call) -> Reply:
     stored = store.allocation(call.path["uuid"])
     if not stored or not (consumer := Consumer.of(store, stored)).uses:
         return Reply({"allocations": {}})
-    await call.may_read(stored.key.partition("/")[0])
+    await call.may_read(namespace_of(stored.key))
     allocations: Json = {}
     for (key, name), amount in consumer.uses.items():
         provider = store.records[PROVIDERS].get(key)

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from kubeplace.api.names import Json
 from kubeplace.cluster.client import ClusterError
 from kubeplace.placement.amounts import format_amount
+from kubeplace.placement.keys import name_in
 from kubeplace.placement.ledger import Ledger
 from kubeplace.placement.names import DISABLED
 from kubeplace.placement.providers import Uses
@@ -104,7 +105,7 @@ async def _grow(call: Call, change: Change) -> Record:
     spec, mark = _spec(_larger(change)), Changing.annotation(change.held)
     if change.stored:
         return await call.writes.patch(change.stored, spec, mark)
-    consumer = {"kind": "External", "name": change.key.partition("/")[2]}
+    consumer = {"kind": "External", "name": name_in(change.key)}
     return await call.writes.create(ALLOCATIONS, change.key, spec | {"consumer": consumer}, mark)
 
 

@@ -11,12 +11,12 @@ import msgspec
 from kubeplace.api.schema import MAX_ENTRIES
 from kubeplace.placement.amounts import ONE
 from kubeplace.placement.errors import InputError
+from kubeplace.placement.keys import claim_key, namespace_of
 from kubeplace.placement.providers import Cell, Uses
 from kubeplace.rest import bodies, errors, records
 from kubeplace.rest.records import Record
 from kubeplace.rest.store import Store
 from kubeplace.rest.vocabulary import CLASSES
-from kubeplace.state.pods import claim_key
 
 UNKNOWN = "unknown"
 # After this long, a change is taken for one whose server died. Its late writes then fail their precondition.
@@ -58,7 +58,7 @@ class Consumer:
         return cls(
             uses,
             allocation.number(records.CONSUMER_GENERATION) or allocation.spec_generation,
-            stated.get(records.PROJECT, allocation.key.partition("/")[0]),
+            stated.get(records.PROJECT, namespace_of(allocation.key)),
             stated.get(records.USER, UNKNOWN),
             stated.get(
                 records.CONSUMER_TYPE, "POD" if allocation.spec["consumer"]["kind"] == "Pod" else UNKNOWN

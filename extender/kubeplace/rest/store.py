@@ -11,6 +11,7 @@ from kubeplace.api.names import Json
 from kubeplace.cluster.cache import Cache
 from kubeplace.cluster.client import Client
 from kubeplace.cluster.watch import Watch
+from kubeplace.placement.keys import name_in
 from kubeplace.placement.ledger import Ledger
 from kubeplace.rest import records
 from kubeplace.rest.answers import Answers
@@ -85,7 +86,7 @@ class Store:
         return external and allocation.key.startswith(f"{self.namespace}/")
 
     def consumer_uuid(self, allocation: Record) -> str:
-        name = allocation.key.partition("/")[2]
+        name = name_in(allocation.key)
         own = name if self.is_writable(allocation) else allocation.spec["consumer"].get("uid", "")
         return own if records.is_uuid(own) else records.stable_uuid("consumer", allocation.key)
 
@@ -113,10 +114,11 @@ class Store:
 
     def _observe(self, plural: str, key: str, manifest: Json | None) -> None:
         former = self.records[plural].pop(key, None)
-        for index, term in self._terms(former) if former else ():
-            self._indexes[index][term].discard(key)
-            if not self._indexes[index][term]:
-                del self._indexes[index][term]
+        if former:
+            for index, term in self._terms(former):
+                self._indexes[index][term].discard(key)
+                if not self._indexes[index][term]:
+                    del self._indexes[index][term]
         record = Record.of(plural, key, manifest) if manifest else None
         if plural == PROVIDERS:
             self._identify(key, records.provider_uuid(record) if record else None)

@@ -18,8 +18,9 @@ from kubeplace.api.resources import AllocationSpec
 from kubeplace.api.schema import read_spec
 from kubeplace.cluster.claims import allocation_path, fetch_pod
 from kubeplace.cluster.client import Client, ClusterError
+from kubeplace.placement.keys import claim_key
 from kubeplace.state.claims import Holding
-from kubeplace.state.pods import LivePod, claim_key
+from kubeplace.state.pods import LivePod
 from kubeplace.workload.needs import Needs
 
 log = logging.getLogger(__name__)

@@ -21,7 +21,8 @@ from kubeplace.cluster.events import warn
 from kubeplace.cluster.monitor import Monitor, MonitorAddress
 from kubeplace.cluster.queue import WorkQueue
 from kubeplace.placement.errors import InputError
-from kubeplace.state.pods import LivePod, claim_key
+from kubeplace.placement.keys import claim_key
+from kubeplace.state.pods import LivePod
 
 log = logging.getLogger(__name__)
 

@@ -16,6 +16,7 @@ from kubeplace.api.models import ModelNames
 from kubeplace.api.names import Json
 from kubeplace.cluster.client import Client, ClusterError, path
 from kubeplace.placement.amounts import ONE, format_amount
+from kubeplace.placement.keys import namespace_of
 from kubeplace.placement.measure import CARD_KINDS, measured
 from kubeplace.policy.cost import holding_cost
 from kubeplace.state.mirror import Mirror
@@ -94,7 +95,7 @@ class Accounts(Collector):
         claim = mirror.claims.get(key)
         if claim and not (claim.held_for and (claim.held_for.nominees or claim.held_for.exact)):
             holding = mirror.charged(claim)
-            whose = key.partition("/")[0], holding.supply or "on-demand"
+            whose = namespace_of(key), holding.supply or "on-demand"
             for (name, resource_class), amount in measured(mirror.ledger.forest, holding.uses).items():
                 if resource_class in CARD_KINDS:
                     rates.append(_Rate(*whose, self._models.of(name), amount * 10**9 // ONE))

@@ -92,7 +92,7 @@ class AllocationSync:
         if was_released and not self._has_lasted(claim.key, released, _CLAIM_LAG_SECONDS):
             return
         if pod is None:
-            namespace = claim.key.partition("/")[0]
+            namespace = claim.namespace
             pod = await claims.fetch_pod(self._client, namespace, claim.consumer, claim.pod_uid or "")
         if pod is None:
             await claims.release(self._client, claim.key, claim.uid)

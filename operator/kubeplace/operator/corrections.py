@@ -6,10 +6,10 @@ from dataclasses import replace
 from kubeplace.api.reports import ReportSpec, units
 from kubeplace.placement.amounts import ONE
 from kubeplace.placement.counting import COUNTED
+from kubeplace.placement.keys import claim_key
 from kubeplace.placement.ledger import Ledger
 from kubeplace.placement.names import GPU_MEMORY
 from kubeplace.state.claims import Holding
-from kubeplace.state.pods import claim_key
 
 # Each container's providers. A time-sliced card may be there more than once.
 Given = dict[str, list[str]]

@@ -13,6 +13,7 @@ from kubeplace.cluster.client import Client
 from kubeplace.cluster.watch import Watch
 from kubeplace.operator.main import Operator, Settings
 from kubeplace.placement.amounts import format_amount
+from kubeplace.placement.keys import namespace_of
 from kubeplace.placement.names import UNDELIVERABLE
 from kubeplace.state.claims import followed
 from kubeplace.state.mirror import Mirror
@@ -78,7 +79,7 @@ def _of_claims(mirror: Mirror) -> Iterator[Finding]:
         if not claim.pod_uid:
             continue
         subject = f"allocation/{key}"
-        pod = mirror.pods.get(f"{key.partition('/')[0]}/{claim.pod_uid}")
+        pod = mirror.pods.get(f"{namespace_of(key)}/{claim.pod_uid}")
         if pod is None:
             yield Finding("Leak", subject, f"pod {claim.consumer} is gone or has finished")
         elif not pod.node:

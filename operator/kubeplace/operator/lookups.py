@@ -13,6 +13,7 @@ from kubeplace.cluster.clock import SYSTEM_CLOCK, Clock
 from kubeplace.cluster.snapshot import list_all
 from kubeplace.operator.nodes import NodeSync
 from kubeplace.placement.errors import InputError
+from kubeplace.placement.keys import claim_key
 from kubeplace.planning.obstacles import budgets_of
 from kubeplace.policy.interfaces import Mask
 from kubeplace.scheduling.eviction_rules import nominees_of
@@ -20,9 +21,10 @@ from kubeplace.scheduling.gangs import Member
 from kubeplace.scheduling.node_filters import NodeFilters
 from kubeplace.scheduling.node_filters.placed import Placement
 from kubeplace.scheduling.preemption import Budgets
+from kubeplace.scheduling.rooms import case_without_metrics
 from kubeplace.scheduling.snapshot import key_of
 from kubeplace.state.mirror import Mirror
-from kubeplace.state.pods import LivePod, claim_key
+from kubeplace.state.pods import LivePod
 from kubeplace.workload.gangs import MAX_GANG, Gang
 from kubeplace.workload.pods import read_pod
 
@@ -85,8 +87,8 @@ class Lookups:
 
     async def applicant(self, pod: LivePod) -> tuple[Member, bool]:
         """Return the pod as a member, and whether all that decides its node is known. Raise InputError."""
-        catalogue, address = self._mirror.catalogue, path("pods", pod.name, pod.namespace)
-        case = catalogue.without_metrics(catalogue.case(pod.namespace, pod.name, pod.needs))
+        address = path("pods", pod.name, pod.namespace)
+        case = case_without_metrics(self._mirror, pod)
         version = pod.uid, pod.standing.gated
         manifest = await self._recent(version, lambda: self._client.get(address), _MANIFEST_SECONDS)
         if manifest is None or manifest["metadata"]["uid"] != pod.uid:
@@ -119,12 +121,13 @@ class Lookups:
         for namespace in namespaces:
             budgets = await self.listed("poddisruptionbudgets", namespace)
             allowed |= {key_of(one): one.get("status", {}).get("disruptionsAllowed", 0) for one in budgets}
-            for pod in await self.listed("pods", namespace, **UNFINISHED) if budgets else ():
-                of_pod[key_of(pod)] = list(map(key_of, budgets_of(pod, budgets)))
+            if budgets:
+                for pod in await self.listed("pods", namespace, **UNFINISHED):
+                    of_pod[key_of(pod)] = list(map(key_of, budgets_of(pod, budgets)))
         return Budgets(of_pod, allowed)
 
     async def size_of(self, namespace: str, gang: Gang) -> int:
-        """Raises InputError."""
+        """Return how many pods the gang needs. Raise InputError if its PodGroup does not say."""
         if gang.size:
             return gang.size
         group = await self._get("podgroups", gang.name, namespace)
@@ -134,7 +137,7 @@ class Lookups:
         return size
 
     async def succeeded(self, gang: str, members: Sequence[LivePod]) -> int:
-        """Members that have done their work count towards its size."""
+        """Return how many members have done their work. They count towards the gang's size."""
         namespace, since = members[0].namespace, min(pod.created for pod in members) - _SAME_RUN_SECONDS
         jobs = {pod.standing.job for pod in members} - {""}
         done = (

@@ -6,8 +6,8 @@ from kubeplace.cluster.client import Client
 from kubeplace.cluster.events import warn
 from kubeplace.cluster.queue import WorkQueue
 from kubeplace.operator.stored import FIELD_MANAGER
+from kubeplace.placement.keys import claim_key
 from kubeplace.state.mirror import Mirror
-from kubeplace.state.pods import claim_key
 from kubeplace.workload.mistakes import Key, keys_of_pod, only_we_read, slips, wrong_scheduler
 from kubeplace.workload.pods import Pod
 

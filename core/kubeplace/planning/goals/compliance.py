@@ -33,27 +33,32 @@ def compliance(board: Board) -> None:
     left = set(found)
     board.indicate("violatingPods", lambda: len(left))
     # Moving one of two pods that must be apart mends both, so the smaller goes first.
-    for key in [] if board.audit.report_only else sorted(found, key=lambda key: (board.size(key), key)):
-        reason = next(_violations(board, key), "")
-        if reason and board.moves_left and not board.obstacle(key):
+    if not board.audit.report_only:
+        for key in sorted(found, key=lambda key: (board.size(key), key)):
+            reason = next(_violations(board, key), "")
+            if reason and board.moves_left and not board.obstacle(key):
 
-            def joins_its_group(holding: Holding, key: str = key) -> bool:
-                return not _against_group(board, key, board.case(key), holding)
+                def joins_its_group(holding: Holding, key: str = key) -> bool:
+                    return not _against_group(board, key, board.case(key), holding)
 
-            if target := board.find(key, accept=joins_its_group):
-                board.move(key, target, reason)
+                if target := board.find(key, accept=joins_its_group):
+                    board.move(key, target, reason)
     left = {key for key in found if key not in board.planned and any(_violations(board, key))}
-    for key in [] if board.audit.report_only else sorted(left):
-        board.report_stuck(key, "it should move")
+    if not board.audit.report_only:
+        for key in sorted(left):
+            board.report_stuck(key, "it should move")
 
 
 def _violations(board: Board, key: str, *, report: bool = False) -> Iterator[str]:
     holding, node = board.holdings[key], board.node_of(key)
-    for rule, error in board.rules.broken(key, holding, board.keys_on(node)) if board.rules else ():
-        if not error:
-            yield f"rule {rule.name}: {rule.message or rule.expression}"[:1000]
-        elif report:
-            board.report(f"pod/{board.name_of(key)}", "Unknown", f"rule {rule.name} has no value: {error}")
+    if board.rules:
+        for rule, error in board.rules.broken(key, holding, board.keys_on(node)):
+            if not error:
+                yield f"rule {rule.name}: {rule.message or rule.expression}"[:1000]
+            elif report:
+                board.report(
+                    f"pod/{board.name_of(key)}", "Unknown", f"rule {rule.name} has no value: {error}"
+                )
     with board.without(key):
         refusals = board.world.rules.refusals(board.successor(key))
         stock = [

@@ -51,10 +51,13 @@ def _failed(board: Board) -> Iterator[tuple[str, str]]:
     providers = board.world.mirror.ledger.forest.providers
     for allocation in board.world.of_kind("Allocation"):
         key = key_of({"metadata": allocation["metadata"] | {"uid": ""}})
-        for condition in allocation.get("status", {}).get("conditions", ()) if key in board.holdings else ():
-            cards = map(providers.get, board.holdings[key].cards)
-            if condition["type"] == "Degraded" and any(not card or DISABLED in card.traits for card in cards):
-                yield key, f"its card has failed: {condition['message']}"
+        if key in board.holdings:
+            for condition in allocation.get("status", {}).get("conditions", ()):
+                cards = map(providers.get, board.holdings[key].cards)
+                if condition["type"] == "Degraded" and any(
+                    not card or DISABLED in card.traits for card in cards
+                ):
+                    yield key, f"its card has failed: {condition['message']}"
 
 
 def _drain(board: Board, reasons: dict[str, str]) -> None:

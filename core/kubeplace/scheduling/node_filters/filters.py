@@ -1,6 +1,6 @@
 """All the plugins together, over one set of nodes and the pods that are placed on them."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from cachetools import LRUCache
 
 from kubeplace.api.names import Json
 from kubeplace.placement.errors import InputError, as_input_error
+from kubeplace.placement.keys import claim_key
 from kubeplace.policy.interfaces import Mask
 from kubeplace.scheduling.node_filters import (
     cell,
@@ -32,12 +33,12 @@ from kubeplace.scheduling.node_filters.placed import PlacedPods, Placement
 from kubeplace.scheduling.node_filters.rule import Refusal, Rule
 from kubeplace.scheduling.node_filters.terms import MAX_TERMS, is_too_long, required_terms
 from kubeplace.scheduling.node_filters.volume_claims import resolve_claims
-from kubeplace.state.pods import claim_key
 
 # A pod whose UID is a placed pod's with this after it stands for that pod's replacement.
 SUCCESSOR = " (next)"
 
 _PREPARED_PODS = 256
+_RULES = "nodeSelector", "affinity", "tolerations", "topologySpreadConstraints", "schedulerName"
 
 
 class _Prepared(NamedTuple):
@@ -114,6 +115,13 @@ class NodeFilters:
     def unchecked(self, pod: Json) -> list[str]:
         """Return the names of what else kube-scheduler holds the pod to, and `refusals` does not."""
         return list(dict.fromkeys(self._prepare(pod).unchecked))
+
+    def equivalence_key(self, pod: Json) -> Hashable:
+        """Return a value that is equal for pods of one namespace that these filters treat alike."""
+        own = footprint_of(pod)
+        rules = [pod["spec"].get(part) for part in _RULES]
+        labels = own.labels if self.repels or any(_about_other_pods(pod)) else None
+        return repr((rules, labels, own.ports, own.resources, own.claims, own.disks))
 
     def within_reach(self, pod: Json) -> Mask:
         """Return the nodes that reach the pod's volumes and would have its other resources if empty.

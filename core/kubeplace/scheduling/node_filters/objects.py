@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from kubeplace.api.names import Json
 from kubeplace.placement.amounts import parse_quantity
 from kubeplace.placement.errors import InputError, as_input_error
+from kubeplace.placement.keys import claim_key
 from kubeplace.scheduling.node_filters.terms import Labels, Requirement, Selector, labels_of, read_selector
 from kubeplace.state.manifests import LISTED
-from kubeplace.state.pods import claim_key
 
 _BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
 _DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"

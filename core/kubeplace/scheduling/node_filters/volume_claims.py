@@ -1,10 +1,10 @@
 """The PersistentVolumeClaims of a pod, as all the volume plugins need them."""
 
 from kubeplace.api.names import Json
+from kubeplace.placement.keys import claim_key
 from kubeplace.scheduling.node_filters.footprints import claim_name
 from kubeplace.scheduling.node_filters.incoming import Incoming
 from kubeplace.scheduling.node_filters.objects import ClusterObjects, VolumeClaim
-from kubeplace.state.pods import claim_key
 
 VOLUMES = "volumes"
 

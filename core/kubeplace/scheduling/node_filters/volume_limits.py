@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from kubeplace.placement.keys import claim_key
 from kubeplace.scheduling.node_filters.footprints import Footprint
 from kubeplace.scheduling.node_filters.incoming import Check, Incoming
 from kubeplace.scheduling.node_filters.nodes import Counts, NodeTable
 from kubeplace.scheduling.node_filters.objects import ClusterObjects, VolumeClaim
 from kubeplace.scheduling.node_filters.placed import CLAIMS
 from kubeplace.scheduling.node_filters.rule import Refusal, Rule
-from kubeplace.state.pods import claim_key
 
 _UNLIMITED = 2**31
 

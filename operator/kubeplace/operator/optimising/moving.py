@@ -18,11 +18,11 @@ from kubeplace.cluster.snapshot import list_all
 from kubeplace.operator.conditions import write_status
 from kubeplace.operator.optimising.rechecks import Rechecks, StaleError, key_of_move, name_of_move
 from kubeplace.operator.stored import FIELD_MANAGER
+from kubeplace.placement.keys import claim_key
 from kubeplace.planning import obstacles
 from kubeplace.scheduling import node_filters
 from kubeplace.state.claims import Claim
 from kubeplace.state.mirror import Mirror
-from kubeplace.state.pods import claim_key
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 # Room that is not free at once may belong to a pod that is just ending.

@@ -9,6 +9,7 @@ from kubeplace.cluster.client import Client, path
 from kubeplace.cluster.filter_inputs import FilterInputs
 from kubeplace.cluster.snapshot import list_all
 from kubeplace.placement.errors import InputError
+from kubeplace.placement.keys import claim_key
 from kubeplace.planning.obstacles import (
     controller_of,
     job_obstacle,
@@ -21,7 +22,6 @@ from kubeplace.scheduling.rooms import fit_in
 from kubeplace.scheduling.snapshot import is_movable, key_of, name_of, unbound
 from kubeplace.state.claims import Claim
 from kubeplace.state.mirror import Mirror
-from kubeplace.state.pods import claim_key
 from kubeplace.workload.needs import needs_of
 from kubeplace.workload.pods import read_pod
 

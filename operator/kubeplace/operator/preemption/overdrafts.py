@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from kubeplace.api.reports import ReportSpec
 from kubeplace.cluster.queue import WorkQueue
 from kubeplace.operator.evictor import Evictor
+from kubeplace.placement.keys import claim_key
 from kubeplace.state.mirror import Mirror
-from kubeplace.state.pods import claim_key
 
 _RETRY_SECONDS = 30.0
 
@@ -17,13 +17,14 @@ class Overdrafts:
         self.queue = WorkQueue("overdrafts on", self._sync, 1)
 
     async def _sync(self, node: str) -> None:
-        for one in report.overdrafts if (report := self._reports.get(node)) else ():
-            pod = self._mirror.pods.get(claim_key(one.namespace, one.pod_uid))
-            # A node speaks only for the pods that hold its cards.
-            holds = pod and pod.node == node and pod.cards and not pod.standing.leaving
-            if (
-                pod
-                and holds
-                and await self._evictor.evict({pod.key: (pod, f"Evicted, because {one.message}")})
-            ):
-                self.queue.add_after(node, _RETRY_SECONDS)
+        if report := self._reports.get(node):
+            for one in report.overdrafts:
+                pod = self._mirror.pods.get(claim_key(one.namespace, one.pod_uid))
+                # A node speaks only for the pods that hold its cards.
+                holds = pod and pod.node == node and pod.cards and not pod.standing.leaving
+                if (
+                    pod
+                    and holds
+                    and await self._evictor.evict({pod.key: (pod, f"Evicted, because {one.message}")})
+                ):
+                    self.queue.add_after(node, _RETRY_SECONDS)

@@ -24,7 +24,6 @@ from kubeplace.placement.errors import InputError
 from kubeplace.placement.keys import namespace_of
 from kubeplace.scheduling.borrowers import borrowers_to_evict
 from kubeplace.scheduling.gangs import Grant, Means, Member, WorkloadPlacer
-from kubeplace.scheduling.node_filters import labels_of
 from kubeplace.scheduling.nominations import nominations_for
 from kubeplace.scheduling.pending import is_worth_it, means_of, pending_workloads
 from kubeplace.scheduling.preemption import Budgets
@@ -41,7 +40,6 @@ _LOOK_AGAIN_SECONDS = 5.0
 _TURN_SECONDS = 10.0
 _CLAIM_SECONDS = 20.0
 _REST_SECONDS, _LONGEST_REST_SECONDS = 2.0, 30.0
-_FILTERED_BY = "nodeSelector", "affinity", "tolerations", "topologySpreadConstraints", "schedulerName"
 
 
 class Preemptor:
@@ -172,7 +170,8 @@ class Preemptor:
         first = members[0]
         if not workload.gang and take_room(self._mirror, first.pod, first.case):
             return False
-        likeness = first.pod.equivalence_key, first.pod.standing, _constraints(first), *means
+        filtered = self._lookups.static_rules.equivalence_key(first.manifest), first.allowed.tobytes()
+        likeness = first.pod.equivalence_key, first.pod.standing, filtered, *means
         if likeness in self._hopeless:
             return False
         # Nobody is evicted, and no node drains, for a pod that might not land.
@@ -266,15 +265,3 @@ class Preemptor:
         if workload.gang and self._told.get(workload.name) != message:
             self._told[workload.name] = message
             await self._evictor.tell(workload.first, "GangWaits", message)
-
-
-def _constraints(member: Member) -> Hashable:
-    """Return a value that is equal for pods that the node filters treat alike."""
-    spec = member.manifest["spec"]
-    parts = [spec.get(part) for part in _FILTERED_BY]
-    wants = [
-        (one.get("ports"), one.get("resources"))
-        for one in (*spec["containers"], *spec.get("initContainers", ()))
-    ]
-    claims = [volume for volume in spec.get("volumes", ()) if "projected" not in volume]
-    return repr((parts, wants, claims, labels_of(member.manifest))), member.allowed.tobytes()

@@ -18,9 +18,9 @@ from kubeplace.operator.nodes import NodeSync
 from kubeplace.operator.reservations.rooms import RoomFinder, check_request
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.forest import Fault
+from kubeplace.placement.keys import claim_key
 from kubeplace.state.claims import Claim, Room
 from kubeplace.state.consumers import Consumer
-from kubeplace.state.pods import claim_key
 
 _LOOK_SECONDS = 0.5
 _CLAIM_SECONDS = 20.0

@@ -17,7 +17,7 @@ from kubeplace.operator.nodes import NodeSync
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.measure import cards_held
 from kubeplace.scheduling.gangs import Means, Member, WorkloadPlacer
-from kubeplace.scheduling.node_filters import NodeFilters
+from kubeplace.scheduling.node_filters import SUCCESSOR, NodeFilters
 from kubeplace.scheduling.preemption import Budgets
 from kubeplace.scheduling.rooms import case_without_metrics
 from kubeplace.scheduling.snapshot import key_of
@@ -91,7 +91,7 @@ class ScaleDownGuard:
                 case = case_without_metrics(mirror, pod)
             except InputError:
                 return True
-            applicants.append(Member(replace(pod, uid=f"{pod.uid} (next)"), case, specs[key], elsewhere))
+            applicants.append(Member(replace(pod, uid=pod.uid + SUCCESSOR), case, specs[key], elsewhere))
         if not keys:
             return False
         with mirror.what_if(rules) as trial:
