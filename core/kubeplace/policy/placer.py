@@ -65,7 +65,7 @@ class Decision:
         _ = self.best
 
     def rejections(self) -> list[tuple[Rejection, Indexes]]:
-        """Return, for each kind of rejection, the nearest miss and the nodes that were refused in that way."""
+        """Return, for each kind of rejection, the nearest miss and the nodes refused in that way."""
         if len(self.passed) == len(self._slots):
             return []
         self._table.explain(self._slots, self._states)

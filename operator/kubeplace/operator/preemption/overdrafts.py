@@ -17,14 +17,13 @@ class Overdrafts:
         self.queue = WorkQueue("overdrafts on", self._sync, 1)
 
     async def _sync(self, node: str) -> None:
-        if report := self._reports.get(node):
-            for one in report.overdrafts:
-                pod = self._mirror.pods.get(claim_key(one.namespace, one.pod_uid))
-                # A node speaks only for the pods that hold its cards.
-                holds = pod and pod.node == node and pod.cards and not pod.standing.leaving
-                if (
-                    pod
-                    and holds
-                    and await self._evictor.evict({pod.key: (pod, f"Evicted, because {one.message}")})
-                ):
+        report = self._reports.get(node)
+        if report is None:
+            return
+        for one in report.overdrafts:
+            pod = self._mirror.pods.get(claim_key(one.namespace, one.pod_uid))
+            # A node speaks only for the pods that hold its cards.
+            if pod and pod.node == node and pod.cards and not pod.standing.leaving:
+                refusal = await self._evictor.evict({pod.key: (pod, f"Evicted, because {one.message}")})
+                if refusal:
                     self.queue.add_after(node, _RETRY_SECONDS)
