@@ -13,6 +13,7 @@ Indexes: TypeAlias = NDArray[np.intp]
 
 # States that no node is in keep their slot for a while: a hold that is given back returns to one.
 _IDLE_SLOTS = 64
+_MANY_NODES = 500
 
 
 class StateIndex:
@@ -32,6 +33,7 @@ class StateIndex:
         self.slot_of_row: Indexes = np.zeros(16, np.intp)
         self.roster = 0  # changes when a node comes or goes
         self._rows: dict[str, int] = {}
+        self._packed_at = 0
         self._spare_rows: list[int] = []
         self._slots: dict[State, int] = {}
         self._population: list[int] = [0]
@@ -42,7 +44,19 @@ class StateIndex:
         return list(self._rows)
 
     def rows(self, nodes: Sequence[str]) -> Indexes:
+        """Return the row of each node, or 0 for an unknown one."""
+        if len(nodes) >= _MANY_NODES and self._packed_at != self.roster:
+            self._pack()
         return np.fromiter(map(self._rows.get, nodes, repeat(0)), np.intp, len(nodes))
+
+    def _pack(self) -> None:
+        """Copy the names and the rows, so that they lie side by side in memory.
+
+        They were made one by one, far apart, and looking thousands of them up then takes three times as long.
+        """
+        names = [name.encode(errors="surrogatepass").decode(errors="surrogatepass") for name in self._rows]
+        self._rows = dict(zip(names, np.array(list(self._rows.values()), np.intp).tolist(), strict=True))
+        self._packed_at = self.roster
 
     def put(self, node: str, state: State) -> None:
         row = self._rows.get(node)

@@ -59,7 +59,7 @@ class Placed:
     # Set if the pod goes into a room. The decision is then about that room's node alone.
     takeover: Takeover | None = None
 
-    @property
+    @cached_property
     def passed(self) -> Indexes:
         """The positions, among the offered nodes, of those that it fits."""
         return self.positions[self.decision.passed]

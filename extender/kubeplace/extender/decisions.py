@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from itertools import compress
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from cachetools import LRUCache
@@ -36,6 +37,8 @@ _OPEN_CYCLES = 16
 # kube-scheduler reads reasons only if no node is left. While one fits, they are worked out and sent only for
 # an offer of up to this many nodes, such as a person makes by hand.
 _ALWAYS_EXPLAINED = 100
+
+_Item = TypeVar("_Item")
 
 
 class _Filtered(NamedTuple):
@@ -119,8 +122,8 @@ class Decisions:
         if len(placed.passed) == 1 or (self._best_only and not offer.pod.has_preferences):
             self._hold(placed, nodes)
             return _reply(offer, nodes, [placed.best], rejections)
-        reply = _reply(offer, nodes, placed.passed.tolist(), rejections)
-        passed = reply.node_names or [nodes[position] for position in placed.passed.tolist()]
+        reply = _reply(offer, nodes, placed.passed, rejections)
+        passed = reply.node_names or _at(nodes, placed.passed)
         self._filtered[placed.key] = _Filtered(placed, nodes, passed, self._stamp())
         return reply
 
@@ -230,7 +233,10 @@ class Decisions:
 
 
 def _reply(
-    offer: Offer, nodes: list[str], passed: Sequence[int], rejections: Sequence[tuple[Rejection, Indexes]]
+    offer: Offer,
+    nodes: list[str],
+    passed: Indexes | list[int],
+    rejections: Sequence[tuple[Rejection, Indexes]],
 ) -> FilterReply:
     """Return the reply that passes the nodes at these positions, and gives the reasons for the others."""
     curable: dict[str, str] = {}
@@ -240,9 +246,16 @@ def _reply(
         reasons |= dict.fromkeys(map(nodes.__getitem__, positions.tolist()), str(rejection))
     reply = FilterReply(curable, incurable, "")
     if offer.node_names is not None:
-        reply.node_names = list(map(nodes.__getitem__, passed))
+        reply.node_names = _at(nodes, passed)
     elif offer.nodes:
         # They go back whole, because kube-scheduler's score plugins go on with the Nodes that it gets.
         items = offer.nodes.items or []
-        reply.nodes = NodeList([items[position] for position in passed])
+        reply.nodes = NodeList(_at(items, passed))
     return reply
+
+
+def _at(items: Sequence[_Item], positions: Indexes | list[int]) -> list[_Item]:
+    """Return the items at these positions, in their own order. This is twice as fast as indexing each."""
+    wanted = np.zeros(len(items), np.bool_)
+    wanted[positions] = True
+    return list(compress(items, wanted.tobytes()))
