@@ -23,7 +23,7 @@ from kubeplace.scheduling.outcomes import Refused
 from kubeplace.scheduling.pending import is_worth_it, means_of, pending_workloads
 from kubeplace.scheduling.preemption import Budgets
 from kubeplace.scheduling.snapshot import Snapshot
-from kubeplace.scheduling.turns import Queue
+from kubeplace.scheduling.turns import Turns
 from kubeplace.simulator.trace import read_trace
 from kubeplace.state.consumers import Consumer
 from kubeplace.state.pods import LivePod
@@ -46,7 +46,7 @@ class Simulation:
             for name, weight in WEIGHTS.items()
         ]
         self._world = Snapshot([*(node.manifest() for node in nodes), *(tenants if quotas else ())])
-        self._mirror, self._line = self._world.mirror, Queue(self._world.mirror)
+        self._mirror, self._line = self._world.mirror, Turns(self._world.mirror)
         self._arbitrated = 0.0
         self._sizes, self._draw, self._serials = sizes, random.Random(seed), count()
         self._waiting, self._ends, self._held, self.now = {}, [], {name: np.zeros(3) for name in WEIGHTS}, 0.0

@@ -227,6 +227,15 @@ spec:
                   patient:
                     description: It evicts nobody, and waits for its predecessors to end.
                     type: boolean
+                  keepsOut:
+                    description: The namespaces whose pods get no free room on its node, since they would take their
+                      victims' places.
+                    items:
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    maxItems: 4096
+                    type: array
                   after:
                     description: The Allocations, as NAMESPACE/NAME, whose room this one gets as they go.
                     items:

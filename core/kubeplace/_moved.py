@@ -104,7 +104,7 @@ MOVED: dict[str, dict[str, str]] = {
         "Applicant": "scheduling.gangs:Member",
         "Granting": "scheduling.gangs:WorkloadPlacer",
     },
-    "planning.sharing.line": {"*": "scheduling.turns", "Line": "scheduling.turns:Queue"},
+    "planning.sharing.line": {"*": "scheduling.turns", "Line": "scheduling.turns:Turns"},
     "planning.sharing.lodgers": {
         "*": "scheduling.borrowers",
         "lodgers_to_leave": "scheduling.borrowers:borrowers_to_evict",

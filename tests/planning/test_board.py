@@ -35,3 +35,11 @@ def test_a_moved_pod_counts_once_after_its_old_node_is_disabled():
     board.disable("a")
     ledger = board.world.mirror.ledger
     assert [ledger.used((f"{name}.gpu-0", "PGPU")) for name in "ab"] == [0, 1000]
+
+
+def test_a_provider_stays_out_of_service_when_a_step_from_before_is_taken_back():
+    board = board_of()
+    board.stage(Step(KEY, board.find(KEY), "to try"))
+    board.disable("b")
+    board.unstage()
+    assert board.find(KEY) is None

@@ -13,7 +13,7 @@ from kubeplace.scheduling.nominations import nominations_for
 from kubeplace.scheduling.preemption import Budgets
 from kubeplace.scheduling.queue import PendingWorkload
 from kubeplace.scheduling.snapshot import Snapshot
-from kubeplace.scheduling.turns import Queue
+from kubeplace.scheduling.turns import Turns
 from tests.manifests import GPU, MILLI, SPECS, inventory, node, provider, resource
 from tests.planning.clusters import running, waiting
 
@@ -268,7 +268,7 @@ def test_a_pod_leaves_room_to_a_tenant_that_is_behind_but_not_for_ever():
         of("b", waiting("q", {GPU: 1})),
     ]
     world = Snapshot(fleet)
-    line, case = Queue(world.mirror), world.case(of("a", waiting("p", {GPU: 1})))
+    line, case = Turns(world.mirror), world.case(of("a", waiting("p", {GPU: 1})))
     line.join("b/q", world.mirror.pods["b/q"].needs, 0, world.rows)
 
     def refusals(priority, now):

@@ -224,6 +224,8 @@ class HeldFor(Takers):
     """No nominee may take it yet, because not all the gang's rooms are vacant."""
     patient: bool = False
     """It evicts nobody, and waits for its predecessors to end."""
+    keeps_out: Annotated[list[Name], Field(max_length=4096)] = []
+    """The namespaces whose pods get no free room on its node, since they would take their victims' places."""
     after: Predecessors = []
     """The Allocations, as NAMESPACE/NAME, whose room this one gets as they go."""
 

@@ -291,7 +291,8 @@ class Board:
     def disable(self, name: str) -> None:
         """Have the plan take this provider out of service, before it moves any pod."""
         provider = self.world.mirror.ledger.forest.providers[name]
-        self.world.changes.set_provider(name, replace(provider, traits=provider.traits | {DISABLED}))
+        # This has a log of its own, which is never rolled back, so that `unstage` leaves it in force.
+        self.world.what_if().set_provider(name, replace(provider, traits=provider.traits | {DISABLED}))
         # Also if something else has it out of service, which may end first.
         if name not in self.facts.kept_out:
             self.disabled.append(name)

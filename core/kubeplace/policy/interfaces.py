@@ -71,6 +71,8 @@ class Subject:
     manners: SharedCardRules | None = None
     # The rows that it must leave to the waiting pods of another tenant, and that tenant.
     yields: tuple[frozenset[int], str] | None = None
+    # The rows of the nodes that a preemptor keeps this pod's namespace off.
+    kept_off: tuple[int, ...] = ()
 
     @property
     def group(self) -> str:

@@ -33,6 +33,12 @@ class OutOfTurn(Rejection):
         return f"Waiting its turn: a pod of {self.tenant} comes first, by priority, guarantee or fair share"
 
 
+@dataclass(frozen=True, slots=True)
+class KeptOff(Rejection):
+    def __str__(self) -> str:
+        return "Closed to this namespace until a pod that preempted one of its pods there has been bound"
+
+
 def refuse_by_terms(
     look: FilterContext, choose: Callable[[str], Candidate | Rejection]
 ) -> Iterator[tuple[Rejection, Mask]]:
@@ -41,6 +47,8 @@ def refuse_by_terms(
     limited = hosts.quotas.limits(look.pod.namespace) and not (hosts.kueue and hints.queued)
     if bid < math.inf or limited:
         yield from _by_charge(look, bid, choose, limited=limited).items()
+    if look.pod.kept_off:
+        yield KeptOff(), np.isin(look.rows, look.pod.kept_off)
     if look.pod.yields:
         yield OutOfTurn(look.pod.yields[1], curable=True), np.isin(look.rows, list(look.pod.yields[0]))
 

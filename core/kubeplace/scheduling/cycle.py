@@ -1,13 +1,14 @@
 """The decision about one pod. Filter, bind, the nudge, `explain`, `fit`, plans and the simulator call it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
 import numpy as np
 
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.index import Indexes
+from kubeplace.policy.interfaces import Subject
 from kubeplace.scheduling.outcomes import Barrier, GangWaiting, Paused, Placed, Refused, Unreadable
 from kubeplace.scheduling.rooms import Takeover, borrow_room, gang_state, take_room
 from kubeplace.state.catalogue import Case
@@ -33,7 +34,7 @@ def schedule(
 ) -> Placed | Refused:
     """Decide where the pod goes, among the nodes with these rows of the ledger's index. Nothing is changed.
 
-    Give the `case` to add plugins' answers or to try another policy. `in_turn` is the queue's.
+    Give the `case` to add plugins' answers or to try another policy. `in_turn` is that of `Turns`.
     """
     # 1. Resolve its flavor, its policy and its request.
     try:
@@ -54,7 +55,7 @@ def schedule(
         if gang and question is Question.NOW:
             return Refused(GangWaiting(gang_state(mirror, pod, gang)), case)
     # 4. Filter by the ledger, the policy, its quotas and its turn. Its own leftover claim does not count.
-    subject = (in_turn(case, pod.standing.priority) if in_turn else case).pod
+    subject = _kept_off(mirror, in_turn(case, pod.standing.priority) if in_turn else case)
     with mirror.without(pod.key):
         decision = case.placer.decide(case.shape, rows, subject)
         if mirror.counts(pod.key):
@@ -87,6 +88,18 @@ def gate(mirror: Mirror, pod: LivePod) -> Barrier | None:
         if room.held_for.paused:
             return Paused(f"Reservation {room.consumer} is paused, and holds this pod back")
     return None
+
+
+def _kept_off(mirror: Mirror, case: Case) -> Subject:
+    """Return the case's pod with the nodes that are closed to it.
+
+    A room holds amounts. A host port or an anti-affinity, which an eviction may also have freed, is kept free
+    by keeping the victim's replacement away.
+    """
+    closed = mirror.rooms.closed_to(case.pod.namespace)
+    return (
+        replace(case.pod, kept_off=tuple(mirror.ledger.index.rows(closed).tolist())) if closed else case.pod
+    )
 
 
 @dataclass

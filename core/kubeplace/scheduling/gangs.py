@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from kubeplace.policy.server_groups import HOST, group_conflict
 from kubeplace.scheduling.cycle import Question, fit_on, schedule
 from kubeplace.scheduling.eviction_rules import gang_at_bind, patient_rooms_of, rank, yielding_rooms
 from kubeplace.scheduling.minimiser import minimal_victims
-from kubeplace.scheduling.node_filters import NodeFilters, depends_on_pods
+from kubeplace.scheduling.node_filters import NodeFilters, required_terms
 from kubeplace.scheduling.outcomes import Placed
 from kubeplace.scheduling.preemption import Budgets, NodeCheck, Preemption
 from kubeplace.state.catalogue import Case
@@ -57,6 +57,10 @@ class Grant:
     victims: dict[str, str] = field(default_factory=dict)
     # Lesser pods' nominations, which must make way.
     displaced: list[Claim] = field(default_factory=list)
+    # The nodes on which a victim must leave for a node filter's sake, and not only for its room.
+    unblocked: set[str] = field(default_factory=set)
+    # The pods that its required pod affinity needs, and that nobody should evict before it is bound.
+    anchors: set[str] = field(default_factory=set)
 
     @property
     def evicted(self) -> list[str]:
@@ -64,7 +68,10 @@ class Grant:
 
 
 class WorkloadPlacer:
-    """Finds room for workloads, and changes nothing. Masks are in the order of `nodes`."""
+    """Finds room for workloads, and changes nothing.
+
+    Masks are in the order of `nodes`. `anchors` are those of earlier grants, and are no victims.
+    """
 
     def __init__(
         self,
@@ -73,7 +80,9 @@ class WorkloadPlacer:
         rules: NodeFilters,
         budgets: Budgets,
         now: Callable[[], float] = time.time,
+        anchors: Collection[str] = (),
     ) -> None:
+        self._anchors = anchors
         self._mirror, self._filters, self._budgets, self._now = mirror, rules, budgets, now
         self._nodes = np.array(nodes, object)
         self._rows = mirror.ledger.index.rows(nodes)
@@ -132,6 +141,8 @@ class WorkloadPlacer:
                     return None
                 passing, blocked = self._open_to(member, among)
                 holding = self._free(member, passing)
+                # No node drains for a filter's sake, since any new pod could block it again.
+                blocked &= means is Means.EVICT
                 if holding is None and lacking > 0 and means is not Means.FREE:
                     eviction = Preemption(
                         mirror,
@@ -148,12 +159,14 @@ class WorkloadPlacer:
                     if eviction:
                         holding = eviction.holding
                         grant.victims |= eviction.victims
+                        grant.unblocked.update(self._nodes[blocked & (self._nodes == holding.node)])
                         trial.remove(*eviction.victims)
                 if holding:
                     grant.places[member.pod.key] = holding
                     trial.place(member.pod.key, holding, member.case.pod, member.manifest)
             if len(grant.places) < need or not self._spare(trial, grant, members):
                 return None
+            grant.anchors = {key for member in members for key in self._anchors_of(member, grant)}
         used = {holding.node for holding in grant.places.values()}
         grant.displaced = [room for room in yielding if room.node in used or room in own]
         return grant
@@ -161,7 +174,7 @@ class WorkloadPlacer:
     def _barred(self, pod: LivePod, yielding: list[Room]) -> set[str]:
         """Return the pods whose room this one cannot have: its own gang, and those promised to others."""
         mirror, leaving = self._mirror, self._mirror.roster.leaving
-        barred = mirror.roster.gang_members(pod) - leaving
+        barred = {*mirror.roster.gang_members(pod), *self._anchors} - leaving
         for room in mirror.rooms.by_uid.values():
             if room not in yielding:
                 inside = *mirror.rooms.takers(room), *mirror.rooms.lodgers(room)
@@ -198,26 +211,38 @@ class WorkloadPlacer:
             (member, grant.places[member.pod.key]) for member in members if member.pod.key in grant.places
         ]
 
-        def places_hold(returned: Sequence[str]) -> bool:
-            if not returned:
-                # A later member's victim may be the pod that an earlier member's affinity needs.
-                return all(
-                    self._passes_filters(*place) for place in placed if depends_on_pods(place[0].manifest)
-                )
+        def pass_filters() -> bool:
+            return all(self._passes_filters(*place) for place in placed)
+
+        def nearby_fit(returned: Sequence[str]) -> bool:
             providers = {provider for key in returned for provider, _ in mirror.claims[key].holding.uses}
             nodes = {mirror.pods[key].node for key in returned}
-            return all(
+            return not returned or all(
                 self._still_fits(member, holding)
                 for member, holding in placed
                 if holding.node in nodes
                 or any(provider in providers for provider, _ in holding.uses)
                 or mirror.hosts.quotas.limits(member.pod.namespace)
-                or depends_on_pods(member.manifest)
             )
 
-        needed = minimal_victims(trial, self._units(grant.victims), places_hold) if grant.victims else []
+        if not grant.victims:
+            return True
+        units = self._units(grant.victims)
+        needed = minimal_victims(trial, units, nearby_fit)
+        # An affinity can reach across nodes. That is rare, and dear to check for each victim.
+        if not pass_filters():
+            needed = minimal_victims(trial, units, lambda unit: nearby_fit(unit) and pass_filters())
         grant.victims = {key: grant.victims[key] for key in needed or ()}
         return needed is not None
+
+    def _anchors_of(self, member: Member, grant: Grant) -> Iterator[str]:
+        """Yield the pods on the member's node without any one of which it could not land there."""
+        holding = grant.places.get(member.pod.key)
+        if holding is None or not required_terms(member.manifest, "podAffinity"):
+            return
+        for key in self._mirror.keys_on(holding.node or ""):
+            if not self._passes_filters(member, holding, key):
+                yield key
 
     def _units(self, victims: dict[str, str]) -> list[list[str]]:
         """Return the victims by gang: first those to evict, the highest priority first, and then the rest."""
@@ -240,9 +265,9 @@ class WorkloadPlacer:
         with mirror.without(key):
             return fit_on(mirror, member.case, node) is not None
 
-    def _passes_filters(self, member: Member, holding: Holding) -> bool:
+    def _passes_filters(self, member: Member, holding: Holding, *gone: str) -> bool:
         with self._mirror.what_if(self._filters) as trial:
-            trial.remove(member.pod.key)
+            trial.remove(member.pod.key, *gone)
             return self._filters.allows(member.manifest, holding.node or "")
 
 

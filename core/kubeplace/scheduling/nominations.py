@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from kubeplace.placement.keys import name_in
+from kubeplace.placement.keys import name_in, namespace_of
 from kubeplace.placement.providers import Cell
 from kubeplace.scheduling.gangs import Grant
 from kubeplace.scheduling.queue import PendingWorkload
@@ -41,6 +41,9 @@ def nominations_for(
             "closed": bool(workload.gang),
             "patient": patient,
         }
+        if node in grant.unblocked:
+            victims = (key for key in grant.victims if mirror.claims[key].node == node)
+            held_for["keepsOut"] = sorted(set(map(namespace_of, victims)))
         yield (
             Consumer.nomination(name_in(workload.name), pods, held_for),
             Holding(node, dict(amounts[node]), {}),

@@ -59,6 +59,13 @@ class NodeCheck(NamedTuple):
     manifest: Json
     blocked: Collection[str]
 
+    @property
+    def anchored(self) -> bool:
+        return bool(required_terms(self.manifest, "podAffinity"))
+
+    def allows(self, node: str) -> bool:
+        return self.filters.allows(self.manifest, node)
+
 
 class _Option(NamedTuple):
     """A node, the pods that may leave it, and what a guarantee covers of the request there."""
@@ -226,7 +233,7 @@ class Preemption:
         )
 
     def _lands_on(self, node: str) -> Holding | None:
-        if self._check and not self._check.filters.allows(self._check.manifest, node):
+        if self._check and not self._check.allows(node):
             return None
         return fit_on(self._mirror, self._case, node)
 
@@ -249,7 +256,7 @@ class Preemption:
         ]
         units = self._units([*option.keys, *others[:_MAX_ELSEWHERE]], option.entitlement)
         units.sort(key=self._dearness)
-        anchored = bool(self._check and required_terms(self._check.manifest, "podAffinity"))
+        anchored = bool(self._check and self._check.anchored)
         with self._mirror.what_if(self._filters) as trial:
             keys = minimal_victims(trial, units, lambda _: self._lands_on(option.node), anchored=anchored)
         return self._tried(option, keys) if keys else None

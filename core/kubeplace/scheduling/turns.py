@@ -42,7 +42,7 @@ class _EquivalenceClass:
     looked: float = 0
 
 
-class Queue:
+class Turns:
     """The pods that were refused, whose turn others must respect. It is empty unless there are quotas."""
 
     def __init__(self, mirror: Mirror) -> None:

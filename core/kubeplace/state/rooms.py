@@ -44,6 +44,8 @@ class Rooms:
         self._takers = KeyIndex()
         # By a claim's key: the keys of the rooms that come after it.
         self._successors = KeyIndex()
+        # By a namespace: the keys of the rooms that keep it off their nodes.
+        self._keeping_out = KeyIndex()
 
     def replace(self, former: Claim | None, claim: Claim | None) -> None:
         if isinstance(former, Room):
@@ -52,11 +54,15 @@ class Rooms:
             self._in_namespace.discard(former.namespace, former.key)
             for predecessor in former.held_for.after:
                 self._successors.discard(predecessor, former.key)
+            for namespace in former.held_for.keeps_out:
+                self._keeping_out.discard(namespace, former.key)
         if isinstance(claim, Room):
             self.by_uid[claim.uid] = self._by_key[claim.key] = claim
             self._in_namespace.add(claim.namespace, claim.key)
             for predecessor in claim.held_for.after:
                 self._successors.add(predecessor, claim.key)
+            for namespace in claim.held_for.keeps_out:
+                self._keeping_out.add(namespace, claim.key)
 
     def note(self, key: str, holding: Holding | None) -> list[Room]:
         """Take note that a claim or a hold has changed, and return the rooms that it lies in, or lay in."""
@@ -108,6 +114,10 @@ class Rooms:
 
     def in_namespace(self, namespace: str) -> list[Room]:
         return [self._by_key[key] for key in sorted(self._in_namespace[namespace])]
+
+    def closed_to(self, namespace: str) -> list[str]:
+        """Return the nodes on which the namespace's pods get no free room, for a preemptor's sake."""
+        return [self._by_key[key].node for key in self._keeping_out[namespace]]
 
     def of_kind(self, *kinds: RoomKind) -> list[Room]:
         return [room for room in self.by_uid.values() if room.kind in kinds]

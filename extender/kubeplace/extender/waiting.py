@@ -23,7 +23,7 @@ from kubeplace.policy.terms import OutOfTurn
 from kubeplace.scheduling.cycle import schedule
 from kubeplace.scheduling.outcomes import Placed
 from kubeplace.scheduling.queue import in_order
-from kubeplace.scheduling.turns import Queue
+from kubeplace.scheduling.turns import Turns
 from kubeplace.state.catalogue import Case
 from kubeplace.state.mirror import Mirror
 from kubeplace.state.pods import LivePod
@@ -58,9 +58,9 @@ class Waiting:
         self._unseen: set[str] = set()
         # The ledger's relief and the catalogue's version at the last look; and the hosts' relief.
         self._checked, self._checked_hosts = _NEVER, -1
-        self._queue = Queue(mirror)
+        self._turns = Turns(mirror)
         mirror.watchers.append(self._consumer_changed)
-        self.allowances = self._queue.allowances
+        self.allowances = self._turns.allowances
         # The pods that are to be read when their namespace has the time for it, and since when.
         self._postponed: dict[str, float] = {}
         # Since when each unbound pod has had room.
@@ -71,13 +71,13 @@ class Waiting:
     def _consumer_changed(self, key: str) -> None:
         pod = self._mirror.pods.get(key)
         if pod is None or pod.node:
-            self._queue.leave(key)
+            self._turns.leave(key)
         elif key in self._unseen:
             self._unseen.remove(key)
             self._checked = _NEVER
 
     def in_turn(self, case: Case, priority: int) -> Case:
-        return self._queue.in_turn(case, priority, asyncio.get_running_loop().time())
+        return self._turns.in_turn(case, priority, asyncio.get_running_loop().time())
 
     def fits(self, key: str) -> None:
         self._fitting_since.setdefault(key, asyncio.get_running_loop().time())
@@ -101,7 +101,7 @@ class Waiting:
         now = asyncio.get_running_loop().time()
         later = now + REST_SECONDS if any(isinstance(veto, PluginRefuses) for veto in vetoes) else 0
         if rows is not None and not later:
-            self._queue.join(key, needs, priority, rows)
+            self._turns.join(key, needs, priority, rows)
         if any(isinstance(veto, OutOfTurn) for veto in vetoes):
             self._checked = _NEVER
         self._waiters[key] = _Waiter(needs, offered, index.roster, now, bool(vetoes) or rows is None, later)
@@ -116,7 +116,7 @@ class Waiting:
         self._postponed.pop(key, None)
         self._waiters.pop(key, None)
         self._unseen.discard(key)
-        self._queue.leave(key)
+        self._turns.leave(key)
 
     async def run(self) -> None:
         while True:
@@ -168,6 +168,9 @@ class Waiting:
         """Return those of these pods that now fit a node that they were offered, in the queue's order."""
         alike = defaultdict[Hashable, list[LivePod]](list)
         for pod in filter(None, map(self._mirror.pods.get, keys)):
+            # A gang's member gets only room that is held for it.
+            if self._mirror.roster.gang_of(pod) and not self._mirror.rooms.held_for(pod):
+                continue
             pod = replace(pod, needs=self._needs_now(pod))
             alike[pod.key if self._is_special(pod) else pod.equivalence_key].append(pod)
         fitting = []
@@ -189,7 +192,7 @@ class Waiting:
         """Return whether the decision may differ from that for other pods that ask for the same."""
         mirror = self._mirror
         may_borrow = pod.needs.hints.bid is not None and mirror.rooms.unused()
-        own = pod.standing.error or mirror.counts(pod.key) or mirror.roster.gang_of(pod)
+        own = pod.standing.error or mirror.counts(pod.key)
         return bool(own or may_borrow or mirror.rooms.held_for(pod))
 
     def _fitting_of(self, alike: list[LivePod]) -> list[LivePod]:

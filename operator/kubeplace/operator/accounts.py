@@ -19,6 +19,7 @@ from kubeplace.placement.amounts import ONE, format_amount
 from kubeplace.placement.keys import namespace_of
 from kubeplace.placement.measure import CARD_KINDS, measured
 from kubeplace.policy.cost import holding_cost
+from kubeplace.state.claims import Room, RoomKind
 from kubeplace.state.mirror import Mirror
 
 log = logging.getLogger(__name__)
@@ -93,7 +94,7 @@ class Accounts(Collector):
         mirror = self._mirror
         rates = []
         claim = mirror.claims.get(key)
-        if claim and not (claim.held_for and (claim.held_for.nominees or claim.held_for.exact)):
+        if claim and (not isinstance(claim, Room) or claim.kind is RoomKind.RESERVATION):
             holding = mirror.charged(claim)
             whose = namespace_of(key), holding.supply or "on-demand"
             for (name, resource_class), amount in measured(mirror.ledger.forest, holding.uses).items():

@@ -108,9 +108,9 @@ class NodeFilters:
             yield from check()
 
     def allows(self, pod: Json, node: str) -> bool:
-        """Return whether no filter keeps the pod off this node."""
-        position = self._placed.nodes.position[node]
-        return not any(refused[position] for _, refused in self.refusals(pod))
+        """Return whether no filter keeps the pod off this node. An unknown node allows none."""
+        position = self._placed.nodes.position.get(node)
+        return position is not None and not any(refused[position] for _, refused in self.refusals(pod))
 
     def unchecked(self, pod: Json) -> list[str]:
         """Return the names of what else kube-scheduler holds the pod to, and `refusals` does not."""

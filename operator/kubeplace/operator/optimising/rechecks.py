@@ -112,7 +112,8 @@ class Rechecks:
         why = await self._refusal(pod if move.action == "Admit" else successor | renamed, node, key)
         try:
             case = catalogue.case(move.namespace, move.pod.name, needs_of(read_pod(successor)))
-            with self._mirror.hosts.quotas.without(key_of_move(move)):
+            with self._mirror.what_if() as trial:
+                trial.uncharge(key_of_move(move))
                 if not (why or (room and fit_in(self._mirror, room, key, catalogue.without_metrics(case)))):
                     why = "its policy, its group, its quota or its size has changed"
         except InputError as error:

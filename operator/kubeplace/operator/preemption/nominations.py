@@ -28,6 +28,8 @@ class _State(Enum):
 
 
 _SHUNNED_SECONDS = 600.0
+_LATE_SECONDS = 3.0
+_NUDGES_A_ROUND = 32
 # A pod that is still there this long after its grace period is stuck.
 _OVERDUE_SECONDS = 120
 
@@ -37,6 +39,8 @@ class Nominations:
         self._client, self._mirror, self._clock = client, mirror, clock
         # By a nomination's name: its state, and since when.
         self._states: dict[str, tuple[_State, float]] = {}
+        # By a nomination's name: the keys of the nominees that have been nudged.
+        self._nudged: dict[str, set[str]] = {}
         # By a pod's key: the nodes on which it did not take its room.
         self._shunned = TTLCache[str, set[str]](math.inf, _SHUNNED_SECONDS, clock.monotonic)
 
@@ -61,9 +65,11 @@ class Nominations:
         """Open the rooms that have become vacant, and release those that are used, broken or overdue."""
         found = self._by_name()
         self._states = {name: state for name, state in self._states.items() if name in found}
+        self._nudged = {name: keys for name, keys in self._nudged.items() if name in found}
         for name, rooms in found.items():
             if self._is_sound(rooms) and self._is_in_time(name, rooms):
                 await self._advance(rooms, vacant=self._states[name][0] is _State.VACANT)
+                await self._nudge_late_nominees(name, rooms)
             else:
                 await self.release(*rooms)
 
@@ -111,6 +117,26 @@ class Nominations:
                 await self._client.patch(
                     claims.allocation_path(room.key), {"spec": {"heldFor": {"closed": False}}}
                 )
+
+    async def _nudge_late_nominees(self, name: str, rooms: list[Room]) -> None:
+        """Have kube-scheduler try again those that have not come for their vacant room.
+
+        The extender nudges only pods that reached it. One that a node filter refused never did, and
+        kube-scheduler does not retry it when the pod whose anti-affinity kept it out has gone.
+        """
+        state, since = self._states[name]
+        if state is not _State.VACANT or self._clock.monotonic() - since < _LATE_SECONDS:
+            return
+        nudged = self._nudged.setdefault(name, set())
+        nominees = (
+            pod for room in rooms if not room.held_for.closed for pod in nominees_of(self._mirror, room)
+        )
+        late = [
+            pod for pod in nominees if not (pod.node or pod.key in nudged or pod.key in self._mirror.claims)
+        ]
+        for pod in late[:_NUDGES_A_ROUND]:
+            nudged.add(pod.key)
+            await claims.nudge(self._client, pod)
 
     async def release(self, *rooms: Claim) -> None:
         for room in rooms:

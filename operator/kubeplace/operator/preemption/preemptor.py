@@ -22,7 +22,7 @@ from kubeplace.operator.preemption.gangs import PartialGangs
 from kubeplace.operator.preemption.nominations import Nominations
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.keys import namespace_of
-from kubeplace.scheduling.borrowers import borrowers_to_evict
+from kubeplace.scheduling.borrowers import borrowers_to_evict, owners_waiting
 from kubeplace.scheduling.gangs import Grant, Means, Member, WorkloadPlacer
 from kubeplace.scheduling.nominations import nominations_for
 from kubeplace.scheduling.pending import is_worth_it, means_of, pending_workloads
@@ -68,6 +68,8 @@ class Preemptor:
         self._resting: dict[str, float] = {}
         self._failures: dict[str, int] = {}
         self._told: dict[str, str] = {}
+        # By a nomination's name: the pods that its affinity needs.
+        self._anchors: dict[str, set[str]] = {}
         # The requests that have found nothing in this round.
         self._hopeless: set[Hashable] = set()
 
@@ -121,25 +123,21 @@ class Preemptor:
             await asyncio.sleep(0)
 
     async def _evict_borrowers(self) -> None:
-        for pod, room, borrowers in list(borrowers_to_evict(self._mirror)):
-            # They would leave for nothing if kube-scheduler then kept the pod off that node.
-            with suppress(InputError):
-                self._lookups.refresh()
-                member, _ = await self._lookups.applicant(pod)
-                filters = await self._lookups.rules([member])
-                leaving = (
-                    claim.key
-                    for claim in self._mirror.rooms.lodgers(room)
-                    if claim.key in self._mirror.roster.leaving
-                )
-                with self._mirror.what_if(filters) as trial:
-                    trial.remove(*(one.key for one in borrowers), *leaving)
-                    lands = room.node in self._lookups.nodes and filters.allows(member.manifest, room.node)
-                if lands:
-                    message = (
-                        f"Preempted for {pod.namespace}/{pod.name}: Reservation {room.consumer} is needed"
-                    )
-                    await self._evictor.evict({one.key: (one, message) for one in borrowers})
+        members = []
+        for pod in owners_waiting(self._mirror):
+            self._lookups.refresh()
+            # A pod that cannot be fetched or checked evicts nobody, and stops no other.
+            with suppress(InputError, ClusterError):
+                member, known = await self._lookups.applicant(pod)
+                if known:
+                    members.append(member)
+        if not members:
+            return
+        filters = await self._lookups.rules(members)
+        manifests = {member.pod.key: member.manifest for member in members}
+        for pod, room, borrowers in list(borrowers_to_evict(self._mirror, filters, manifests)):
+            message = f"Preempted for {pod.namespace}/{pod.name}: Reservation {room.consumer} is needed"
+            await self._evictor.evict({one.key: (one, message) for one in borrowers})
 
     def _forget_all_but(self, names: set[str]) -> None:
         now, nominated = self._clock.monotonic(), self._nominations.names()
@@ -147,6 +145,7 @@ class Preemptor:
         self._told = {name: text for name, text in self._told.items() if name in names}
         self._resting = {name: until for name, until in self._resting.items() if until > now}
         self._failures = {name: n for name, n in self._failures.items() if name in names or name in nominated}
+        self._anchors = {name: keys for name, keys in self._anchors.items() if name in nominated}
         self._hopeless.clear()
 
     async def _serve_safely(self, workload: PendingWorkload, means: list[Means]) -> bool:
@@ -222,8 +221,11 @@ class Preemptor:
         """Search for room, and again whenever it would evict in a namespace whose budgets are unread."""
         mirror, budgets, namespaces = self._mirror, Budgets(), set[str]()
         filters = await self._lookups.rules(members)
+        anchors = set[str]().union(*self._anchors.values())
         while all(pod.key in mirror.roster.unbound and pod.key not in mirror.claims for pod in workload.pods):
-            placer = WorkloadPlacer(mirror, list(self._lookups.nodes), filters, budgets, self._clock.wall)
+            placer = WorkloadPlacer(
+                mirror, list(self._lookups.nodes), filters, budgets, self._clock.wall, anchors
+            )
             grant = placer.grant(members, need, way, workload.domain)
             touched = set(map(namespace_of, grant.evicted if grant else ()))
             if touched <= namespaces:
@@ -248,7 +250,10 @@ class Preemptor:
                     await self._nominations.release(*rooms)
                     self._rest(workload, _ROUND_SECONDS)
                     return False
-        if refusal := await self._evictor.evict(victims):
+        # A node may drain for an hour, which is too long to shield a pod from everybody.
+        self._anchors[workload.name] = set() if patient else grant.anchors
+        refusal = await self._evictor.evict(victims)
+        if refusal:
             await self._nominations.release(*rooms)
             self._rest(workload, _REST_SECONDS)
             await self._tell(workload, f"A pod that it would preempt cannot be evicted: {refusal}")

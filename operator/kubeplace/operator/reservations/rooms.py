@@ -1,6 +1,7 @@
 """Where a Reservation's room should be, and whether one that it has is still of use."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,12 +10,15 @@ from kubeplace.api.reservations import Place, ReservationSpec
 from kubeplace.api.schema import reading
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.footholds import less
-from kubeplace.placement.plan import Candidate
 from kubeplace.placement.rejections import NoInventory, WrongTraits
 from kubeplace.policy.interfaces import Mask
+from kubeplace.scheduling.cycle import Question, schedule
 from kubeplace.scheduling.node_filters import NodeFilters, foreign_requests
+from kubeplace.scheduling.outcomes import Placed
+from kubeplace.scheduling.rooms import case_without_metrics
 from kubeplace.state.claims import Claim, Holding
 from kubeplace.state.mirror import Mirror
+from kubeplace.state.pods import LivePod
 from kubeplace.workload.needs import needs_of
 from kubeplace.workload.pods import read_pod
 
@@ -40,22 +44,21 @@ class RoomFinder:
         self._mirror, self._names, self._rules = mirror, list(nodes), NodeFilters(dict(nodes))
 
     def find(self, namespace: str, name: str, spec: ReservationSpec) -> Holding | str:
-        """A text says why there is none. Raises InputError for a request that cannot be read."""
+        """Return a room, or a text that says why there is none. Raise InputError for a bad request."""
         if spec.place:
             return self._lack_at(spec.place) or Holding.at(spec.place)
-        pod, catalogue = spec.as_pod(), self._mirror.catalogue
-        case = catalogue.without_metrics(catalogue.case(namespace, name, needs_of(read_pod(pod))))
-        nodes = [self._names[position] for position in np.flatnonzero(self._allowed(spec)).tolist()]
-        decision = case.placer.decide(case.shape, self._mirror.ledger.index.rows(nodes), case.pod)
-        if decision.best is None:
-            reasons = (f"{len(where)} {why}" for why, where in decision.rejections())
-            return ", ".join(reasons) or "no node passes its nodeSelector and tolerations"
-        candidate = case.placer.choose(case.shape, nodes[decision.best], case.pod)
-        assert isinstance(candidate, Candidate)
-        return Holding(nodes[decision.best], candidate.uses, {})
+        mirror = self._mirror
+        pod = LivePod.stand_in(namespace, name, needs_of(read_pod(spec.as_pod())))
+        rows = mirror.ledger.index.rows(self._names)[self._allowed(spec)]
+        outcome = schedule(mirror, pod, rows, case_without_metrics(mirror, pod), question=Question.FREE_ROOM)
+        if isinstance(outcome, Placed):
+            return replace(outcome.holding, containers={})
+        rejections = outcome.decision.rejections() if outcome.decision else []
+        reasons = ", ".join(f"{len(where)} {why}" for why, where in rejections)
+        return reasons or "no node passes its nodeSelector and tolerations"
 
     def is_useless(self, room: Claim, spec: ReservationSpec) -> bool:
-        """Its card or node has gone or is out of service, or its pods could no longer be sent there."""
+        """Return whether its card or node is out of service, or its pods could no longer be sent there."""
         if isinstance(
             self._mirror.ledger.conflict(self._mirror.counted(room).uses), NoInventory | WrongTraits
         ):
@@ -77,6 +80,6 @@ class RoomFinder:
             return str(promised)
         before = (claims[key] for key in place.after if key in claims)
         uses = less(Holding.at(place).uses, (claim.holding.uses for claim in before if not claim.held_for))
-        with ledger.without(_PROBE):
-            ledger.allocate(_PROBE, uses)
+        with ledger.what_if() as trial:
+            trial.allocate(_PROBE, uses)
             return str(ledger.conflict(uses) or "")

@@ -29,6 +29,8 @@ _MANAGER = "kubeplace-scale-down"
 _MARKS = "cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt", names.KEPT
 _PASS_SECONDS = 2.0
 _NODE_SECONDS = 0.05
+_FILTERED_BY = "nodeSelector", "tolerations", "affinity", "volumes", "hostNetwork"
+_OF_A_CONTAINER = "name", "ports", "resources", "restartPolicy"
 
 
 class ScaleDownGuard:
@@ -36,6 +38,8 @@ class ScaleDownGuard:
         self._client, self._mirror, self._sync = client, mirror, nodes
         # By node and pod: the parts of its manifest that say where it may go, which never change.
         self._specs: dict[str, dict[str, Json]] = {}
+        self._filters: NodeFilters | None = None
+        self._nodes_version = -1
 
     async def run(self, templates: Mapping[str, TemplateSpec]) -> None:
         mirror, seen = self._mirror, object()
@@ -46,7 +50,7 @@ class ScaleDownGuard:
                 continue
             seen, nodes = state, dict(self._sync.nodes)
             self._specs = {name: specs for name, specs in self._specs.items() if name in nodes}
-            rules = NodeFilters(nodes)
+            rules = self._filters_for(nodes) if templates else NodeFilters({})
             for name, node in nodes.items():
                 labels, marked = (
                     node["metadata"]["labels"],
@@ -62,6 +66,14 @@ class ScaleDownGuard:
                     log.warning("cannot mark the node %s: %s", name, error)
                     seen = None
                 await asyncio.sleep(_NODE_SECONDS)
+
+    def _filters_for(self, nodes: Mapping[str, Json]) -> NodeFilters:
+        if self._filters is None:
+            self._filters = self._sync.filter_inputs.live_filters(nodes)
+        elif self._nodes_version != self._sync.version:
+            self._filters.set_nodes(nodes)
+        self._nodes_version = self._sync.version
+        return self._filters
 
     async def _is_needed(self, node: str, nodes: list[str], rules: NodeFilters) -> bool:
         mirror = self._mirror
@@ -112,7 +124,12 @@ class ScaleDownGuard:
 
 
 def _brief(pod: Json) -> Json:
-    spec = {
-        key: value for key, value in pod["spec"].items() if key in ("nodeSelector", "tolerations", "affinity")
+    """Return what the node filters read of a pod. Its spread is left out, since the node is to go."""
+    spec = {key: value for key, value in pod["spec"].items() if key in _FILTERED_BY}
+    for kind in ("containers", "initContainers"):
+        containers = pod["spec"].get(kind, ())
+        spec[kind] = [{key: one[key] for key in _OF_A_CONTAINER if key in one} for one in containers]
+    return {
+        "metadata": {key: pod["metadata"].get(key) for key in ("name", "namespace", "labels")},
+        "spec": spec,
     }
-    return {"metadata": {key: pod["metadata"].get(key) for key in ("namespace", "labels")}, "spec": spec}
