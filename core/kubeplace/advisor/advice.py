@@ -7,6 +7,7 @@ import numpy as np
 
 from kubeplace.advisor import edits
 from kubeplace.advisor.answers import Advice
+from kubeplace.advisor.slips import respellings
 from kubeplace.api.names import DEVICES, Json
 from kubeplace.placement.amounts import Exact, format_amount
 from kubeplace.placement.measure import cards_held
@@ -29,7 +30,9 @@ def advise(world: Snapshot, pod: Json, trial: Trial) -> list[Advice]:
     curable += [at for rule, at in trial.removed if rule.curable]
     odd = [why for why, _ in rejections if isinstance(why, WrongUnits)]
     refused = np.concatenate([np.zeros(0, np.intp), *(at for _, at in rejections)]).tolist()
-    found = list(checked(world, [*_amounts(world, pod, odd), *edits.relaxations(pod, world)]))[: _MOST - 2]
+    found = list(
+        checked(world, [*respellings(pod), *_amounts(world, pod, odd), *edits.relaxations(pod, world)])
+    )[: _MOST - 2]
     if trial.case and curable:
         found += _wait(world, pod, trial, np.concatenate(curable).tolist())
     found += _actions(world, pod, refused)

@@ -80,6 +80,7 @@ class WorkloadFit(TypedDict):
     unchecked: list[str]
     fit: int
     placements: list[Json]
+    ignored: NotRequired[list[str]]
     roomFor: NotRequired[int]
     roomForMore: NotRequired[bool]
 

@@ -10,7 +10,7 @@ import numpy as np
 from kubeplace.advisor import edits
 from kubeplace.advisor.advice import advise, checked
 from kubeplace.advisor.answers import Advice, BoundPod, EvictedPod, FinishedPod, PendingPod, Step
-from kubeplace.advisor.slips import Blocker, blocker, notes
+from kubeplace.advisor.slips import Blocker, blocker, has_no_known_scheduler, notes
 from kubeplace.api import names
 from kubeplace.api.names import Json
 from kubeplace.cluster.clock import stamp
@@ -100,6 +100,8 @@ def _out_of_turn(world: Snapshot, said: str) -> list[OutOfTurn]:
 def pending(world: Snapshot, pod: Json, starts: Mapping[str, datetime] | None = None) -> PendingPod:
     """Return why the pod waits, and what would let it fit. `starts` is the result of `forecast`."""
     start = (starts or {}).get(key_of(pod))
+    if start and has_no_known_scheduler(world, pod):
+        start = None
     blocked, said = blocker(world, pod), scheduler_says(pod)
     trial = _trial(world, pod, blocked)
     fitting = [world.names[position] for position in trial.passed]

@@ -7,6 +7,7 @@ from typing import Any
 from kubeplace.advisor.advice import advise
 from kubeplace.advisor.answers import Fit, WorkloadFit
 from kubeplace.advisor.explain import funnel
+from kubeplace.advisor.slips import notes
 from kubeplace.api import names
 from kubeplace.api.names import Json
 from kubeplace.placement.errors import InputError, quote
@@ -154,6 +155,9 @@ def _fit(
             "fit": 0,
             "placements": [],
         }
+        ignored = notes(world, pod)
+        if ignored:
+            result["ignored"] = ignored
         for replica in replicas:
             if not (holding := world.place(replica, policy)):
                 if len(placed) < count:

@@ -11,7 +11,7 @@ from kubeplace.scheduling.node_filters import Rule, foreign_requests
 from kubeplace.scheduling.snapshot import Snapshot, key_of
 from kubeplace.workload.mistakes import keys_of_pod, only_we_read, slips, wrong_scheduler
 from kubeplace.workload.pods import read_pod
-from kubeplace.workload.spelling import RESOURCE, known_keys, nearest_key
+from kubeplace.workload.spelling import ANNOTATION, RESOURCE, known_keys, nearest_key
 
 
 class Blocker(NamedTuple):
@@ -49,6 +49,36 @@ def blocker(world: Snapshot, pod: Json) -> Blocker | None:
             return Blocker(Rule("UnknownResource", f"No node has {name}; the nearest is {nearest}"), cure)
         return Blocker(Rule("UnknownResource", f"No node has {name}"), None)
     return None
+
+
+def respellings(pod: Json) -> Iterator[Edit]:
+    """Yield the pod with one of our keys that it has misspelt or misplaced put right."""
+    for place, name in keys_of_pod(read_pod(pod)):
+        right = nearest_key(name) if name.startswith(names.PREFIX) else None
+        right_place = known_keys().get(right or "")
+        if not right or (place, name) == (right_place, right):
+            continue
+        if place == right_place == RESOURCE:
+            yield f"write {right} instead of {name}", _renamed(pod, name, right)
+        elif place == ANNOTATION and right_place in (ANNOTATION, RESOURCE) and pod["spec"].get("containers"):
+            changed = deepcopy(pod)
+            entries = changed["metadata"]["annotations"]
+            value = entries.pop(name)
+            if right_place == RESOURCE:
+                first = changed["spec"]["containers"][0]
+                first["resources"] = first.get("resources") or {}
+                entries = first["resources"]["limits"] = first["resources"].get("limits") or {}
+            entries[right] = value
+            yield f"write the {right_place} {right} instead of the annotation {name}", changed
+
+
+def has_no_known_scheduler(world: Snapshot, pod: Json) -> bool:
+    """Return whether nothing shows that a scheduler of the name that the pod gives exists."""
+    name = _scheduler_of(pod)
+    usual = name == "default-scheduler" or f"{name}-".startswith(f"{names.SCHEDULER_NAME}-")
+    return not usual and not any(
+        one.scheduler == name and (one.node or one.refused) for one in world.mirror.pods.values()
+    )
 
 
 def _extended_resources(pod: Json) -> Iterator[str]:

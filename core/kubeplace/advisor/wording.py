@@ -147,6 +147,7 @@ def fit(found: Fit, *, wide: bool) -> Iterator[str]:
         if one.get("roomFor", 0) > one["fit"]:
             room = f" There is room for {'at least ' if one['roomForMore'] else ''}{one['roomFor']:,}."
         yield f"{one['kind']} {one['name']}: {one['fit']:,} of {one['wanted']:,} fit.{room}"
+        yield from (f"{line}." for line in one.get("ignored", ()))
         places = Counter((place["node"], place["cards"]) for place in one["placements"])
         rows = [{"pods": count, "node": node, "cards": cards} for (node, cards), count in places.items()]
         yield from columns(rows if wide else rows[:_SHOWN], "  ")
