@@ -69,10 +69,10 @@ CONTENDERS = {
 }
 # Ours, the other, the target and its test.
 RATIOS = (
-    ("kubeplace", "do-nothing", "faster", lambda ratio: ratio > 1),
+    ("kubeplace", "do-nothing", "at least 1.1 times", lambda ratio: ratio >= 1.1),
     ("kubeplace", "all-nodes", "at least 0.9 times", lambda ratio: ratio >= 0.9),
     ("kubeplace", "sampling", None, None),
-    ("whole", "dra", "at least 2 times", lambda ratio: ratio >= 2),
+    ("whole", "dra", "at least 2.2 times", lambda ratio: ratio >= 2.2),
 )
 
 

@@ -5,9 +5,9 @@ import time
 
 import pytest
 
+from kubeplace.cluster import claims
 from kubeplace.cluster.cache import Cache
 from kubeplace.cluster.client import Client
-from kubeplace.operator.allocations import AllocationSync
 from kubeplace.state.claims import Holding
 from tests.e2e.cluster import until
 from tests.manifests import GPU, MILLI, node, pod
@@ -66,7 +66,7 @@ def test_a_confirmed_guess_is_not_moved_by_an_operator_whose_watch_trails(cluste
             (claim,) = (await cache.snapshot()).claims.values()
             claim.unconfirmed = True
             other = Holding("n", {("n.gpu-1", "PGPU"): 1000}, {"main": ("n.gpu-1",)})
-            await AllocationSync(client, cache, lambda _: False, "kubeplace", 60)._rewrite(claim, other)
+            await claims.change(client, claim, other)
 
     asyncio.run(guess_again())
     assert confirmed(cluster, "p") == ["n.gpu-0"]

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from kubeplace.cluster.client import ClusterError
+from kubeplace.cluster.client import ClusterError, path
 from kubeplace.cluster.clock import stamp
 from tests.extender.test_filter import nudged
 from tests.manifests import GPU, MILLI, node, room
@@ -174,3 +174,49 @@ async def test_a_nominee_that_never_reached_the_extender_is_nudged_once_its_room
 async def test_no_later_preemptor_evicts_the_pod_that_a_nominees_affinity_needs():
     pods = running("cache", "a", 0, labels={"app": "cache"}), running("v", "a", 1)
     assert await Cluster(host("a", 2), *pods, urgent(**near("cache")), urgent("q")).evicted() == ["v"]
+
+
+def storage_class(provisioner):
+    return {
+        "kind": "StorageClass",
+        "metadata": {"name": "disks"},
+        "provisioner": provisioner,
+        "volumeBindingMode": "WaitForFirstConsumer",
+    }
+
+
+def with_a_claim(name):
+    spec = {"storageClassName": "disks", "resources": {"requests": {"storage": "1Gi"}}}
+    claim = {
+        "kind": "PersistentVolumeClaim",
+        "metadata": {"name": name, "namespace": "default"},
+        "spec": spec,
+    }
+    return [claim, urgent(name, volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": name}}])]
+
+
+@in_virtual_time
+async def test_room_is_kept_while_its_pods_volume_is_being_made():
+    cluster = Cluster(node("a", 1), running("v", "a", 0), storage_class("csi.example.com"), with_a_claim("p"))
+    assert await cluster.evicted() == ["v"]
+    cluster.api.remove("pods", "v")
+    chosen = {"metadata": {"annotations": {"volume.kubernetes.io/selected-node": "a"}}}
+    await cluster.api.patch(path("persistentvolumeclaims", "p", "default"), chosen)
+    await cluster.wait(300)
+    assert cluster.rooms() == ["a"]
+    await cluster.wait(310)
+    assert cluster.rooms() == []
+
+
+@in_virtual_time
+async def test_two_pods_do_not_both_evict_for_one_free_volume():
+    spec = {"storageClassName": "disks", "capacity": {"storage": "1Gi"}}
+    volume = {
+        "kind": "PersistentVolume",
+        "metadata": {"name": "one"},
+        "spec": spec,
+        "status": {"phase": "Available"},
+    }
+    storage = storage_class("kubernetes.io/no-provisioner"), volume, with_a_claim("p"), with_a_claim("q")
+    cluster = Cluster(node("a", 2), running("v", "a", 0), running("w", "a", 1), *storage)
+    assert len(await cluster.evicted()) == 1

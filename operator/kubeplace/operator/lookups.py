@@ -19,10 +19,13 @@ from kubeplace.policy.interfaces import Mask
 from kubeplace.scheduling.eviction_rules import nominees_of
 from kubeplace.scheduling.gangs import Member
 from kubeplace.scheduling.node_filters import NodeFilters
+from kubeplace.scheduling.node_filters.objects import VolumeClaim
 from kubeplace.scheduling.node_filters.placed import Placement
+from kubeplace.scheduling.node_filters.volume_binding import NO_PROVISIONER
 from kubeplace.scheduling.preemption import Budgets
 from kubeplace.scheduling.rooms import case_without_metrics
 from kubeplace.scheduling.snapshot import key_of
+from kubeplace.state.claims import RoomKind
 from kubeplace.state.mirror import Mirror
 from kubeplace.state.pods import LivePod
 from kubeplace.workload.gangs import MAX_GANG, Gang
@@ -94,7 +97,31 @@ class Lookups:
         if manifest is None or manifest["metadata"]["uid"] != pod.uid:
             raise InputError("it is gone")
         allowed, known = await self.within_reach(manifest, self.nodes)
-        return Member(pod, case, manifest, allowed), known
+        return Member(pod, case, manifest, allowed), known and not self._competes_for_a_volume(pod)
+
+    def _unbound_claims(self, pod: LivePod) -> list[VolumeClaim]:
+        placement, claims = self._inputs.pods.get(pod.key), self._inputs.objects.claims
+        keys = (claim_key(pod.namespace, name) for name in (placement.footprint.claims if placement else ()))
+        return [claims[key] for key in keys if key in claims and not claims[key].bound]
+
+    def is_provisioning(self, pod: LivePod, node: str) -> bool:
+        """Return whether kube-scheduler has chosen this node for the pod, and waits for its volume."""
+        return any(claim.selected_node == node for claim in self._unbound_claims(pod))
+
+    def _competes_for_a_volume(self, pod: LivePod) -> bool:
+        """Return whether a nominee may take the free volume that this pod counts on."""
+        classes = self._inputs.objects.classes
+        wanted = {claim.storage_class for claim in self._unbound_claims(pod)}
+        scarce = {name for name in wanted & classes.keys() if classes[name].provisioner in NO_PROVISIONER}
+        if not scarce:
+            return False
+        rooms = self._mirror.rooms.of_kind(RoomKind.PREEMPTION)
+        nominees = (
+            other for room in rooms for other in nominees_of(self._mirror, room) if other.key != pod.key
+        )
+        return any(
+            claim.storage_class in scarce for other in nominees for claim in self._unbound_claims(other)
+        )
 
     async def within_reach(self, manifest: Json, nodes: Mapping[str, Json]) -> tuple[Mask, bool]:
         """Return the nodes that have a pod's volumes and other resources, and whether all is known."""

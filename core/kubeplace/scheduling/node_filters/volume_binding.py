@@ -11,7 +11,7 @@ from kubeplace.scheduling.node_filters.rule import Refusal, Rule
 from kubeplace.scheduling.node_filters.terms import MAX_TERMS, matches
 from kubeplace.scheduling.node_filters.volume_claims import VOLUMES
 
-_NO_PROVISIONER = "", "kubernetes.io/no-provisioner"
+NO_PROVISIONER = "", "kubernetes.io/no-provisioner"
 
 
 def refusals(pod: Incoming, claims: Sequence[VolumeClaim]) -> Iterator[Refusal]:
@@ -75,7 +75,7 @@ def _served(claim: VolumeClaim, objects: ClusterObjects, nodes: NodeTable, taken
 
 def _provisionable(claim: VolumeClaim, objects: ClusterObjects, nodes: NodeTable) -> Mask:
     storage_class = objects.classes[claim.storage_class]
-    if storage_class.provisioner in _NO_PROVISIONER:
+    if storage_class.provisioner in NO_PROVISIONER:
         return nodes.none()
     mask = nodes.none() if storage_class.topologies else nodes.all()
     for topology in storage_class.topologies:
@@ -88,7 +88,7 @@ def _with_capacity(pod: Incoming, claim: VolumeClaim) -> Mask:
     provisioner = objects.classes[claim.storage_class].provisioner
     tracked = objects.tracks_capacity.get(provisioner)
     needed = "CSIStorageCapacity" if tracked else "CSIDriver"
-    if needed not in objects.known and provisioner not in _NO_PROVISIONER:
+    if needed not in objects.known and provisioner not in NO_PROVISIONER:
         pod.unchecked.append("storage capacity")
         return nodes.all()
     if not tracked:

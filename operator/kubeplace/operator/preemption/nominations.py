@@ -2,7 +2,9 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from enum import Enum
+from itertools import starmap
 
 from cachetools import TTLCache
 
@@ -28,6 +30,8 @@ class _State(Enum):
 
 
 _SHUNNED_SECONDS = 600.0
+# kube-scheduler waits this long for a volume to be made, between its choice of a node and its bind.
+_PROVISIONING_SECONDS = 600.0
 _LATE_SECONDS = 3.0
 _NUDGES_A_ROUND = 32
 # A pod that is still there this long after its grace period is stuck.
@@ -35,12 +39,21 @@ _OVERDUE_SECONDS = 120
 
 
 class Nominations:
-    def __init__(self, client: Client, mirror: Mirror, clock: Clock = SYSTEM_CLOCK) -> None:
+    def __init__(
+        self,
+        client: Client,
+        mirror: Mirror,
+        clock: Clock = SYSTEM_CLOCK,
+        is_provisioning: Callable[[LivePod, str], bool] = lambda pod, node: False,
+    ) -> None:
+        self._is_provisioning = is_provisioning
         self._client, self._mirror, self._clock = client, mirror, clock
         # By a nomination's name: its state, and since when.
         self._states: dict[str, tuple[_State, float]] = {}
         # By a nomination's name: the keys of the nominees that have been nudged.
         self._nudged: dict[str, set[str]] = {}
+        # The nominations for whose pods a volume is being made, or has just been.
+        self._provisioned: set[str] = set()
         # By a pod's key: the nodes on which it did not take its room.
         self._shunned = TTLCache[str, set[str]](math.inf, _SHUNNED_SECONDS, clock.monotonic)
 
@@ -65,6 +78,7 @@ class Nominations:
         """Open the rooms that have become vacant, and release those that are used, broken or overdue."""
         found = self._by_name()
         self._states = {name: state for name, state in self._states.items() if name in found}
+        self._provisioned &= found.keys()
         self._nudged = {name: keys for name, keys in self._nudged.items() if name in found}
         for name, rooms in found.items():
             if self._is_sound(rooms) and self._is_in_time(name, rooms):
@@ -97,13 +111,20 @@ class Nominations:
         ending = (mirror.pods[key] for key in before if key in mirror.roster.leaving)
         if any(self._clock.wall() - pod.deadline > _OVERDUE_SECONDS for pod in ending):
             return False
-        if now - self._states[name][1] < state.value:
+        if now - self._states[name][1] < self._patience(name, state, rooms):
             return state is not _State.DRAINING or bool(mirror.hosts.quotas)
         if state is not _State.UNEVICTED:
             for room in rooms:
                 for pod in nominees_of(mirror, room):
                     self._shunned[pod.key] = self.shunned_by(pod) | {room.node}
         return False
+
+    def _patience(self, name: str, state: _State, rooms: list[Room]) -> float:
+        """Return for how many seconds the nomination may stay in this state."""
+        places = ((pod, room.node) for room in rooms for pod in nominees_of(self._mirror, room))
+        if state is _State.VACANT and any(starmap(self._is_provisioning, places)):
+            self._provisioned.add(name)
+        return _PROVISIONING_SECONDS if state is _State.VACANT and name in self._provisioned else state.value
 
     async def _advance(self, rooms: list[Room], *, vacant: bool) -> None:
         closed = [room for room in rooms if room.held_for.closed]

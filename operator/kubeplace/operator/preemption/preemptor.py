@@ -61,7 +61,7 @@ class Preemptor:
         self._client, self._cache, self._mirror, self._nodes = client, cache, cache.mirror, nodes
         self._evictor, self._scheduler, self._evicts = evictor, scheduler, evicts
         self._lookups = Lookups(client, cache.mirror, nodes, clock)
-        self._nominations = Nominations(client, cache.mirror, clock)
+        self._nominations = Nominations(client, cache.mirror, clock, self._lookups.is_provisioning)
         self._gangs = PartialGangs(cache.mirror, self._lookups, evictor, scheduler, gang_seconds, clock)
         # By a workload's name: since when it would fit; and until when it rests after a failure.
         self._fitting: dict[str, float] = {}
