@@ -102,13 +102,13 @@ def explain(folder, kubectl, targets):
         [*kubectl, "get", "pods", "--field-selector=spec.nodeName=", "-o", "name"], text=True
     ).split()
     if not waiting:
-        targets.report("explain: no pod waits", "under 3 times", met=False)
+        targets.report("explain: no pod waits", "at most 0.25 times", met=False)
         return
     base = seconds(*kubectl, "get", "pods,rp,inv,alloc", "-A", "-o", "json")
     chosen = waiting[0], waiting[len(waiting) // 2], waiting[-1]
     ours = max(seconds(*KUBEPLACE, "explain", pod, f"--kubeconfig={folder.kubeconfig}") for pod in chosen)
     figure = f"explain: {ours:.1f} s against {base:.1f} s for kubectl get, {ours / base:.2f} times"
-    targets.report(figure, "under 3 times", ours < 3 * base)
+    targets.report(figure, "at most 0.25 times", ours <= 0.25 * base)
 
 
 def idle(folder, operator, meanwhile, targets):
