@@ -1,7 +1,7 @@
 from tests.e2e.existing import run_tests
 from tests.manifests import node
 
-TESTS = "tests/e2e/test_faults.py", "-k", "f7 or f9"
+TESTS = "tests/e2e/test_faults.py", "-k", "below_its_usage or without_kubeplace"
 
 
 def test_the_tests_borrow_a_cluster_only_if_it_is_cordoned_and_leave_its_nodes(cluster):

@@ -42,15 +42,19 @@ def denial_of_bindings(cluster):
     denial = {"expression": "object.metadata.name != 'denied'", "message": "not on my watch"}
     specs = {
         "ValidatingAdmissionPolicy": {"matchConstraints": {"resourceRules": [rule]}, "validations": [denial]},
-        "ValidatingAdmissionPolicyBinding": {"policyName": "f1", "validationActions": ["Deny"]},
+        "ValidatingAdmissionPolicyBinding": {"policyName": "no-bindings", "validationActions": ["Deny"]},
     }
     for kind, spec in specs.items():
-        manifest = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "f1"}}
+        manifest = {
+            "apiVersion": "admissionregistration.k8s.io/v1",
+            "kind": kind,
+            "metadata": {"name": "no-bindings"},
+        }
         cluster.kubectl("create", "-f", "-", stdin=manifest | {"spec": spec})
     try:
         yield
     finally:
-        cluster.kubectl("delete", "validatingadmissionpolicybinding,validatingadmissionpolicy", "f1")
+        cluster.kubectl("delete", "validatingadmissionpolicybinding,validatingadmissionpolicy", "no-bindings")
 
 
 def test_a_denied_binding_releases_its_claim(cluster):

@@ -22,13 +22,14 @@ def pending_workloads(mirror: Mirror, scheduler: str) -> list[PendingWorkload]:
 
     def is_ours(pod: LivePod) -> bool:
         held_back = pod.standing.gated or pod.standing.leaving or pod.standing.error
-        return not held_back and pod.asks_for(scheduler) and not mirror.roster.is_queued(pod)
+        tried = pod.refused or mirror.roster.gang_of(pod)
+        return bool(tried) and not held_back and pod.asks_for(scheduler) and not mirror.roster.is_queued(pod)
 
     def needs_room(workload: PendingWorkload) -> bool:
         if any(pod.key in nominated or pod.key in mirror.claims for pod in workload.pods):
             return False
         if workload.gang is None:
-            return workload.first.refused
+            return True
         unreadable = any(gang and gang.error for gang in map(mirror.roster.gang_of, workload.pods))
         return not (unreadable or is_provided_for(mirror, workload.first, workload.gang))
 
