@@ -75,7 +75,7 @@ def respellings(pod: Json) -> Iterator[Edit]:
 def has_no_known_scheduler(world: Snapshot, pod: Json) -> bool:
     """Return whether nothing shows that a scheduler of the name that the pod gives exists."""
     name = _scheduler_of(pod)
-    usual = name == "default-scheduler" or f"{name}-".startswith(f"{names.SCHEDULER_NAME}-")
+    usual = name == "default-scheduler" or names.is_part_of(name, names.SCHEDULER_NAME)
     return not usual and not any(
         one.scheduler == name and (one.node or one.refused) for one in world.mirror.pods.values()
     )

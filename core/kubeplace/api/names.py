@@ -139,3 +139,8 @@ def derived(text: str, limit: int = MAX_NAME) -> str:
 
 def inventory_name(provider: str, resource_class: str) -> str:
     return derived(f"{provider}.{resource_class.lower().replace('_', '-')}")
+
+
+def is_part_of(asked: str, scheduler: str) -> bool:
+    """Return whether `asked` names this scheduler, or one of its cells, whose name follows a dash."""
+    return f"{asked}-".startswith(f"{scheduler}-")

@@ -158,9 +158,9 @@ class Board:
         if why := pause_obstacle(self.world.mirror, pod):
             return why
         plugins = any(entry.plugin for entry in self.world.mirror.catalogue.policies[case.policy].filters)
-        beyond = [name for name in self.world.rules.unchecked(pod) if name != "volumes"] + [
-            "policy's plugins"
-        ] * plugins
+        beyond = [name for name in self.world.rules.unchecked(pod) if name != "volumes"]
+        if plugins:
+            beyond.append("policy's plugins")
         return f"a plan cannot check its {', '.join(beyond)}" if beyond else ""
 
     def successor(self, key: str) -> Json:

@@ -46,14 +46,14 @@ def schedule(
         # 2. Stop at a gate.
         barrier = gate(mirror, pod)
         if barrier:
-            return Refused(barrier, case)
+            return Refused(barrier)
         # 3. Take room that is held for it. A gang's member gets no other.
         takeover = take_room(mirror, pod, case, offered)
         if takeover:
             return offered.in_room(pod, case, takeover)
         gang = mirror.roster.gang_of(pod)
         if gang and question is Question.NOW:
-            return Refused(GangWaiting(gang_state(mirror, pod, gang)), case)
+            return Refused(GangWaiting(gang_state(mirror, pod, gang)))
     # 4. Filter by the ledger, the policy, its quotas and its turn. Its own leftover claim does not count.
     subject = _kept_off(mirror, in_turn(case, pod.standing.priority) if in_turn else case)
     with mirror.without(pod.key):
@@ -63,17 +63,15 @@ def schedule(
     if not len(decision.passed):
         # 5. Borrow a Reservation's unused room, if it is a spot pod.
         takeover = borrow_room(mirror, pod.key, case, offered) if uses_rooms else None
-        return offered.in_room(pod, case, takeover) if takeover else Refused(None, case, decision)
+        return offered.in_room(pod, case, takeover) if takeover else Refused(decision=decision)
     # 6. Choose the node and the cards, when the caller asks for them.
     return Placed(mirror, pod.key, case, decision, np.arange(len(rows)), rows)
 
 
 def fit_on(mirror: Mirror, case: Case, node: str) -> Holding | None:
     """Return what one more such pod would hold of the node's free room, or None if it does not fit."""
-    pod, rows = (
-        LivePod.stand_in(case.pod.namespace, case.pod.name, case.needs),
-        mirror.ledger.index.rows([node]),
-    )
+    pod = LivePod.stand_in(case.pod.namespace, case.pod.name, case.needs)
+    rows = mirror.ledger.index.rows([node])
     outcome = schedule(mirror, pod, rows, case, question=Question.FREE_ROOM)
     return outcome.holding if isinstance(outcome, Placed) else None
 

@@ -41,7 +41,6 @@ class Refused:
     """The pod fits none of the nodes. It either met a `barrier`, or the `decision` says why for each node."""
 
     barrier: Barrier | None = None
-    case: Case | None = None
     decision: Decision | None = None
 
 

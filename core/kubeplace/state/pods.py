@@ -83,8 +83,8 @@ class LivePod:
         return equivalence_key(self.namespace, self.needs, self.standing.priority)
 
     def asks_for(self, scheduler: str) -> bool:
-        """Return whether it names this scheduler, or one of its cells, whose name follows a dash."""
-        return f"{self.scheduler}-".startswith(f"{scheduler}-")
+        """Return whether it names this scheduler, or one of its cells."""
+        return names.is_part_of(self.scheduler, scheduler)
 
     def is_placed_by(self, scheduler: str) -> bool:
         return self.scheduler == scheduler or self.cards is not None

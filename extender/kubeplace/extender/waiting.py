@@ -97,7 +97,7 @@ class Waiting:
         """Park a refused pod until it fits one of these rows, or any node if none are given."""
         self._fitting_since.pop(key, None)
         index = self._mirror.ledger.index
-        offered = _bits(slice(None) if rows is None else rows, len(index.slot_of_row))
+        offered = _bits(rows, len(index.slot_of_row))
         now = asyncio.get_running_loop().time()
         later = now + REST_SECONDS if any(isinstance(veto, PluginRefuses) for veto in vetoes) else 0
         if rows is not None and not later:
@@ -206,7 +206,7 @@ class Waiting:
         size = len(index.slot_of_row)
         # Rows may stand for other nodes by now, and the pod is then tried on all.
         waiters = [self._waiters[pod.key] for pod in alike]
-        offers = [one.offered if one.roster == index.roster else (1 << size) - 1 for one in waiters]
+        offers = [one.offered if one.roster == index.roster else _bits(None, size) for one in waiters]
         rows = _rows(reduce(or_, offers), size)
         with self.allowances.charging(first.namespace, first.needs):
             outcome = schedule(self._mirror, first, rows, in_turn=self.in_turn)
@@ -237,8 +237,10 @@ class Waiting:
                 self._checked = _NEVER
 
 
-def _bits(rows: Indexes | slice, size: int) -> int:
-    """Return a number in which these rows are the set bits. A thousand rows then take 125 bytes."""
+def _bits(rows: Indexes | None, size: int) -> int:
+    """Return a number whose set bits are these rows, or all rows for None. A thousand take 125 bytes."""
+    if rows is None:
+        return (1 << size) - 1
     mask = np.zeros(size, np.bool_)
     mask[rows] = True
     return int.from_bytes(np.packbits(mask, bitorder="little").tobytes(), "little")

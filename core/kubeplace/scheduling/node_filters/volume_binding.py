@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from kubeplace.placement.keys import name_in
 from kubeplace.policy.interfaces import Mask
 from kubeplace.scheduling.node_filters.incoming import Incoming
 from kubeplace.scheduling.node_filters.node_affinity import admitted
@@ -27,7 +28,7 @@ def refusals(pod: Incoming, claims: Sequence[VolumeClaim]) -> Iterator[Refusal]:
     # By a free volume's name: the nodes on which a smaller claim of this pod gets it.
     taken: dict[str, Mask] = {}
     for claim in unbound:
-        name = claim.key.rpartition("/")[2]
+        name = name_in(claim.key)
         if claim.selected_node:
             text = f"The volume of the claim {name} is being made for {claim.selected_node}"
             yield Rule("VolumeBinding", text), ~nodes.named([claim.selected_node])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from kubeplace.placement.keys import name_in
 from kubeplace.scheduling.node_filters.footprints import IN_USE, WRITTEN, Footprint, inline_disks
 from kubeplace.scheduling.node_filters.incoming import Check, Incoming
 from kubeplace.scheduling.node_filters.objects import VolumeClaim
@@ -15,9 +16,7 @@ _CLAIM = Rule("VolumeInUse", "Another pod uses one of its ReadWriteOncePod claim
 def prepare(pod: Incoming, claims: Sequence[VolumeClaim]) -> Check | None:
     placed, namespace = pod.placed, pod.footprint.namespace
     disks = frozenset((disk, IN_USE if own else WRITTEN) for disk, own in inline_disks(pod.manifest["spec"]))
-    exclusive = frozenset(
-        one.key.rpartition("/")[2] for one in claims if "ReadWriteOncePod" in one.access_modes
-    )
+    exclusive = frozenset(name_in(one.key) for one in claims if "ReadWriteOncePod" in one.access_modes)
 
     def uses_disk(other: Footprint) -> bool:
         return not disks.isdisjoint(other.disks)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from kubeplace.placement.keys import name_in
 from kubeplace.policy.interfaces import Mask
 from kubeplace.scheduling.node_filters.incoming import Incoming
 from kubeplace.scheduling.node_filters.nodes import NodeTable
@@ -23,7 +24,7 @@ def refusals(pod: Incoming, claims: Sequence[VolumeClaim]) -> Iterator[Refusal]:
     volumes = pod.manifest["spec"].get("volumes") or ()
     named = {one["persistentVolumeClaim"]["claimName"] for one in volumes if one.get("persistentVolumeClaim")}
     for claim in claims:
-        if claim.bound and claim.key.rpartition("/")[2] in named:
+        if claim.bound and name_in(claim.key) in named:
             rule = Rule("VolumeZone", f"Outside the zone of the volume {claim.volume}")
             yield rule, ~in_zone(pod.objects.volumes[claim.volume], pod.placed.nodes)
 

@@ -123,9 +123,10 @@ class Preemptor:
             await asyncio.sleep(0)
 
     async def _evict_borrowers(self) -> None:
-        members = []
-        for pod in owners_waiting(self._mirror):
+        owners, members = owners_waiting(self._mirror), []
+        if owners:
             self._lookups.refresh()
+        for pod in owners:
             # A pod that cannot be fetched or checked evicts nobody, and stops no other.
             with suppress(InputError, ClusterError):
                 member, known = await self._lookups.applicant(pod)

@@ -13,11 +13,12 @@ from kubeplace.api.node_templates import TemplateSpec
 from kubeplace.cluster.cache import UNFINISHED
 from kubeplace.cluster.client import Client, ClusterError, path
 from kubeplace.cluster.snapshot import list_all
+from kubeplace.operator.lookups import Lookups
 from kubeplace.operator.nodes import NodeSync
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.measure import cards_held
 from kubeplace.scheduling.gangs import Means, Member, WorkloadPlacer
-from kubeplace.scheduling.node_filters import SUCCESSOR, NodeFilters
+from kubeplace.scheduling.node_filters import SUCCESSOR
 from kubeplace.scheduling.preemption import Budgets
 from kubeplace.scheduling.rooms import case_without_metrics
 from kubeplace.scheduling.snapshot import key_of
@@ -38,8 +39,7 @@ class ScaleDownGuard:
         self._client, self._mirror, self._sync = client, mirror, nodes
         # By node and pod: the parts of its manifest that say where it may go, which never change.
         self._specs: dict[str, dict[str, Json]] = {}
-        self._filters: NodeFilters | None = None
-        self._nodes_version = -1
+        self._lookups = Lookups(client, mirror, nodes)
 
     async def run(self, templates: Mapping[str, TemplateSpec]) -> None:
         mirror, seen = self._mirror, object()
@@ -48,9 +48,9 @@ class ScaleDownGuard:
             state = mirror.roster.version, mirror.ledger.relief, self._sync.version, dict(templates)
             if state == seen:
                 continue
-            seen, nodes = state, dict(self._sync.nodes)
+            self._lookups.refresh()
+            seen, nodes = state, self._lookups.nodes
             self._specs = {name: specs for name, specs in self._specs.items() if name in nodes}
-            rules = self._filters_for(nodes) if templates else NodeFilters({})
             for name, node in nodes.items():
                 labels, marked = (
                     node["metadata"]["labels"],
@@ -60,23 +60,16 @@ class ScaleDownGuard:
                 if not (scaled or marked):
                     continue
                 try:
-                    if marked != (needed := scaled and await self._is_needed(name, list(nodes), rules)):
+                    needed = scaled and await self._is_needed(name, list(nodes))
+                    if marked != needed:
                         await self._mark(node, needed=needed)
                 except ClusterError as error:
                     log.warning("cannot mark the node %s: %s", name, error)
                     seen = None
                 await asyncio.sleep(_NODE_SECONDS)
 
-    def _filters_for(self, nodes: Mapping[str, Json]) -> NodeFilters:
-        if self._filters is None:
-            self._filters = self._sync.filter_inputs.live_filters(nodes)
-        elif self._nodes_version != self._sync.version:
-            self._filters.set_nodes(nodes)
-        self._nodes_version = self._sync.version
-        return self._filters
-
-    async def _is_needed(self, node: str, nodes: list[str], rules: NodeFilters) -> bool:
-        mirror = self._mirror
+    async def _is_needed(self, node: str, nodes: list[str]) -> bool:
+        mirror, rules = self._mirror, self._lookups.static_rules
 
         def holders() -> list[str]:
             keys = (
