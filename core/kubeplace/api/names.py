@@ -49,6 +49,9 @@ MAX_PRICE = PREFIX + "max-price"
 RUN_TIME = PREFIX + "run-time"
 GANG_SIZE = PREFIX + "gang-size"
 GANG_TOPOLOGY = PREFIX + "gang-topology"
+GANG_TOPOLOGY_PREFERRED = PREFIX + "gang-topology-preferred"
+GANG_SEGMENT_TOPOLOGY = PREFIX + "gang-segment-topology"
+GANG_SEGMENT_SIZE = PREFIX + "gang-segment-size"
 FLAVOR_SPECS = PREFIX + "flavor-specs"
 ALLOCATION = PREFIX + "allocation"
 CARDS = PREFIX + "cards"
@@ -69,7 +72,8 @@ OF_NEEDS = (
     SUPPLY,
     MAX_PRICE,
 )
-OF_STANDING = DO_NOT_MOVE, MAY_MOVE, RUN_TIME, GANG_SIZE, GANG_TOPOLOGY
+OF_GANG = GANG_SIZE, GANG_TOPOLOGY, GANG_TOPOLOGY_PREFERRED, GANG_SEGMENT_TOPOLOGY, GANG_SEGMENT_SIZE
+OF_STANDING = DO_NOT_MOVE, MAY_MOVE, RUN_TIME, *OF_GANG
 WRITTEN = ALLOCATION, CARDS, NUDGED, FENCED, FLAVOR_SPECS
 # A kubelet marks a static pod's mirror pod with this. It runs no pod that has it.
 MIRROR = "kubernetes.io/config.mirror"

@@ -49,6 +49,16 @@ class _Brief(_Head, total=False):
     status: Any
 
 
+class _Progress(TypedDict, total=False):
+    succeeded: int
+    uncountedTerminatedPods: dict[str, list[str]]
+
+
+class _Job(_Head, total=False):
+    status: _Progress
+
+
+_decode_job: Callable[[Raw], Any] = msgspec.json.Decoder(_Job).decode
 _decode_head: Callable[[Raw], Any] = msgspec.json.Decoder(_Head).decode
 _decode_brief: Callable[[Raw], Any] = msgspec.json.Decoder(_Brief).decode
 _decode_whole = msgspec.json.Decoder(Json).decode
@@ -100,7 +110,7 @@ class Cache:
                 self._watch(client, "servergroups", catalogue.set_group),
                 self._watch(client, "aggregates", catalogue.set_aggregate),
                 self._watch(client, "placementquotas", catalogue.set_quota),
-                Watch(client, "jobs", partial(_set_metadata, mirror.roster.set_job)),
+                Watch(client, "jobs", self._set_job),
                 Watch(client, "daemonsets", partial(_set_metadata, mirror.set_daemon_set), spec_only=True),
                 Watch(client, "nodes", partial(_set_metadata, mirror.set_node)),
                 Watch(client, "namespaces", self._set_namespace),
@@ -197,6 +207,9 @@ class Cache:
     def _wake(self, key: str) -> None:
         for arrived in self._awaited.get(key, ()):
             arrived.set()
+
+    def _set_job(self, key: str, raw: Raw | None) -> None:
+        self.mirror.set_job(key, None if raw is None else _decode_job(raw))
 
     def _set_namespace(self, name: str, raw: Raw | None) -> None:
         if self._filter_inputs:

@@ -193,7 +193,7 @@ def _put(mirror: Mirror, kind: str, key: str, manifest: Json) -> None:
     elif kind == "APIGroup":
         mirror.set_kueue(installed=mirror.hosts.kueue or key == KUEUE)
     elif kind == "Job":
-        mirror.roster.set_job(key, manifest)
+        mirror.set_job(key, manifest)
     elif kind == "DaemonSet":
         mirror.set_daemon_set(key, manifest)
     elif kind == "Workload":

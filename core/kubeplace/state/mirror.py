@@ -31,6 +31,7 @@ from kubeplace.state.unclaimed import guess_holding
 from kubeplace.state.verify import first_conflict
 from kubeplace.state.vetting import Vetting
 from kubeplace.state.what_if import PlacedPods, WhatIf
+from kubeplace.workload.owners.model import Owner
 
 _ANYBODY = Subject()
 
@@ -403,6 +404,19 @@ class Mirror:
             self._vet_again(self._vetting.admissions.set_workload(key, None))
             raise
         self._vet_again(doubtful)
+
+    def set_job(self, key: str, manifest: Json | None) -> None:
+        self._regrouped(changed=self.roster.set_job(key, manifest))
+
+    def set_served(self, kind: str, *, served: bool) -> None:
+        self._regrouped(changed=self.roster.set_served(kind, served=served))
+
+    def set_owner(self, kind: str, key: str, owner: Owner | None) -> None:
+        self._regrouped(changed=self.roster.set_owner(kind, key, owner))
+
+    def _regrouped(self, *, changed: bool) -> None:
+        # A pod that waited for its gang may be in none now.
+        self.catalogue.version += changed
 
     def set_daemon_set(self, key: str, manifest: Json | None) -> None:
         self._vet_again(self._vetting.set_daemon_set(key, manifest))

@@ -1,17 +1,21 @@
 """The pods that wait, the members of each gang, and the ranks that run."""
 
 from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
 
 from kubeplace.api.names import Json
 from kubeplace.placement.keys import KeyIndex, claim_key, name_in
 from kubeplace.policy.hosts import Hosts
 from kubeplace.state.pods import LivePod
-from kubeplace.workload.gangs import Gang, gang_of_job
+from kubeplace.workload.gangs import Gang, gang_of_job, gang_of_owner
 from kubeplace.workload.mistakes import Key, keys_of_job, slips_of_job
+from kubeplace.workload.owners.kinds import COSCHEDULING
+from kubeplace.workload.owners.model import Owner
 
 
 class PodIndex:
-    """Gangs and Jobs go by namespace/name."""
+    """Gangs, Jobs and owners go by namespace/name. The setters return whether any pod's gang has changed."""
 
     def __init__(self, hosts: Hosts) -> None:
         self._hosts = hosts
@@ -20,22 +24,64 @@ class PodIndex:
         self.leaving: set[str] = set()
         # How many bound pods an eviction could remove, by whether they are not spot, and by priority.
         self.ranks = Counter[tuple[bool, int]]()
-        # Grows with each change of a pod.
+        # Grows with each change of a pod, or of its gang.
         self.version = 0
-        self._of_gang, self._of_job = KeyIndex(), KeyIndex()
+        # Whether a gang that nobody declared is evicted whole, as a declared one is.
+        self.evicts_inferred_gangs = False
         self._jobs: dict[str, Gang] = {}
+        self._job_succeeded: dict[str, int] = {}
         self._stray_keys: dict[str, tuple[Key, ...]] = {}
+        # By kind, for each that the cluster serves.
+        self._owners: dict[str, dict[str, Owner]] = {}
+        # The pods that have a Job, an owner or a gang of their own; and the gangs of those that have one.
+        self._pods: dict[str, LivePod] = {}
+        self._gangs: dict[str, Gang] = {}
+        self._of_gang, self._of_job, self._of_owner = KeyIndex(), KeyIndex(), KeyIndex()
 
-    def set_job(self, key: str, manifest: Json | None) -> None:
+    def set_job(self, key: str, manifest: Json | None) -> bool:
         metadata = manifest["metadata"] if manifest else {}
         gang = gang_of_job(name_in(key), metadata.get("annotations") or {})
-        stray = keys_of_job(metadata)
-        self._jobs.pop(key, None)
+        stray, succeeded = keys_of_job(metadata), _succeeded(manifest)
+        former = self._jobs.pop(key, None)
         self._stray_keys.pop(key, None)
+        self.version += self._job_succeeded.pop(key, 0) != succeeded
         if gang:
             self._jobs[key] = gang
         if stray:
             self._stray_keys[key] = stray
+        if succeeded:
+            self._job_succeeded[key] = succeeded
+        return gang != former and self._regroup(self._of_job[key])
+
+    def set_served(self, kind: str, *, served: bool) -> bool:
+        """Take note of whether the cluster has this kind of owner. If not, its marks mean nothing."""
+        if served == self.serves(kind):
+            return False
+        if served:
+            self._owners[kind] = {}
+        else:
+            del self._owners[kind]
+        pods = self._pods.items()
+        return self._regroup(key for key, pod in pods if _owner_key(pod).startswith(f"{kind} "))
+
+    def serves(self, kind: str) -> bool:
+        return kind in self._owners
+
+    def set_owner(self, kind: str, key: str, owner: Owner | None) -> bool:
+        changed = self.set_served(kind, served=True) if owner else False
+        owners = self._owners.get(kind, {})
+        former = owners.pop(key, None)
+        if owner:
+            owners[key] = owner
+        return (owner != former and self._regroup(self._of_owner[f"{kind} {key}"])) or changed
+
+    def owner_of(self, pod: LivePod) -> Owner | None:
+        named = pod.standing.membership
+        return self._owners.get(named.kind, {}).get(claim_key(pod.namespace, named.owner)) if named else None
+
+    def succeeded_of_job(self, namespace: str, job: str) -> int:
+        """Return how many pods the Job's status counts as succeeded."""
+        return self._job_succeeded.get(claim_key(namespace, job), 0)
 
     def slips_of_job(self, pod: LivePod) -> list[str]:
         """Return what to say of each key under our prefix that means nothing on the pod's Job."""
@@ -53,12 +99,10 @@ class PodIndex:
             self.unbound.pop(key, None)
         if former:
             self._count_rank(former, -1)
-            if former.standing.gang_name:
-                self._index_of(former).discard(claim_key(former.namespace, former.standing.gang_name), key)
+            self._leave(key)
         if pod:
             self._count_rank(pod, 1)
-            if pod.standing.gang_name:
-                self._index_of(pod).add(claim_key(pod.namespace, pod.standing.gang_name), key)
+            self._join(key, pod)
 
     def _count_rank(self, pod: LivePod, step: int) -> None:
         if pod.node and not (pod.standing.rooted and pod.cards is None):
@@ -67,20 +111,61 @@ class PodIndex:
             if not self.ranks[rank]:
                 del self.ranks[rank]
 
-    def _index_of(self, pod: LivePod) -> KeyIndex:
-        return self._of_gang if pod.standing.gang else self._of_job
+    def _join(self, key: str, pod: LivePod) -> None:
+        standing = pod.standing
+        if not (standing.gang or standing.job or standing.membership):
+            return
+        self._pods[key] = pod
+        if standing.job:
+            self._of_job.add(claim_key(pod.namespace, standing.job), key)
+        if standing.membership:
+            self._of_owner.add(_owner_key(pod), key)
+        gang = self._resolve(pod)
+        if gang:
+            self._gangs[key] = gang
+            self._of_gang.add(claim_key(pod.namespace, gang.name), key)
+
+    def _leave(self, key: str) -> None:
+        pod, gang = self._pods.pop(key, None), self._gangs.pop(key, None)
+        if pod:
+            self._of_job.discard(claim_key(pod.namespace, pod.standing.job), key)
+            self._of_owner.discard(_owner_key(pod), key)
+        if pod and gang:
+            self._of_gang.discard(claim_key(pod.namespace, gang.name), key)
+
+    def _regroup(self, keys: Iterable[str]) -> bool:
+        changed = False
+        for key in list(keys):
+            pod, former = self._pods[key], self._gangs.get(key)
+            self._leave(key)
+            self._join(key, pod)
+            self.version += 1
+            changed = changed or self._gangs.get(key) != former
+        return changed
+
+    def _resolve(self, pod: LivePod) -> Gang | None:
+        standing, membership = pod.standing, pod.standing.membership
+        gang = standing.gang or self._jobs.get(claim_key(pod.namespace, standing.job))
+        if membership and (self.serves(membership.kind) or membership.kind == COSCHEDULING):
+            gang = gang_of_owner(membership, self.owner_of(pod), gang)
+        if gang is None or gang.error:
+            return gang
+        if isinstance(standing.topology, str):
+            return replace(gang, error=standing.topology)
+        return gang.asking(standing.topology).checked()
 
     def is_queued(self, pod: LivePod) -> bool:
         """Return whether Kueue admits and evicts it. Our gangs, quotas and preemption then leave it alone."""
         return self._hosts.kueue and pod.needs.hints.queued
 
     def gang_of(self, pod: LivePod) -> Gang | None:
+        """Return the gang of any pod, also of one that the mirror does not have."""
         if self.is_queued(pod):
             return None
-        return pod.standing.gang or self._jobs.get(claim_key(pod.namespace, pod.standing.job))
+        return self._gangs.get(pod.key) if self._pods.get(pod.key) is pod else self._resolve(pod)
 
     def members(self, gang: str) -> set[str]:
-        return {*self._of_gang[gang], *(self._of_job[gang] if gang in self._jobs else ())}
+        return set(self._of_gang[gang])
 
     def gang_members(self, pod: LivePod) -> set[str]:
         """Return the keys of the pods in this pod's gang, or none if it is in no gang."""
@@ -88,4 +173,16 @@ class PodIndex:
         return self.members(claim_key(pod.namespace, gang.name)) if gang else set()
 
     def gangs(self) -> set[str]:
-        return {*self._of_gang.names(), *(self._jobs.keys() & self._of_job.names())}
+        return set(self._of_gang.names())
+
+
+def _owner_key(pod: LivePod) -> str:
+    named = pod.standing.membership
+    return f"{named.kind} {claim_key(pod.namespace, named.owner)}" if named else ""
+
+
+def _succeeded(job: Json | None) -> int:
+    """A pod is listed as uncounted before it may be removed, so the sum misses none that is gone."""
+    status = (job or {}).get("status") or {}
+    uncounted = (status.get("uncountedTerminatedPods") or {}).get("succeeded") or ()
+    return int(status.get("succeeded") or 0) + len(uncounted)

@@ -16,6 +16,7 @@ from msgspec import Raw, Struct
 
 from kubeplace.api.names import KUEUE_WORKLOAD, MIRROR
 from kubeplace.state.pods import LivePod
+from kubeplace.workload import topology
 from kubeplace.workload.descriptions import MAX_OWN_KEYS, Description, describe, known_annotations
 from kubeplace.workload.needs import Needs, outline_of
 from kubeplace.workload.pods import Metadata, Moment, Owner, Pod, Spec, Status
@@ -68,7 +69,9 @@ def _annotations(raw: Raw) -> dict[str, str]:
     """Return the annotations that `describe` and `LivePod.of` look at."""
     unknown = islice(_OWN_ANNOTATION.finditer(raw), MAX_OWN_KEYS)
     own = _decode_map(b"{%b}" % b",".join(match[0] for match in unknown))
-    return own | _annotation_decoder(known_annotations() | {KUEUE_WORKLOAD, MIRROR})(raw)
+    return own | _annotation_decoder(known_annotations() | topology.ANNOTATIONS | {KUEUE_WORKLOAD, MIRROR})(
+        raw
+    )
 
 
 def _controllers(raw: Raw) -> list[Owner]:

@@ -9,6 +9,8 @@ from kubeplace.api.names import Json
 from kubeplace.placement.errors import InputError, as_input_error
 from kubeplace.placement.keys import claim_key
 from kubeplace.workload.needs import Needs, needs_of
+from kubeplace.workload.owners.kinds import ordinal_of
+from kubeplace.workload.owners.model import Ordinal
 from kubeplace.workload.pods import Pod
 from kubeplace.workload.priority import PodPriority, priority_of
 
@@ -38,6 +40,7 @@ class LivePod:
     grace: int = 0
     # If it has one of Kueue's labels: the names and UIDs by which its Workload may be known.
     workload: tuple[str, ...] = ()
+    ordinal: Ordinal | None = None
 
     @classmethod
     def of(cls, pod: Pod, needs: Needs | None = None) -> "LivePod":
@@ -62,6 +65,7 @@ class LivePod:
             int(meta.deletion_timestamp.timestamp()) if meta.deletion_timestamp else 0,
             meta.deletion_grace_period_seconds or 0,
             tuple(filter(None, workload)) if needs.hints.queued else (),
+            ordinal_of(pod),
         )
 
     @classmethod

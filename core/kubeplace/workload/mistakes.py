@@ -21,7 +21,7 @@ _ABOUT_US = re.compile(r"gpu|fpga|kube-?place|nvidia", re.IGNORECASE)
 # These take effect whichever scheduler places the pod.
 _FOR_ANY_POD = names.DO_NOT_MOVE, names.MAY_MOVE, names.CHARACTER, names.SERVICE_LEVEL, *names.WRITTEN
 # A Job without labels gets those of its pods.
-_OF_A_JOB = {ANNOTATION: (names.GANG_SIZE, names.GANG_TOPOLOGY), LABEL: (names.GANG, names.SERVER_GROUP)}
+_OF_A_JOB = {ANNOTATION: names.OF_GANG, LABEL: (names.GANG, names.SERVER_GROUP)}
 
 
 class Key(NamedTuple):

@@ -1,22 +1,25 @@
 """Reads a pod's priority, whether it may preempt or be evicted, and its gang."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 
 from kubeplace.api import names
 from kubeplace.placement.errors import InputError, quote
 from kubeplace.workload.gangs import Gang
+from kubeplace.workload.owners.kinds import COSCHEDULING, membership_of
+from kubeplace.workload.owners.model import Membership
 from kubeplace.workload.pods import Pod
+from kubeplace.workload.topology import ANYWHERE, Topology, topology_of
 
 # A spot pod's time between SIGTERM and SIGKILL is its grace period, held within these bounds.
 MIN_NOTICE_SECONDS, MAX_NOTICE_SECONDS = 30, 600
-# Longer texts are cut, since no valid value is this long and the cache keeps its arguments.
+# Longer texts are cut, since no valid value is this long.
 _MAX_TEXT = 1024
 
-# The coscheduling plugin's labels: the first names a PodGroup, and the others are its older form.
-_POD_GROUP = "scheduling.x-k8s.io/pod-group"
+# The older labels of the coscheduling plugin, which need no PodGroup.
 _OLD_NAME, _OLD_SIZE = (f"pod-group.scheduling.sigs.k8s.io/{key}" for key in ("name", "min-available"))
+_TEMPLATE_HASH, _REVISION_HASH = "pod-template-hash", "controller-revision-hash"
 _DURATION = re.compile(r"(?:(\d{1,4})d)?(?:(\d{1,6})h)?(?:(\d{1,8})m)?(?:(\d{1,9})s?)?")
 
 
@@ -30,6 +33,7 @@ class PodPriority:
     rooted: bool = False
     gated: bool = False
     leaving: bool = False
+    # The gang that it declares itself. `PodIndex.gang_of` also knows its Job's and its owner's.
     gang: Gang | None = None
     # The name of its Job, whose annotations may make its pods a gang.
     job: str = ""
@@ -38,6 +42,11 @@ class PodPriority:
     error: str = ""
     # The UID of the DaemonSet that it names as its controller. Vetting checks `rooted` against that.
     daemon_set: str = ""
+    membership: Membership | None = None
+    # What it asks of the topology if it is in a gang, or why that cannot be read.
+    topology: Topology | str = ANYWHERE
+    # The hash of its template, if it is in a gang. Members differ in it during a rolling update.
+    revision: str = ""
 
     @property
     def gang_name(self) -> str:
@@ -46,58 +55,69 @@ class PodPriority:
 
 
 def priority_of(pod: Pod) -> PodPriority:
-    meta, spec = pod.metadata, pod.spec
-    labels, annotations, owner = meta.labels, meta.annotations, meta.controller
-    size = _truncated(annotations.get(names.GANG_SIZE, labels.get(_OLD_SIZE)))
-    gang_label = labels.get(names.GANG) or labels.get(_OLD_NAME)
+    meta, spec, owner = pod.metadata, pod.spec, pod.metadata.controller
     daemon_set = owner.uid if owner and owner.kind == "DaemonSet" else ""
-    return _shared_priority(
-        spec.priority,
-        spec.preemption_policy != "Never",
-        bool(daemon_set or (owner and owner.kind == "Node" and names.MIRROR in annotations)),
-        bool(spec.scheduling_gates),
-        bool(meta.deletion_timestamp),
-        gang_label or labels.get(_POD_GROUP) or (owner.name if owner and size is not None else ""),
-        "" if size is None and gang_label else size,
-        annotations.get(names.GANG_TOPOLOGY, "")[:_MAX_TEXT],
-        owner.name if owner and owner.kind == "Job" else "",
-        _truncated(annotations.get(names.RUN_TIME)),
-        spec.active_deadline_seconds,
-        daemon_set,
+    gang, membership = _gang_and_membership(pod)
+    seconds, error = spec.active_deadline_seconds, ""
+    try:
+        if names.RUN_TIME in meta.annotations:
+            seconds = _seconds(meta.annotations[names.RUN_TIME][:_MAX_TEXT])
+    except InputError as unreadable:
+        error = str(unreadable)
+    revision = meta.labels.get(_TEMPLATE_HASH) or meta.labels.get(_REVISION_HASH, "")
+    return _shared(
+        PodPriority(
+            spec.priority,
+            spec.preemption_policy != "Never",
+            bool(daemon_set or (owner and owner.kind == "Node" and names.MIRROR in meta.annotations)),
+            bool(spec.scheduling_gates),
+            bool(meta.deletion_timestamp),
+            gang,
+            owner.name if owner and owner.kind == "Job" else "",
+            seconds,
+            error,
+            daemon_set,
+            membership,
+            _topology(pod),
+            revision if gang and not membership else "",
+        )
     )
-
-
-def _truncated(text: str | None) -> str | None:
-    return text and text[:_MAX_TEXT]
 
 
 @lru_cache(maxsize=4096)
-def _shared_priority(
-    priority: int,
-    preempts: bool,
-    rooted: bool,
-    gated: bool,
-    leaving: bool,
-    name: str,
-    size: str | None,
-    domain: str,
-    job: str,
-    run_time: str | None,
-    deadline: int | None,
-    daemon_set: str,
-) -> PodPriority:
-    gang = None
-    if name:
-        gang = Gang(name, 0, domain.strip()) if size is None else Gang.stated(name, size, domain)
-    elif size is not None:
-        gang = Gang("", error=f"{names.GANG_SIZE} needs the label {names.GANG}, or a controller")
-    result = PodPriority(
-        priority, preempts, rooted, gated, leaving, gang, job, deadline, daemon_set=daemon_set
-    )
+def _shared(priority: PodPriority) -> PodPriority:
+    return priority
+
+
+def _gang_and_membership(pod: Pod) -> tuple[Gang | None, Membership | None]:
+    """Return the gang that the pod declares, and the owner that it names. A label of ours overrides that."""
+    labels, annotations = pod.metadata.labels, pod.metadata.annotations
+    size = annotations.get(names.GANG_SIZE, labels.get(_OLD_SIZE))
+    domain = annotations.get(names.GANG_TOPOLOGY, "")[:_MAX_TEXT]
+    label = labels.get(names.GANG) or labels.get(_OLD_NAME)
+    if label:
+        return Gang.stated(label, size or "", domain), None
+    membership = membership_of(pod)
+    if membership and membership.kind == COSCHEDULING:
+        if size is None:
+            return Gang(membership.owner, 0, domain.strip()), membership
+        return Gang.stated(membership.owner, size, domain), None
+    if size is None:
+        return None, membership
+    controller = pod.metadata.controller
+    if controller is None:
+        nameless = Gang("", error=f"{names.GANG_SIZE} needs the label {names.GANG}, or a controller")
+        return Gang.stated(membership.owner, size, domain) if membership else nameless, membership
+    # The ReplicaSets of a Deployment are one gang, or a rolling update would wait for pods that never come.
+    suffix = f"-{labels.get(_TEMPLATE_HASH)}" if controller.kind == "ReplicaSet" else ""
+    return Gang.stated(controller.name.removesuffix(suffix), size, domain), membership
+
+
+def _topology(pod: Pod) -> Topology | str:
     try:
-        return result if run_time is None else replace(result, seconds=_seconds(run_time))
+        return topology_of(pod.metadata.annotations)
     except InputError as error:
-        return replace(result, error=str(error))
+        return str(error)
 
 
 def _seconds(text: str) -> int:
