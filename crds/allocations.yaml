@@ -213,6 +213,17 @@ spec:
                             type: string
                           maxItems: 512
                           type: array
+                        expected:
+                          properties:
+                            role:
+                              type: string
+                            index:
+                              description: Its number among the pods of its role.
+                              minimum: 0
+                              type: integer
+                          type: object
+                          description: Set for a gang's member that its controller has yet to create. The pod's
+                            UID then replaces `uid`.
                       required:
                       - uid
                       type: object
@@ -222,8 +233,12 @@ spec:
                     description: How many nominees the gang has in all its rooms.
                     type: integer
                   closed:
-                    description: No nominee may take it yet, because not all the gang's rooms are vacant.
+                    description: No nominee may come while all the gang's rooms are closed. One is opened when all
+                      are vacant.
                     type: boolean
+                  until:
+                    description: When the room for expected members is given back, in seconds since 1970.
+                    type: integer
                   patient:
                     description: It evicts nobody, and waits for its predecessors to end.
                     type: boolean
@@ -282,6 +297,9 @@ spec:
                   gang:
                     description: The gang, or else the Job, that it belonged to.
                     type: string
+                  gangSize:
+                    description: The size that its gang had, if that was recognised by its owner.
+                    type: integer
                   kinds:
                     description: The kinds of its workload characters.
                     items:

@@ -98,10 +98,28 @@ def operator(
     log_format: LogFormat = Format.TEXT,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
+    evict_inferred_gangs: Annotated[
+        bool,
+        typer.Option(
+            "--evict-inferred-gangs",
+            help="Evict a gang that was recognised by its owner whole, and when it has too few members.",
+        ),
+    ] = False,
+    gang_hold_seconds: Annotated[
+        float,
+        typer.Option(min=1, help="Hold room this long for members that their controller creates later."),
+    ] = 600,
+    gang_held_share: Annotated[
+        float,
+        typer.Option(
+            min=0.001, max=1, help="Hold no more such room for a tenant that holds this share of all."
+        ),
+    ] = 0.5,
 ) -> None:
     """Keep providers in step with Nodes, and Allocations with pods and Reservations."""
     from kubeplace.cluster.monitor import MonitorAddress
     from kubeplace.operator.main import Operator, Settings
+    from kubeplace.operator.preemption.expected import HoldLimits
     from kubeplace.operator.scaling.placeholders import PlaceholderSettings
 
     placeholders = PlaceholderSettings(placeholder_namespace, placeholder_image, placeholder_priority_class)
@@ -125,6 +143,8 @@ def operator(
         preemption=preemption,
         gang_seconds=gang_seconds,
         evict_over_share=evict_over_share,
+        evict_inferred_gangs=evict_inferred_gangs,
+        holds=HoldLimits(gang_hold_seconds, gang_held_share),
         placeholders=placeholders if placeholder_namespace else None,
         planner=(*planner, *(f"--{flag}={value}" for flag, value in flags.items() if value))
         if optimiser

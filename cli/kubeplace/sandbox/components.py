@@ -119,6 +119,8 @@ class Components:
             f"--monitor-port={self._ports['operator']}",
             "--optimiser",
             "--gang-seconds=10",
+            "--gang-hold-seconds=60",
+            "--evict-inferred-gangs",
             "--evict-over-share",
             f"--placeholder-namespace={NAMESPACE}",
         )

@@ -208,9 +208,17 @@ class Takers(Model):
     """The pods that match are placed nowhere."""
 
 
+class Expected(Model):
+    role: str = ""
+    index: Annotated[int, Field(ge=0)] = 0
+    """Its number among the pods of its role."""
+
+
 class Nominee(Model):
     uid: Name
     devices: Annotated[list[Name], Field(max_length=MAX_ENTRIES)] = []
+    expected: Expected | None = None
+    """Set for a gang's member that its controller has yet to create. The pod's UID then replaces `uid`."""
 
 
 class HeldFor(Takers):
@@ -221,7 +229,9 @@ class HeldFor(Takers):
     among: int = 1
     """How many nominees the gang has in all its rooms."""
     closed: bool = False
-    """No nominee may take it yet, because not all the gang's rooms are vacant."""
+    """No nominee may come while all the gang's rooms are closed. One is opened when all are vacant."""
+    until: int | None = None
+    """When the room for expected members is given back, in seconds since 1970."""
     patient: bool = False
     """It evicts nobody, and waits for its predecessors to end."""
     keeps_out: Annotated[list[Name], Field(max_length=4096)] = []
@@ -235,6 +245,8 @@ class AtBindSpec(Model):
     """A spot pod's bid, if it made one."""
     gang: str = ""
     """The gang, or else the Job, that it belonged to."""
+    gang_size: int = 0
+    """The size that its gang had, if that was recognised by its owner."""
     kinds: list[str] = []
     """The kinds of its workload characters."""
     requests: dict[str, Quantity] = {}

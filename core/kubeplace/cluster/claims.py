@@ -2,7 +2,7 @@
 
 import secrets
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from http import HTTPStatus
 
 from kubeplace.api import names
@@ -10,7 +10,7 @@ from kubeplace.api.names import Json
 from kubeplace.cluster.cache import Cache
 from kubeplace.cluster.client import Client, ClusterError, path
 from kubeplace.placement.keys import claim_key
-from kubeplace.state.claims import Claim, Holding
+from kubeplace.state.claims import Claim, Holding, Room
 from kubeplace.state.consumers import Consumer
 from kubeplace.state.pods import LivePod
 from kubeplace.workload.pods import read_pod
@@ -59,6 +59,18 @@ async def change(client: Client, claim: Claim, holding: Holding, *, confirm: boo
             "labels": {names.UNCONFIRMED: None} if confirm else {},
         }
         await client.patch(address, {"metadata": metadata, "spec": {"containers": None} | holding.spec()})
+
+
+async def name_nominees(client: Client, room: Room, uids: Mapping[str, str]) -> None:
+    """Put real pods in the places of expected ones, by their UIDs, unless the room has changed since."""
+    address = allocation_path(room.key)
+    stored = (await client.get(address) or {}).get("metadata", {})
+    if (stored.get("uid"), stored.get("generation")) == (room.uid, room.generation):
+        nominees = [
+            {"uid": uids[one.uid], "devices": one.devices} if one.uid in uids else one.manifest()
+            for one in room.held_for.nominees
+        ]
+        await client.patch(address, {"spec": {"heldFor": {"nominees": nominees}}})
 
 
 async def claim(

@@ -5,14 +5,16 @@ covers yields to no other tenant; and a tenant is cut back only while it borrows
 replacement is covered by a guarantee. What is left is decided by priority.
 """
 
-from collections.abc import Iterable, Set
+from collections.abc import Container, Iterable, Sequence, Set
+from itertools import chain
 from typing import NamedTuple
 
 from kubeplace.placement.amounts import Exact
 from kubeplace.placement.keys import claim_key
 from kubeplace.placement.measure import cards_held
 from kubeplace.placement.names import VCPU
-from kubeplace.policy.quotas import Item, Quotas
+from kubeplace.policy.quotas import Charge, Item, Quotas
+from kubeplace.scheduling.gang_progress import as_started, by_roles
 from kubeplace.state.claims import Claim, Room, RoomKind
 from kubeplace.state.mirror import Mirror
 from kubeplace.state.pods import LivePod
@@ -62,35 +64,55 @@ def right_to_evict(mirror: Mirror, pod: LivePod, entitlement: frozenset[Item], v
     if bid is not None:
         return ""
     if quotas and (tenant := quotas.tenant(pod.namespace)).name != quotas.tenant(victim.namespace).name:
-        if quotas.is_guaranteed(victim.key):
+        judged = _judged_by(mirror, victim)
+        if quotas.is_guaranteed(judged):
             return ""
         # Elsewhere, the replacement of another scheduler's pod would take the room back.
         governed = victim.cards is not None or mirror.ledger.is_managed(victim.node)
-        if (
-            governed
-            and victim.standing.priority < _SYSTEM_PRIORITY
-            and entitlement & quotas.items_of(victim.key)
-        ):
+        if governed and victim.standing.priority < _SYSTEM_PRIORITY and entitlement & quotas.items_of(judged):
             return f"PlacementQuota {tenant.name} takes back its guarantee"
     lower = victim.standing.priority < pod.standing.priority and not victim.standing.rooted
     return "it has a higher priority" if lower else ""
+
+
+def _judged_by(mirror: Mirror, pod: LivePod) -> str:
+    """Return the pod by whose holding guarantees judge this one. A gang is judged by its cards."""
+    claims = mirror.claims
+    if pod.key not in claims or claims[pod.key].holding.cards:
+        return pod.key
+    return next((key for key in gang_at_bind(mirror, pod.key) if claims[key].holding.cards), pod.key)
 
 
 def gang_at_bind(mirror: Mirror, key: str) -> list[str]:
     """Return this pod and the other bound members of its gang. A label added after binding is ignored."""
     pod = mirror.pods[key]
     gang = mirror.roster.gang_of(pod)
-    if gang is None or gang.error:
+    if gang is None or gang.error or (gang.inferred and not mirror.roster.evicts_inferred_gangs):
         return [key]
 
     def belongs(member: str) -> bool:
         claim = mirror.claims.get(member)
         if not (claim and mirror.pods[member].node):
             return False
-        return claim.holding.at_bind is None or claim.holding.at_bind.gang == gang.name
+        at_bind = claim.holding.at_bind
+        return at_bind.gang == gang.name if at_bind else not gang.inferred
 
     members = sorted(filter(belongs, mirror.roster.members(claim_key(pod.namespace, gang.name))))
     return members if key in members else [key]
+
+
+def can_go_on(mirror: Mirror, members: Sequence[str], leaving: Container[str]) -> bool:
+    """Return whether these bound members of a gang are still enough when some of them have left."""
+    pods = [mirror.pods[key] for key in members]
+    gang = mirror.roster.gang_of(pods[0])
+    if gang is None or not gang.size:
+        return False
+    staying = [pod for pod in pods if not (pod.standing.leaving or pod.key in leaving)]
+    gang = as_started(mirror, gang, pods)
+    if len(staying) < gang.size:
+        return False
+    by_role = by_roles(staying)
+    return all(len(by_role[role.name]) >= role.minimum for role in gang.roles)
 
 
 def grounds(
@@ -130,14 +152,43 @@ def patient_rooms_of(mirror: Mirror, keys: Set[str]) -> list[Room]:
     return [room for room in rooms if any(pod.key in keys for pod in nominees_of(mirror, room))]
 
 
-def yielding_rooms(mirror: Mirror, pod: LivePod) -> list[Room]:
-    """Return the rooms that drain for pods of a lower standing than this one's."""
-    own = rank(mirror, pod).precedence
-    return [
-        room
-        for room in draining(mirror)
-        if any(rank(mirror, nominee).precedence > own for nominee in nominees_of(mirror, room)[:1])
-    ]
+def yielding_rooms(mirror: Mirror, pod: LivePod, charge: Charge = ()) -> list[Room]:
+    """Return the nominations that give way to this pod, whose workload asks for `charge` in all.
+
+    They are those of a lower standing, and those that borrow what its guarantee covers. None gives way while
+    its pods are being bound.
+    """
+    quotas, own = mirror.hosts.quotas, rank(mirror, pod).precedence
+    entitlement = quotas.entitlement(pod.namespace, charge) if pod.needs.hints.bid is None else frozenset()
+
+    def gives_way(rooms: list[Room]) -> bool:
+        holder = _holder_of(mirror, rooms)
+        if holder is None or _is_being_taken(mirror, rooms):
+            return False
+        if quotas and quotas.tenant(holder.namespace).name != quotas.tenant(pod.namespace).name:
+            is_firm = holder.needs.hints.bid is None and rooms[0].kind is not RoomKind.DRAIN
+            if is_firm and any(quotas.is_guaranteed(room.key) for room in rooms):
+                return False
+            if is_firm and any(entitlement & quotas.items_of(room.key) for room in rooms):
+                return holder.standing.priority < _SYSTEM_PRIORITY
+            if is_firm:
+                # Its own room may be what has brought its tenant up to its guarantee.
+                return rank(mirror, holder)[:2] > own[:2]
+        return rank(mirror, holder).precedence > own
+
+    return [room for rooms in mirror.rooms.by_nomination().values() if gives_way(rooms) for room in rooms]
+
+
+def _holder_of(mirror: Mirror, rooms: list[Room]) -> LivePod | None:
+    """Return a pod whose standing the nomination has. Room for absent members has that of a running one."""
+    nominees = (pod for room in rooms for pod in nominees_of(mirror, room))
+    members = (mirror.pods[key] for key in sorted(mirror.roster.members(rooms[0].owner)))
+    return next(chain(nominees, members), None)
+
+
+def _is_being_taken(mirror: Mirror, rooms: list[Room]) -> bool:
+    pods = [pod for room in rooms for pod in nominees_of(mirror, room)]
+    return any(pod.key in mirror.claims for pod in pods) and not all(pod.node for pod in pods)
 
 
 def might_evict(mirror: Mirror, pod: LivePod) -> bool:

@@ -2,26 +2,33 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
+from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
-from kubeplace.api.names import Json
-from kubeplace.placement.names import PGPU
 from kubeplace.policy.hosts import Occupant, Stage
 from kubeplace.policy.interfaces import Mask
+from kubeplace.policy.quotas import Charge
 from kubeplace.policy.requested import requested_shape
-from kubeplace.policy.server_groups import HOST, group_conflict
-from kubeplace.scheduling.cycle import Question, fit_on, schedule
-from kubeplace.scheduling.eviction_rules import gang_at_bind, patient_rooms_of, rank, yielding_rooms
+from kubeplace.policy.server_groups import group_conflict
+from kubeplace.scheduling.cycle import fit_on
+from kubeplace.scheduling.eviction_rules import (
+    can_go_on,
+    gang_at_bind,
+    patient_rooms_of,
+    rank,
+    yielding_rooms,
+)
+from kubeplace.scheduling.gang_search import GangSearch
+from kubeplace.scheduling.member_kinds import Kind, kinds_of
+from kubeplace.scheduling.members import Member as Member
+from kubeplace.scheduling.members import NodePool
 from kubeplace.scheduling.minimiser import minimal_victims
 from kubeplace.scheduling.node_filters import NodeFilters, required_terms
-from kubeplace.scheduling.outcomes import Placed
-from kubeplace.scheduling.preemption import Budgets, NodeCheck, Preemption
-from kubeplace.state.catalogue import Case
+from kubeplace.scheduling.preemption import Budgets, Eviction, NodeCheck, Preemption
+from kubeplace.scheduling.ties import Arrangement, Tie, arrangements_for
 from kubeplace.state.claims import Claim, Holding, Room
 from kubeplace.state.mirror import Mirror
 from kubeplace.state.pods import LivePod
@@ -29,6 +36,9 @@ from kubeplace.state.what_if import WhatIf
 
 # Where evictions are needed, so many domains that can be cleared are compared.
 _MAX_DOMAINS = 8
+# The choices that one request may take back. Each domain's search may use a quarter of what is left. When
+# none is, further domains get one pass each, until as many choices again have been taken back.
+EFFORT = 4000
 # A terminating pod whose grace period ends within this time counts as gone.
 _SOON_SECONDS = 120
 
@@ -37,15 +47,6 @@ class Means(Enum):
     """How a workload may get its room: only from what is free, by evictions, or by letting a node drain."""
 
     FREE, EVICT, WAIT = range(3)
-
-
-class Member(NamedTuple):
-    """One pod of a workload. `allowed` are the nodes to try, and the node filters read its `manifest`."""
-
-    pod: LivePod
-    case: Case
-    manifest: Json
-    allowed: Mask
 
 
 @dataclass
@@ -67,6 +68,14 @@ class Grant:
         return [key for key, ground in self.victims.items() if ground]
 
 
+class _Request(NamedTuple):
+    members: Sequence[Member]
+    kinds: Mapping[str, Kind]
+    means: Means
+    # The pods whose room it cannot have.
+    barred: set[str]
+
+
 class WorkloadPlacer:
     """Finds room for workloads, and changes nothing.
 
@@ -81,95 +90,116 @@ class WorkloadPlacer:
         budgets: Budgets,
         now: Callable[[], float] = time.time,
         anchors: Collection[str] = (),
+        effort: int = EFFORT,
     ) -> None:
-        self._anchors = anchors
+        self._anchors, self._effort = anchors, effort
         self._mirror, self._filters, self._budgets, self._now = mirror, rules, budgets, now
-        self._nodes = np.array(nodes, object)
-        self._rows = mirror.ledger.index.rows(nodes)
+        self.pool = NodePool(mirror, nodes, rules)
+        # Whether the last request left some choices untried.
+        self.gave_up, self._effort_left = False, effort
 
     def grant(self, applicants: Sequence[Member], need: int, means: Means, domain: str = "") -> Grant | None:
-        """Return room for at least `need` of the pods, and for as many more as fit freely; or else None."""
-        members, found = list(map(_as_requested, applicants)), []
-        with self._mirror.what_if() as trial:
+        """Return room for at least `need` of the pods, and for as many more as fit freely; or else None.
+
+        The members of a gang keep to its topology. Nobody is evicted for a level that it only prefers.
+        """
+        mirror, members = self._mirror, list(map(_as_requested, applicants))
+        self.gave_up, self._effort_left = False, self._effort
+        own = patient_rooms_of(mirror, {member.pod.key for member in members})
+        weakest = _weakest(mirror, members)
+        lesser = yielding_rooms(mirror, weakest, _charge_of(members)) if means is Means.EVICT else []
+        yielding = own + [room for room in lesser if room not in own]
+        barred = self._barred(weakest, yielding)
+        leaving = (
+            [] if means is Means.FREE else sorted((mirror.roster.leaving & mirror.claims.keys()) - barred)
+        )
+        arrangements = arrangements_for(mirror, members, domain)
+        with mirror.what_if(self._filters) as trial:
             trial.count_requests()
-            for among in self._domains(members[0].pod, domain):
-                grant = self._within(members, need, means, among)
-                if grant:
-                    found.append(grant)
-                    if not grant.victims or len(found) >= _MAX_DOMAINS:
-                        break
+            trial.remove(*(room.key for room in yielding))
+            request = _Request(members, kinds_of(self.pool, members), means, barred)
+            counts = (
+                Counter(request.kinds.values()) if means is Means.FREE and need == len(members) > 1 else {}
+            )
+            if self.pool.over_quota((kind.example, count) for kind, count in counts.items()):
+                return None
+            tries = [(arrangement, need) for arrangement in arrangements[0 if means is Means.FREE else -1 :]]
+            if means is Means.FREE and need < len(members):
+                # A domain that holds all of an elastic gang is better than a tighter one for its minimum.
+                tries[:0] = [(one, len(members)) for one in arrangements if any(one.ties.values())]
+            grant = next(filter(None, (self._best_domain(request, *one, leaving) for one in tries)), None)
+        if grant:
+            used = {holding.node for holding in grant.places.values()}
+            broken = {room.owner for room in yielding if room.node in used}
+            grant.displaced = [room for room in yielding if room.owner in broken or room in own]
+        return grant
+
+    def _best_domain(
+        self, request: _Request, arrangement: Arrangement, need: int, leaving: Sequence[str]
+    ) -> Grant | None:
+        """Search the outermost domains one by one, so that a hopeless one cannot use up all the effort."""
+        outer, found = GangSearch(self.pool, self._mirror.what_if(), arrangement, {}), []
+        outer.prepare(request.members, request.kinds, need)
+        for domains in outer.outer_domains(vacant=request.means is not Means.FREE):
+            if self._effort_left < -EFFORT:
+                self.gave_up = True
+                break
+            grant, stuck_at = self._search(request, arrangement, need, leaving, domains)
+            if stuck_at and len(set(request.kinds.values())) > 1:
+                # The member that found no place may find one if it chooses before the others.
+                grant, stuck_at = self._search(request, arrangement, need, leaving, domains, stuck_at)
+            self.gave_up |= stuck_at is not None
+            if grant:
+                found.append(grant)
+                if not grant.victims or len(found) >= _MAX_DOMAINS:
+                    break
         return min(found, key=lambda grant: (len(grant.evicted), len(grant.victims)), default=None)
 
-    def _domains(self, pod: LivePod, label: str) -> Iterator[Mask]:
-        """Yield the domain in which its gang runs already, or else each one, the fullest first."""
-        mirror, hosts = self._mirror, self._mirror.hosts
-        if not label:
-            yield np.ones(len(self._nodes), np.bool_)
-            return
+    def _search(
+        self,
+        request: _Request,
+        arrangement: Arrangement,
+        need: int,
+        leaving: Sequence[str],
+        domains: Mapping[Tie, Mask],
+        first: Kind | None = None,
+    ) -> tuple[Grant | None, Kind | None]:
+        """Place the members, and spare the victims that can stay. Also return where the search gave up."""
+        grant = Grant(victims=dict.fromkeys(leaving, ""))
+        find_victims = None if request.means is Means.FREE else partial(self._victims_for, request, grant)
+        with self._mirror.what_if(self._filters) as trial:
+            trial.remove(*leaving)
+            search = GangSearch(self.pool, trial, arrangement, grant.victims, find_victims)
+            search.prepare(request.members, request.kinds, need, first)
+            search.domains |= domains
+            grant.places = search.places
+            is_placed = search.run(max(self._effort_left, 0) // 4)
+            self._effort_left -= search.steps
+            if not (is_placed and self._spare(trial, grant, request.members)):
+                return None, search.stuck_at
+            grant.unblocked = {grant.places[key].node or "" for key in search.unblocked}
+            grant.anchors = {key for member in request.members for key in self._anchors_of(member, grant)}
+        return grant, None
 
-        def domain_of(node: str) -> str | None:
-            return node if label == HOST else hosts.label(node, label)
-
-        domains = np.array(list(map(domain_of, self._nodes)), object)
-        members = (mirror.pods[key] for key in mirror.roster.gang_members(pod))
-        homes = Counter(domain_of(one.node) for one in members if one.node and not one.standing.leaving)
-        if homes:
-            yield domains == homes.most_common(1)[0][0]
-            return
-        free = Counter[str]()
-        for name, cards in zip(domains, hosts.amounts(PGPU)[0][self._rows].tolist(), strict=True):
-            if name:
-                free[name] += cards
-        for name in sorted(free, key=lambda name: (free[name], name)):
-            yield domains == name
-
-    def _within(self, members: Sequence[Member], need: int, means: Means, among: Mask) -> Grant | None:
-        """Place the members one after the other on these nodes, and then spare the victims that can stay."""
-        mirror, first, grant = self._mirror, members[0].pod, Grant()
-        own = patient_rooms_of(mirror, {member.pod.key for member in members})
-        yielding = own + (yielding_rooms(mirror, first) if means is Means.EVICT else [])
-        barred = self._barred(first, yielding)
-        # The gang evicts with the rights of its weakest member, whom any other victim could evict in turn.
-        weakest = max((member.pod for member in members), key=lambda pod: rank(mirror, pod)[:2])
-        if means is not Means.FREE:
-            grant.victims = dict.fromkeys(sorted((mirror.roster.leaving & mirror.claims.keys()) - barred), "")
-        with mirror.what_if(self._filters) as trial:
-            trial.remove(*(room.key for room in yielding), *grant.victims)
-            for number, member in enumerate(members):
-                lacking = need - len(grant.places)
-                if lacking > len(members) - number:
-                    return None
-                passing, blocked = self._open_to(member, among)
-                holding = self._free(member, passing)
-                # No node drains for a filter's sake, since any new pod could block it again.
-                blocked &= means is Means.EVICT
-                if holding is None and lacking > 0 and means is not Means.FREE:
-                    eviction = Preemption(
-                        mirror,
-                        weakest,
-                        member.case,
-                        budgets=self._budgets,
-                        gone=grant.victims,
-                        evicted=grant.evicted,
-                        barred=barred,
-                        patient=means is Means.WAIT,
-                        copies=len(members) - len(grant.places),
-                        check=NodeCheck(self._filters, member.manifest, set(self._nodes[blocked])),
-                    ).cheapest(self._nodes[passing | blocked].tolist())
-                    if eviction:
-                        holding = eviction.holding
-                        grant.victims |= eviction.victims
-                        grant.unblocked.update(self._nodes[blocked & (self._nodes == holding.node)])
-                        trial.remove(*eviction.victims)
-                if holding:
-                    grant.places[member.pod.key] = holding
-                    trial.place(member.pod.key, holding, member.case.pod, member.manifest)
-            if len(grant.places) < need or not self._spare(trial, grant, members):
-                return None
-            grant.anchors = {key for member in members for key in self._anchors_of(member, grant)}
-        used = {holding.node for holding in grant.places.values()}
-        grant.displaced = [room for room in yielding if room.node in used or room in own]
-        return grant
+    def _victims_for(
+        self, request: _Request, grant: Grant, member: Member, passing: Mask, blocked: Mask
+    ) -> Eviction | None:
+        # No node drains for a filter's sake, since any new pod could block it again.
+        blocked = blocked & (request.means is Means.EVICT)
+        unplaced = [one for one in request.members if one.pod.key not in grant.places]
+        copies = -(-sum(one.cards for one in unplaced) // member.cards) if member.cards else len(unplaced)
+        return Preemption(
+            self._mirror,
+            _weakest(self._mirror, request.members),
+            member.case,
+            budgets=self._budgets,
+            gone=grant.victims,
+            evicted=grant.evicted,
+            barred=request.barred,
+            patient=request.means is Means.WAIT,
+            copies=copies,
+            check=NodeCheck(self._filters, member.manifest, set(self.pool.names[blocked])),
+        ).cheapest(self.pool.names[passing | blocked].tolist())
 
     def _barred(self, pod: LivePod, yielding: list[Room]) -> set[str]:
         """Return the pods whose room this one cannot have: its own gang, and those promised to others."""
@@ -183,26 +213,6 @@ class WorkloadPlacer:
         return barred | {
             key for key in leaving if abs(mirror.pods[key].deadline - self._now()) > _SOON_SECONDS
         }
-
-    def _open_to(self, member: Member, among: Mask) -> tuple[Mask, Mask]:
-        """Return the nodes that pass the node filters, and those that might if some of their pods left."""
-        nodes = among & member.allowed & (self._rows > 0)
-        blocked = np.zeros(len(nodes), np.bool_)
-        for rule, refused in self._filters.refusals(member.manifest):
-            if rule.curable:
-                blocked |= refused
-            else:
-                nodes &= ~refused
-        case, positions = member.case, np.flatnonzero(nodes)
-        for why, refused in case.placer.refusals(case.shape, self._rows[positions], case.pod):
-            nodes[positions[refused]] &= why.curable
-        return nodes & ~blocked, nodes & blocked
-
-    def _free(self, member: Member, nodes: Mask) -> Holding | None:
-        outcome = schedule(
-            self._mirror, member.pod, self._rows[nodes], member.case, question=Question.FREE_ROOM
-        )
-        return outcome.holding if isinstance(outcome, Placed) else None
 
     def _spare(self, trial: WhatIf, grant: Grant, members: Sequence[Member]) -> bool:
         """Take the victims out of the grant that can stay after all. Return whether all its places hold."""
@@ -251,7 +261,8 @@ class WorkloadPlacer:
         for key in sorted(victims, key=lambda key: (not victims[key], -mirror.pods[key].standing.priority)):
             if victims[key] and key not in gang_of:
                 members = gang_at_bind(mirror, key)
-                gang_of |= dict.fromkeys(members, members[0])
+                goes_on = can_go_on(mirror, members, victims)
+                gang_of |= {member: member if goes_on else members[0] for member in members}
             units[(gang_of[key], "evicted") if victims[key] else key].append(key)
         return list(units.values())
 
@@ -269,6 +280,17 @@ class WorkloadPlacer:
         with self._mirror.what_if(self._filters) as trial:
             trial.remove(member.pod.key, *gone)
             return self._filters.allows(member.manifest, holding.node or "")
+
+
+def _weakest(mirror: Mirror, members: Sequence[Member]) -> LivePod:
+    """Return the member with whose rights a gang evicts, since any other victim could evict it in turn."""
+    pods = {member.pod.equivalence_key: member.pod for member in reversed(members)}
+    return max(pods.values(), key=lambda pod: rank(mirror, pod)[:2])
+
+
+def _charge_of(members: Sequence[Member]) -> Charge:
+    classes = {ask.resource_class for one in members for g in one.case.shape.request.groups for ask in g.asks}
+    return tuple(((name, ""), sum(member.asks(name) for member in members)) for name in sorted(classes))
 
 
 def _as_requested(member: Member) -> Member:

@@ -1,11 +1,13 @@
 """A grant as Allocations: one room on each of its nodes, for all the pods that are to go there."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from kubeplace.api.names import Json
 from kubeplace.placement.keys import name_in, namespace_of
 from kubeplace.placement.providers import Cell
 from kubeplace.scheduling.gangs import Grant
+from kubeplace.scheduling.members import Member
 from kubeplace.scheduling.queue import PendingWorkload
 from kubeplace.state.claims import Holding
 from kubeplace.state.consumers import Consumer
@@ -14,16 +16,31 @@ from kubeplace.state.pods import LivePod
 
 
 def nominations_for(
-    mirror: Mirror, workload: PendingWorkload, grant: Grant, *, patient: bool
+    mirror: Mirror,
+    workload: PendingWorkload,
+    grant: Grant,
+    *,
+    patient: bool,
+    members: Sequence[Member] = (),
+    until: int | None = None,
 ) -> Iterator[tuple[Consumer, Holding]]:
-    """Yield the rooms to claim. A gang's are closed until all of them are stored and vacant."""
+    """Yield the rooms to claim. A gang's are closed until all of them are stored and vacant.
+
+    Those of the `members` that are only expected have their room `until` that time.
+    """
+    expected = {member.pod.key: member.expected for member in members if member.expected}
     nominees = defaultdict[str, list[LivePod]](list)
     amounts = defaultdict[str, Counter[Cell]](Counter)
-    for pod in workload.pods:
+    for pod in (*workload.pods, *(member.pod for member in members if member.expected)):
         if pod.key in grant.places:
             holding = grant.places[pod.key]
             nominees[holding.node or ""].append(pod)
             amounts[holding.node or ""].update(holding.uses)
+    first = next((pod for pod in workload.pods if pod.key in grant.places), workload.first)
+
+    def nominee(pod: LivePod) -> Json:
+        entry: Json = {"uid": pod.uid, "devices": grant.places[pod.key].cards}
+        return entry | ({"expected": expected[pod.key].manifest()} if pod.key in expected else {})
 
     def successor(victim: str) -> str:
         """Return the node whose room follows the victim: its own, or one that needs its pool, or any."""
@@ -34,8 +51,8 @@ def nominations_for(
 
     successors = {victim: successor(victim) for victim in grant.victims}
     for node, pods in nominees.items():
-        held_for = {
-            "nominees": [{"uid": pod.uid, "devices": grant.places[pod.key].cards} for pod in pods],
+        held_for: Json = {
+            "nominees": list(map(nominee, pods)),
             "after": sorted(victim for victim, heir in successors.items() if heir == node),
             "among": len(grant.places),
             "closed": bool(workload.gang),
@@ -44,7 +61,9 @@ def nominations_for(
         if node in grant.unblocked:
             victims = (key for key in grant.victims if mirror.claims[key].node == node)
             held_for["keepsOut"] = sorted(set(map(namespace_of, victims)))
-        yield (
-            Consumer.nomination(name_in(workload.name), pods, held_for),
-            Holding(node, dict(amounts[node]), {}),
-        )
+        if expected:
+            held_for["until"] = until
+        # The room of pods that do not exist yet goes with a member that does.
+        owners = [pod for pod in pods if pod.key not in expected] or [first]
+        consumer = Consumer.nomination(name_in(workload.name), pods[0].uid, owners, held_for)
+        yield consumer, Holding(node, dict(amounts[node]), {})

@@ -17,8 +17,9 @@ def pending_workloads(mirror: Mirror, scheduler: str) -> list[PendingWorkload]:
     A single pod counts once it has been refused, and a nominee only while its node drains.
     """
     still_draining = {room.owner for room in draining(mirror)}
-    rooms = (room for room in mirror.rooms.nominations() if room.owner not in still_draining)
+    rooms = [room for room in mirror.rooms.nominations() if room.owner not in still_draining]
     nominated = {pod.key for room in rooms for pod in nominees_of(mirror, room)}
+    with_room = {room.owner for room in rooms}
 
     def is_ours(pod: LivePod) -> bool:
         held_back = pod.standing.gated or pod.standing.leaving or pod.standing.error
@@ -31,7 +32,10 @@ def pending_workloads(mirror: Mirror, scheduler: str) -> list[PendingWorkload]:
         if workload.gang is None:
             return True
         unreadable = any(gang and gang.error for gang in map(mirror.roster.gang_of, workload.pods))
-        return not (unreadable or is_provided_for(mirror, workload.first, workload.gang))
+        if unreadable or workload.name in with_room:
+            return False
+        first = next((pod for pod in workload.pods if pod.has_cards), workload.first)
+        return not is_provided_for(mirror, first, workload.gang)
 
     pods = [pod for pod in map(mirror.pods.__getitem__, mirror.roster.unbound) if is_ours(pod)]
     # A pod that can evict nobody matters only to a gang behind it, or if a node may drain for it.

@@ -14,7 +14,7 @@ from kubeplace.placement.plan import Candidate
 from kubeplace.placement.trees import Layout
 from kubeplace.policy.quotas import Charge, Item
 from kubeplace.scheduling.cycle import fit_on
-from kubeplace.scheduling.eviction_rules import gang_at_bind, grounds, right_to_evict
+from kubeplace.scheduling.eviction_rules import can_go_on, gang_at_bind, grounds, right_to_evict
 from kubeplace.scheduling.minimiser import minimal_victims, pool_users
 from kubeplace.scheduling.node_filters import NodeFilters, required_terms
 from kubeplace.scheduling.victims import Victims, Wanted
@@ -183,32 +183,32 @@ class Preemption:
             return not pod.standing.rooted
         return bool(right_to_evict(self._mirror, self._pod, entitlement, pod)) and self._budgets.allow([key])
 
-    def _unit(self, key: str, entitlement: frozenset[Item]) -> list[str]:
-        """Return the pod with the rest of its gang, which would be of no use without it.
+    def _units(self, keys: Iterable[str], entitlement: frozenset[Item]) -> list[list[str]]:
+        """Return the pods, each alone or with the rest of its gang, which would be of no use without them.
 
         A member that may not be evicted stays, and does not protect the others.
         """
-        if self._patient:
-            return [key]
-        mirror = self._mirror
-        return [
-            member
-            for member in gang_at_bind(mirror, key)
-            if member == key
-            or (
-                member not in self._gone
-                and member not in self._barred
-                and right_to_evict(mirror, self._pod, entitlement, mirror.pods[member])
-            )
-        ]
-
-    def _units(self, keys: Iterable[str], entitlement: frozenset[Item]) -> list[list[str]]:
-        units, seen = [], set[str]()
-        for key in keys:
-            if key not in seen:
-                units.append(self._unit(key, entitlement))
-                seen.update(units[-1])
+        chosen, units, seen = dict.fromkeys(keys), [], set[str]()
+        for key in chosen:
+            if key in seen:
+                continue
+            members = [key] if self._patient else gang_at_bind(self._mirror, key)
+            seen.update(members)
+            if len(members) == 1 or can_go_on(self._mirror, members, {*chosen, *self._gone}):
+                units += [[member] for member in members if member in chosen]
+            else:
+                units.append([one for one in members if one in chosen or self._follows(one, entitlement)])
         return units
+
+    def _follows(self, key: str, entitlement: frozenset[Item]) -> bool:
+        """Return whether this member may be evicted with the rest of its gang."""
+        if key in self._gone or key in self._barred:
+            return False
+        return bool(right_to_evict(self._mirror, self._pod, entitlement, self._mirror.pods[key]))
+
+    def _is_spare(self, key: str) -> bool:
+        members = gang_at_bind(self._mirror, key)
+        return len(members) > 1 and can_go_on(self._mirror, members, {key, *self._gone})
 
     def _whole(self, keys: Iterable[str], entitlement: frozenset[Item]) -> list[str]:
         return sorted(member for unit in self._units(keys, entitlement) for member in unit)
@@ -254,12 +254,17 @@ class Preemption:
         others = [
             key for key in elsewhere if key not in option.keys and self._may_go(key, option.entitlement)
         ]
-        units = self._units([*option.keys, *others[:_MAX_ELSEWHERE]], option.entitlement)
+        candidates = [*option.keys, *others[:_MAX_ELSEWHERE]]
+        # Members above their gang's minimum are tried one by one. If too many must go, the rest follow.
+        spare = list(filter(self._is_spare, candidates))
+        units = self._units((key for key in candidates if key not in spare), option.entitlement)
+        in_units = {key for unit in units for key in unit}
+        units += [[key] for key in spare if key not in in_units]
         units.sort(key=self._dearness)
         anchored = bool(self._check and self._check.anchored)
         with self._mirror.what_if(self._filters) as trial:
             keys = minimal_victims(trial, units, lambda _: self._lands_on(option.node), anchored=anchored)
-        return self._tried(option, keys) if keys else None
+        return self._tried(option, self._whole(keys, option.entitlement)) if keys else None
 
     def _dearness(self, unit: list[str]) -> tuple[int, int, int]:
         """Return a value that puts gangs first, then high priorities, and then small pods."""

@@ -8,6 +8,7 @@ from kubeplace.api.resources import RESERVED
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.keys import claim_key, name_in
 from kubeplace.policy.placer import Decision
+from kubeplace.scheduling.gang_progress import GangProgress, progress_of, waiting_members
 from kubeplace.state.catalogue import Case
 from kubeplace.state.claims import Claim, Holding, Room, RoomKind
 from kubeplace.state.mirror import Mirror
@@ -47,14 +48,20 @@ def is_provided_for(mirror: Mirror, pod: LivePod, gang: Gang) -> bool:
     """Return whether all of the gang is there, and Reservations have room for all that it still lacks."""
     rooms = [
         room
-        for room in mirror.rooms.in_namespace(pod.namespace)
-        if not (room.is_nomination or mirror.rooms.takers(room)) and matches(room.held_for, pod)
+        for room in mirror.rooms.reserved_in(pod.namespace)
+        if not mirror.rooms.takers(room) and matches(room.held_for, pod)
     ]
     if not (rooms and gang.size):
         return False
-    members = mirror.roster.members(claim_key(pod.namespace, gang.name)) | {pod.key}
-    lacking = max(gang.size - len(members & mirror.claims.keys()), 1)
-    if len(members) < gang.size or len(rooms) < lacking:
+    progress = _progress_with(mirror, pod, gang)
+
+    def needs_none(member: LivePod) -> bool:
+        """A launcher with no cards, which the Reservation does not select, gets free room afterwards."""
+        is_selected = any(matches(room.held_for, member) for room in rooms)
+        return member.key in mirror.claims or not (is_selected or member.has_cards)
+
+    lacking = max(progress.need - sum(map(needs_none, progress.waiting)), 1)
+    if progress.missing or len(rooms) < lacking:
         return False
     try:
         case = case_without_metrics(mirror, pod)
@@ -76,13 +83,20 @@ def case_without_metrics(mirror: Mirror, pod: LivePod) -> Case:
 
 def gang_state(mirror: Mirror, pod: LivePod, gang: Gang) -> str:
     """Return what a member of the gang is waiting for, as a sentence."""
-    others = (mirror.pods[key] for key in mirror.roster.members(claim_key(pod.namespace, gang.name)))
-    present = {other.key for other in others if not (other.standing.gated or other.standing.leaving)}
-    if pod.key not in mirror.pods:
-        present.add(pod.key)
-    if len(present) < gang.size:
-        return f"Waiting for {gang.size - len(present)} more of its gang {gang.name}"
+    membership = pod.standing.membership
+    if not gang.size and membership:
+        return f"Waiting for {membership.kind}/{membership.owner}, which describes its gang and was not found"
+    missing = _progress_with(mirror, pod, gang).missing
+    if missing:
+        return f"Waiting for {missing} more of its gang {gang.name}"
     return f"Waiting until there is room for its whole gang {gang.name}"
+
+
+def _progress_with(mirror: Mirror, pod: LivePod, gang: Gang) -> GangProgress:
+    """Return the progress of the pod's gang. The pod counts even if the mirror does not have it yet."""
+    name = claim_key(pod.namespace, gang.name)
+    unseen = [] if pod.key in mirror.pods else [pod]
+    return progress_of(mirror, name, gang, [*waiting_members(mirror, name), *unseen])
 
 
 def borrow_room(mirror: Mirror, key: str, case: Case, nodes: Container[str] | None = None) -> Takeover | None:

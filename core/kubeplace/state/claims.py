@@ -19,6 +19,7 @@ from kubeplace.placement.requests import ALL, Ask
 from kubeplace.policy.shared_cards import SharedCardRules
 from kubeplace.state.pods import LivePod, kinds_of
 from kubeplace.workload.container_cards import memory_percent
+from kubeplace.workload.gangs import Gang
 from kubeplace.workload.needs import Needs
 
 
@@ -31,22 +32,25 @@ class AtBind:
     kinds: frozenset[str] = frozenset()
     requests: tuple[tuple[str, Amount], ...] = ()
     annotated: str = ""
+    gang_size: int = 0
 
     @classmethod
-    def of(cls, pod: LivePod) -> "AtBind":
+    def of(cls, pod: LivePod, gang: Gang | None = None) -> "AtBind":
+        """Give the `gang` if the pod is being placed as one of its members."""
         hints = pod.needs.hints
         max_price = None if hints.bid == math.inf else hints.bid
-        return cls(max_price, pod.standing.gang_name, kinds_of(pod), hints.requests, pod.needs.annotated)
+        name, size = gang.name if gang else pod.standing.gang_name, gang.size if gang and gang.inferred else 0
+        return cls(max_price, name, kinds_of(pod), hints.requests, pod.needs.annotated, size)
 
     @classmethod
     def stored(cls, spec: AtBindSpec) -> "AtBind":
         requests = tuple(sorted(spec.requests.items()))
-        return cls(spec.max_price, spec.gang, frozenset(spec.kinds), requests, spec.annotated)
+        return cls(spec.max_price, spec.gang, frozenset(spec.kinds), requests, spec.annotated, spec.gang_size)
 
     def spec(self) -> Json:
         requests = {name: to_json(amount) for name, amount in self.requests}
-        optional = {"gang": self.gang, "kinds": sorted(self.kinds), "requests": requests}
-        optional["annotated"] = self.annotated
+        optional: Json = {"gang": self.gang, "gangSize": self.gang_size, "kinds": sorted(self.kinds)}
+        optional |= {"requests": requests, "annotated": self.annotated}
         price = {} if self.max_price is None else {"maxPrice": self.max_price}
         return price | {key: value for key, value in optional.items() if value}
 
@@ -157,6 +161,8 @@ class Claim:
     held_for: HeldFor | None = None
     conflict: Rejection | None = None
     verified: bool = False
+    # A member of its pod's gang has succeeded, and no controller counts that.
+    finishing: bool = False
 
     @property
     def namespace(self) -> str:

@@ -48,10 +48,11 @@ class Consumer:
         return cls(metadata["namespace"], room_name(metadata["uid"], slot), reference, owners, terms)
 
     @classmethod
-    def nomination(cls, name: str, nominees: Sequence[LivePod], held_for: Json) -> "Consumer":
-        first, reference = nominees[0], {"kind": "Nomination", "name": name}
-        owners = [{"apiVersion": "v1", "kind": "Pod", "name": pod.name, "uid": pod.uid} for pod in nominees]
-        return cls(first.namespace, f"nomination-{first.uid}", reference, owners, {"heldFor": held_for})
+    def nomination(cls, name: str, uid: str, pods: Sequence[LivePod], held_for: Json) -> "Consumer":
+        """The room is named by the `uid` of its first nominee, and lasts while any of the `pods` does."""
+        owners = [{"apiVersion": "v1", "kind": "Pod", "name": pod.name, "uid": pod.uid} for pod in pods]
+        reference = {"kind": "Nomination", "name": name}
+        return cls(pods[0].namespace, f"nomination-{uid}", reference, owners, {"heldFor": held_for})
 
     @classmethod
     def resource_claim(cls, namespace: str, name: str, uid: str) -> "Consumer":

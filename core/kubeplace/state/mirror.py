@@ -8,7 +8,7 @@ from functools import lru_cache
 from sys import intern
 from typing import NamedTuple, TypeVar
 
-from kubeplace.api.names import ADOPTED, UNCONFIRMED, Json
+from kubeplace.api.names import ADOPTED, FINISHING, UNCONFIRMED, Json
 from kubeplace.api.resources import SPOT, AllocationSpec, HeldFor, InventorySpec, ProviderSpec
 from kubeplace.api.schema import read_spec
 from kubeplace.placement.errors import InputError, as_input_error
@@ -141,8 +141,8 @@ class Mirror:
         pod_uid = spec.consumer.uid if spec.consumer.kind == "Pod" else None
         metadata = manifest["metadata"]
         uid, labels = str(metadata.get("uid", "")), metadata.get("labels")
-        adopted, unconfirmed = (
-            isinstance(labels, dict) and flag in labels for flag in (ADOPTED, UNCONFIRMED)
+        adopted, unconfirmed, finishing = (
+            isinstance(labels, dict) and flag in labels for flag in (ADOPTED, UNCONFIRMED, FINISHING)
         )
         is_room = spec.consumer.kind in ("Reservation", "Nomination")
         kind = Room if is_room else Claim
@@ -157,6 +157,7 @@ class Mirror:
             unconfirmed,
             spec.server_group or "",
             (spec.held_for or HeldFor()) if is_room else None,
+            finishing=finishing,
         )
         self.rooms.replace(former, claim)
         # A waiting pod may match it now.

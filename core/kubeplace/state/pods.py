@@ -41,12 +41,15 @@ class LivePod:
     # If it has one of Kueue's labels: the names and UIDs by which its Workload may be known.
     workload: tuple[str, ...] = ()
     ordinal: Ordinal | None = None
+    # kube-scheduler's own filters passed it for some node, and it was then left to wait for its gang.
+    waits_for_gang: bool = False
 
     @classmethod
     def of(cls, pod: Pod, needs: Needs | None = None) -> "LivePod":
         meta, spec = pod.metadata, pod.spec
         needs, controller = needs or needs_of(pod), owner.uid if (owner := meta.controller) else ""
         workload = meta.annotations.get(names.KUEUE_WORKLOAD), meta.uid, controller
+        refusal = pod.refusal
         return cls(
             intern(meta.namespace),
             meta.name,
@@ -54,7 +57,7 @@ class LivePod:
             meta.resource_version,
             intern(spec.node_name),
             intern(spec.scheduler_name),
-            pod.refusal is not None,
+            refusal is not None,
             pod.status.phase == "Running",
             # Whoever creates a pod cannot know its UID, and so cannot forge or copy this pair.
             meta.annotations.get(names.CARDS) if meta.annotations.get(names.ALLOCATION) == meta.uid else None,
@@ -66,6 +69,7 @@ class LivePod:
             meta.deletion_grace_period_seconds or 0,
             tuple(filter(None, workload)) if needs.hints.queued else (),
             ordinal_of(pod),
+            refusal is not None and " gang " in refusal.message,
         )
 
     @classmethod
@@ -85,6 +89,11 @@ class LivePod:
     def equivalence_key(self) -> Hashable:
         """A value that is equal for pods that ask for the same and have the same rank."""
         return equivalence_key(self.namespace, self.needs, self.standing.priority)
+
+    @property
+    def has_cards(self) -> bool:
+        needs = self.needs if self.node else self.needs.whole()
+        return bool(self.cards or needs.cards.request.groups or needs.containers)
 
     def asks_for(self, scheduler: str) -> bool:
         """Return whether it names this scheduler, or one of its cells."""

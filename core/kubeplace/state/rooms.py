@@ -5,14 +5,14 @@ it waits to succeed. So whichever of them comes or goes, the sum on each invento
 and never grows unless a claim is verified.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 
 from kubeplace.api.resources import RESERVED, HeldFor
 from kubeplace.api.selectors import selects
 from kubeplace.placement.footholds import less as less
-from kubeplace.placement.keys import KeyIndex
+from kubeplace.placement.keys import KeyIndex, claim_key
 from kubeplace.placement.providers import Uses
 from kubeplace.placement.rejections import Rejection
 from kubeplace.placement.what_if import Undo
@@ -46,23 +46,31 @@ class Rooms:
         self._successors = KeyIndex()
         # By a namespace: the keys of the rooms that keep it off their nodes.
         self._keeping_out = KeyIndex()
+        # By the key of a pod or a gang: the keys of the rooms that are nominated for it.
+        self._nominated, self._open = KeyIndex(), KeyIndex()
+        # The keys of the nominations by a nominee's key, and of the other rooms by their namespace.
+        self._meant_for = KeyIndex()
 
     def replace(self, former: Claim | None, claim: Claim | None) -> None:
         if isinstance(former, Room):
             self.by_uid.pop(former.uid, None)
             del self._by_key[former.key]
-            self._in_namespace.discard(former.namespace, former.key)
-            for predecessor in former.held_for.after:
-                self._successors.discard(predecessor, former.key)
-            for namespace in former.held_for.keeps_out:
-                self._keeping_out.discard(namespace, former.key)
+            for index, name in self._entries_of(former):
+                index.discard(name, former.key)
         if isinstance(claim, Room):
             self.by_uid[claim.uid] = self._by_key[claim.key] = claim
-            self._in_namespace.add(claim.namespace, claim.key)
-            for predecessor in claim.held_for.after:
-                self._successors.add(predecessor, claim.key)
-            for namespace in claim.held_for.keeps_out:
-                self._keeping_out.add(namespace, claim.key)
+            for index, name in self._entries_of(claim):
+                index.add(name, claim.key)
+
+    def _entries_of(self, room: Room) -> Iterator[tuple[KeyIndex, str]]:
+        terms = room.held_for
+        yield self._in_namespace, room.namespace
+        yield from ((self._successors, predecessor) for predecessor in terms.after)
+        yield from ((self._keeping_out, namespace) for namespace in terms.keeps_out)
+        yield from ((self._meant_for, claim_key(room.namespace, one.uid)) for one in terms.nominees)
+        yield (self._nominated, room.owner) if room.is_nomination else (self._meant_for, room.namespace)
+        if room.is_nomination and not terms.closed:
+            yield self._open, room.owner
 
     def note(self, key: str, holding: Holding | None) -> list[Room]:
         """Take note that a claim or a hold has changed, and return the rooms that it lies in, or lay in."""
@@ -125,16 +133,27 @@ class Rooms:
     def nominations(self) -> list[Room]:
         return self.of_kind(RoomKind.PREEMPTION, RoomKind.DRAIN)
 
+    def by_nomination(self) -> dict[str, list[Room]]:
+        """Return the rooms of each nomination, by the key of its pod or gang."""
+        return {owner: self.nominated_for(owner) for owner in self._nominated.names()}
+
+    def nominated_for(self, owner: str) -> list[Room]:
+        return [self._by_key[key] for key in sorted(self._nominated[owner])]
+
     def held_for(self, pod: LivePod) -> list[Room]:
         """Return the rooms that the pod may take, those for this very pod or its controller first."""
-        rooms = [
+        nominated = (self._by_key[key] for key in sorted(self._meant_for[pod.key]))
+        reserved = [
             room
-            for room in self.in_namespace(pod.namespace)
-            if (room.is_nomination or self._occupants(room) <= {pod.key})
-            and matches(room.held_for, pod)
-            and not room.held_for.closed
+            for room in self.reserved_in(pod.namespace)
+            if self._occupants(room) <= {pod.key} and matches(room.held_for, pod) and not room.held_for.closed
         ]
-        return sorted(rooms, key=lambda room: not (room.is_nomination or room.held_for.owner_uid))
+        reserved.sort(key=lambda room: not room.held_for.owner_uid)
+        return [room for room in nominated if self._open[room.owner]] + reserved
+
+    def reserved_in(self, namespace: str) -> list[Room]:
+        """Return the rooms of the namespace that are no nominations."""
+        return [self._by_key[key] for key in sorted(self._meant_for[namespace])]
 
     def unused(self) -> list[Room]:
         """Return the rooms of Reservations whose pods have not come. A spot pod may borrow those."""

@@ -35,6 +35,15 @@ class Gang:
         except InputError as error:
             return cls(name, error=str(error))
 
+    @property
+    def roles(self) -> tuple[Role, ...]:
+        return self.stage.roles if self.stage else ()
+
+    def of_size(self, size: int) -> "Gang":
+        """Return the gang with another size than its owner's, of which any members will do."""
+        roles = tuple(replace(role, minimum=0) for role in self.roles)
+        return replace(self, size=size, stage=self.stage and replace(self.stage, roles=roles))
+
     def asking(self, topology: Topology) -> "Gang":
         """Return the gang with these wishes, and with its own wherever they say nothing."""
         merged = topology.over(self.topology)
@@ -81,9 +90,9 @@ def gang_of_owner(membership: Membership, owner: Owner | None, declared: Gang | 
     size = stated or of_owner or membership.size or stage.size
     if size <= 1 and membership.kind != COSCHEDULING:
         return None
-    if stated or of_owner:
-        stage = replace(stage, roles=tuple(replace(one, minimum=0) for one in stage.roles))
     gang = Gang(name, max(size, 1), stage=stage, role=role, inferred=inferred and not of_owner)
+    if size != stage.size:
+        gang = gang.of_size(gang.size)
     if size > MAX_GANG:
         return replace(gang, error=f"its gang {name} has {size} pods, which is above the limit of {MAX_GANG}")
     gang = gang.asking(role.topology if role else ANYWHERE).asking(owner.topology)

@@ -21,7 +21,8 @@ from kubeplace.scheduling.cycle import schedule
 from kubeplace.scheduling.outcomes import Refused
 from kubeplace.scheduling.verdicts import SHOWN, card_scores
 from kubeplace.state.catalogue import Case
-from kubeplace.state.claims import Holding
+from kubeplace.state.claims import AtBind, Holding
+from kubeplace.state.consumers import Consumer
 from kubeplace.state.pods import LivePod
 
 log = logging.getLogger(__name__)
@@ -109,7 +110,8 @@ class Binder:
         self._holds.take(pod.key, holding, case.pod, verdict, BIND_SECONDS)
         try:
             record = msgspec.json.encode(verdict).decode() if verdict else ""
-            claim = await claims.claim(self._client, self._cache, pod, holding, verdict=record)
+            consumer = Consumer.pod(pod, AtBind.of(pod, mirror.roster.gang_of(pod)), verdict=record)
+            claim = await claims.create(self._client, self._cache, consumer, holding)
         except ClusterError as error:
             if error.status == HTTPStatus.CONFLICT:
                 raise _RetryError("the pod has a claim from an earlier attempt") from None

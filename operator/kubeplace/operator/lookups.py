@@ -6,7 +6,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from cachetools import TLRUCache
 
-from kubeplace.api.names import Json
+from kubeplace.api.names import FINISHING, Json
+from kubeplace.cluster import claims
+from kubeplace.cluster.batches import for_each
 from kubeplace.cluster.cache import UNFINISHED
 from kubeplace.cluster.client import Client, path
 from kubeplace.cluster.clock import SYSTEM_CLOCK, Clock
@@ -17,6 +19,7 @@ from kubeplace.placement.keys import claim_key
 from kubeplace.planning.obstacles import budgets_of
 from kubeplace.policy.interfaces import Mask
 from kubeplace.scheduling.eviction_rules import nominees_of
+from kubeplace.scheduling.gang_progress import GangProgress, progress_of
 from kubeplace.scheduling.gangs import Member
 from kubeplace.scheduling.node_filters import NodeFilters
 from kubeplace.scheduling.node_filters.objects import VolumeClaim
@@ -28,7 +31,7 @@ from kubeplace.scheduling.snapshot import key_of
 from kubeplace.state.claims import RoomKind
 from kubeplace.state.mirror import Mirror
 from kubeplace.state.pods import LivePod
-from kubeplace.workload.gangs import MAX_GANG, Gang
+from kubeplace.workload.gangs import Gang
 from kubeplace.workload.pods import read_pod
 
 _FRESH_SECONDS = 3.0
@@ -80,10 +83,6 @@ class Lookups:
         value: _Value = kept.value
         return value
 
-    async def _get(self, plural: str, name: str, namespace: str) -> Json | None:
-        address = path(plural, name, namespace)
-        return await self._recent(address, lambda: self._client.get(address))
-
     async def listed(self, plural: str, namespace: str = "", **selectors: str) -> list[Json]:
         key = plural, namespace, *selectors.values()
         return await self._recent(key, lambda: list_all(self._client, "", plural, selectors, namespace))
@@ -100,9 +99,9 @@ class Lookups:
         return Member(pod, case, manifest, allowed), known and not self._competes_for_a_volume(pod)
 
     def _unbound_claims(self, pod: LivePod) -> list[VolumeClaim]:
-        placement, claims = self._inputs.pods.get(pod.key), self._inputs.objects.claims
+        placement, known = self._inputs.pods.get(pod.key), self._inputs.objects.claims
         keys = (claim_key(pod.namespace, name) for name in (placement.footprint.claims if placement else ()))
-        return [claims[key] for key in keys if key in claims and not claims[key].bound]
+        return [known[key] for key in keys if key in known and not known[key].bound]
 
     def is_provisioning(self, pod: LivePod, node: str) -> bool:
         """Return whether kube-scheduler has chosen this node for the pod, and waits for its volume."""
@@ -154,14 +153,28 @@ class Lookups:
         return Budgets(of_pod, allowed)
 
     async def size_of(self, namespace: str, gang: Gang) -> int:
-        """Return how many pods the gang needs. Raise InputError if its PodGroup does not say."""
-        if gang.size:
-            return gang.size
-        group = await self._get("podgroups", gang.name, namespace)
-        size = group and group.get("spec", {}).get("minMember", 1)
-        if not (isinstance(size, int) and 0 <= size <= MAX_GANG):
-            raise InputError(f"there is no PodGroup {gang.name} with a minMember of up to {MAX_GANG}")
+        """Return how many pods the gang needs. Raise InputError if its owner has not been found."""
+        members = self._mirror.roster.members(claim_key(namespace, gang.name))
+        gangs = (gang, *(self._mirror.roster.gang_of(self._mirror.pods[key]) for key in members))
+        size = next((one.size for one in gangs if one and one.size), 0)
+        if not size:
+            raise InputError(f"there is no PodGroup or other owner that gives the size of {gang.name}")
         return size
+
+    async def progress(self, name: str, gang: Gang, waiting: Sequence[LivePod] = ()) -> GangProgress:
+        """Return the gang's progress. If it seems short, finished pods that nobody has counted are sought."""
+        progress = progress_of(self._mirror, name, gang, waiting)
+        live = [*progress.running, *waiting]
+        if live and len(live) + progress.finished < progress.gang.size:
+            return progress_of(self._mirror, name, gang, waiting, await self.succeeded(name, live))
+        return progress
+
+    async def mark_finishing(self, pods: Sequence[LivePod]) -> None:
+        """Record in their claims that a member has succeeded, since its pod may be cleaned away."""
+        own = (self._mirror.claims.get(pod.key) for pod in pods)
+        unmarked = [claims.allocation_path(claim.key) for claim in own if claim and not claim.finishing]
+        mark = {"metadata": {"labels": {FINISHING: "true"}}}
+        await for_each(unmarked, lambda address: self._client.patch(address, mark))
 
     async def succeeded(self, gang: str, members: Sequence[LivePod]) -> int:
         """Return how many members have done their work. They count towards the gang's size."""

@@ -27,6 +27,7 @@ from kubeplace.operator.metrics import LedgerMetrics
 from kubeplace.operator.nodes import NodeSync
 from kubeplace.operator.notices import Notices
 from kubeplace.operator.optimising.optimiser import Optimiser
+from kubeplace.operator.preemption.expected import HoldLimits
 from kubeplace.operator.preemption.overdrafts import Overdrafts
 from kubeplace.operator.preemption.preemptor import Preemptor
 from kubeplace.operator.scaling.demand import Scaling
@@ -64,6 +65,9 @@ class Settings:
     evict_over_share: bool = False
     # Set to work with autoscalers.
     placeholders: PlaceholderSettings | None = None
+    # Whether a gang that was only recognised by its owner is evicted whole, and when it is short.
+    evict_inferred_gangs: bool = False
+    holds: HoldLimits = field(default_factory=HoldLimits)
 
 
 class Operator:
@@ -83,6 +87,7 @@ class Operator:
             filter_inputs=filter_inputs,
         )
         mirror = self._cache.mirror
+        mirror.roster.evicts_inferred_gangs = settings.evict_inferred_gangs
         self._notices = Notices(client, mirror, settings.scheduler_name)
         self._sources = Sources(client, self._source_changed, self._report_changed, self._claim_changed)
         self._dra = ResourceClaimSync(client, mirror, self._sources)
@@ -191,6 +196,7 @@ class Operator:
             settings.scheduler_name,
             evicts=settings.preemption,
             gang_seconds=settings.gang_seconds,
+            holds=settings.holds,
         )
         jobs = [self._optimiser.run(), accounts.run(), arbiter.run(), self._overdrafts.queue.run()]
         jobs.append(self._notices.queue.run())

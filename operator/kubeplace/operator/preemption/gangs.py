@@ -1,19 +1,21 @@
 """A gang that has lost members, and cannot get them back, gives its room back."""
 
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Iterable
 
 from kubeplace.cluster.clock import SYSTEM_CLOCK, Clock
 from kubeplace.operator.evictor import Evictor
 from kubeplace.operator.lookups import Lookups
-from kubeplace.placement.errors import InputError
+from kubeplace.scheduling.gang_progress import GangProgress, progress_of
 from kubeplace.state.mirror import Mirror
+from kubeplace.state.pods import LivePod
 
 _LOOK_SECONDS = 1.0
+# A terminating member, whose controller may replace it only when it has gone, counts this long past its end.
+_OVERDUE_SECONDS = 120
 
 
 class PartialGangs:
-    """A gang of which a member has succeeded is finishing, and is left alone."""
+    """A gang is left alone while it is finishing, is being updated, or has room held for the rest of it."""
 
     def __init__(
         self,
@@ -27,44 +29,48 @@ class PartialGangs:
         self._mirror, self._dossiers, self._evictor = mirror, dossiers, evictor
         self._scheduler, self._seconds, self._clock = scheduler, seconds, clock
         self._looked = 0.0
-        # By gang: how many of it run and since when no more have come; and its PodGroup's size.
+        # By gang: how many of it run, and since when no more have come.
         self._short: dict[str, tuple[int, float]] = {}
-        self._sizes: dict[str, int] = {}
-        self._finishing: set[str] = set()
 
     async def look(self, clearing: Collection[str]) -> None:
         """Evict the gangs that have been incomplete for too long, unless they are `clearing` new room."""
-        mirror, now = self._mirror, self._clock.monotonic()
+        now = self._clock.monotonic()
         if now - self._looked < _LOOK_SECONDS:
             return
-        gangs, short, self._looked = mirror.roster.gangs(), dict[str, tuple[int, float]](), now
-        self._finishing &= gangs
-        self._sizes = {name: size for name, size in self._sizes.items() if name in gangs}
-        for name in gangs - self._finishing - set(clearing):
-            members = [mirror.pods[key] for key in mirror.roster.members(name)]
-            bound = [
-                pod
-                for pod in members
-                if pod.node and not pod.standing.leaving and pod.asks_for(self._scheduler)
-            ]
-            gang = mirror.roster.gang_of(bound[0]) if bound else None
-            if (
-                gang is None
-                or gang.error
-                or len(bound) >= (gang.size or self._sizes.get(name, len(bound) + 1))
-            ):
+        short, self._looked = dict[str, tuple[int, float]](), now
+        for name in self._mirror.roster.gangs() - set(clearing):
+            progress = await self._if_short(name)
+            if progress is None:
                 continue
-            self._dossiers.refresh()
-            with suppress(InputError):
-                size = self._sizes[name] = await self._dossiers.size_of(bound[0].namespace, gang)
-                if len(bound) >= size:
-                    continue
-                if await self._dossiers.succeeded(name, members):
-                    self._finishing.add(name)
-                    continue
-                before, since = self._short.get(name, (0, now))
-                short[name] = len(bound), since if len(bound) <= before else now
-                if now - short[name][1] >= self._seconds:
-                    message = f"Its gang {gang.name} has had {len(bound)} of {size} for {self._seconds:g} s"
-                    await self._evictor.evict({pod.key: (pod, message) for pod in bound})
+            count, gang = len(progress.running), progress.gang
+            before, since = self._short.get(name, (0, now))
+            short[name] = count, since if count <= before else now
+            if now - short[name][1] >= self._seconds:
+                message = f"Its gang {gang.name} has had {count} of {gang.size} for {self._seconds:g} s"
+                await self._evictor.evict({pod.key: (pod, message) for pod in self._ours(progress.running)})
         self._short = short
+
+    def _ours(self, pods: Iterable[LivePod]) -> list[LivePod]:
+        return [
+            pod for pod in pods if pod.node and not pod.standing.leaving and pod.asks_for(self._scheduler)
+        ]
+
+    async def _if_short(self, name: str) -> GangProgress | None:
+        """Return the gang's progress if it runs with too few members, and may be evicted for that."""
+        mirror, now = self._mirror, self._clock.wall()
+        members = [mirror.pods[key] for key in mirror.roster.members(name)]
+        ours = self._ours(members)
+        gang = mirror.roster.gang_of(ours[0]) if ours else None
+        if gang is None or gang.error or (gang.inferred and not mirror.roster.evicts_inferred_gangs):
+            return None
+        bound = sum(
+            bool(pod.node) and (not pod.deadline or now < pod.deadline + _OVERDUE_SECONDS) for pod in members
+        )
+        if bound >= gang.size or len({pod.standing.revision for pod in members} - {""}) > 1:
+            return None
+        self._dossiers.refresh()
+        counted = progress_of(mirror, name, gang)
+        progress = counted if counted.finished else await self._dossiers.progress(name, gang)
+        if progress.finished and not gang.stage:
+            await self._dossiers.mark_finishing(ours)
+        return None if progress.finished or bound >= progress.gang.size else progress

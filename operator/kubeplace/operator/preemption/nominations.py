@@ -1,7 +1,6 @@
 """Looks after the rooms that the preemptor has claimed. They are all its state, which a restart keeps."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable
 from enum import Enum
 from itertools import starmap
@@ -10,9 +9,13 @@ from cachetools import TTLCache
 
 from kubeplace.api.resources import HeldFor
 from kubeplace.cluster import claims
+from kubeplace.cluster.batches import for_each
 from kubeplace.cluster.client import Client
 from kubeplace.cluster.clock import SYSTEM_CLOCK, Clock
+from kubeplace.operator.preemption.back_off import BackOff
+from kubeplace.operator.preemption.expected import ExpectedMembers, HoldLimits
 from kubeplace.scheduling.eviction_rules import nominees_of
+from kubeplace.scheduling.expected import expected_in
 from kubeplace.state.claims import Claim, Room, RoomKind
 from kubeplace.state.mirror import Mirror
 from kubeplace.state.pods import LivePod
@@ -27,8 +30,13 @@ class _State(Enum):
     DRAINING = 3600.0
     # If its pods do not come, kube-scheduler refuses the node for a rule that we cannot see.
     VACANT = 30.0
+    # It waits for members that do not exist yet, until the time that its rooms give.
+    EXPECTING = 86400.0 * 365
+    # It expects members of a gang that has none left, as between a Job that has ended and the next.
+    DESERTED = 20.0
 
 
+_READY = _State.VACANT, _State.EXPECTING
 _SHUNNED_SECONDS = 600.0
 # kube-scheduler waits this long for a volume to be made, between its choice of a node and its bind.
 _PROVISIONING_SECONDS = 600.0
@@ -45,44 +53,52 @@ class Nominations:
         mirror: Mirror,
         clock: Clock = SYSTEM_CLOCK,
         is_provisioning: Callable[[LivePod, str], bool] = lambda pod, node: False,
+        expected: ExpectedMembers | None = None,
     ) -> None:
+        self._expected = expected or ExpectedMembers(client, mirror, clock, HoldLimits())
         self._is_provisioning = is_provisioning
         self._client, self._mirror, self._clock = client, mirror, clock
-        # By a nomination's name: its state, and since when.
+        # By a nomination's name: its state and since when, and how many of its pods were then unbound.
         self._states: dict[str, tuple[_State, float]] = {}
+        self._unbound: dict[str, int] = {}
         # By a nomination's name: the keys of the nominees that have been nudged.
         self._nudged: dict[str, set[str]] = {}
         # The nominations for whose pods a volume is being made, or has just been.
         self._provisioned: set[str] = set()
         # By a pod's key: the nodes on which it did not take its room.
         self._shunned = TTLCache[str, set[str]](math.inf, _SHUNNED_SECONDS, clock.monotonic)
+        # By a pod's key: the members of gangs that did not take their rooms.
+        self.untaken = BackOff(clock, _SHUNNED_SECONDS)
 
     def shunned_by(self, pod: LivePod) -> set[str]:
         return self._shunned.get(pod.key, set())
 
     def names(self) -> dict[str, list[tuple[Claim, HeldFor]]]:
         """Return each nomination's rooms with their terms, by the name of its pod or gang."""
-        return {name: [(room, room.held_for) for room in rooms] for name, rooms in self._by_name().items()}
-
-    def _by_name(self) -> dict[str, list[Room]]:
-        found = defaultdict[str, list[Room]](list)
-        for room in self._mirror.rooms.nominations():
-            found[room.owner].append(room)
-        return found
+        found = self._mirror.rooms.by_nomination()
+        return {name: [(room, room.held_for) for room in rooms] for name, rooms in found.items()}
 
     def clearing(self) -> list[str]:
-        """Return the names of the nominations whose victims are terminating."""
-        return [name for name, (state, _) in self._states.items() if state is _State.LEAVING]
+        """Return the names of the nominations whose pods can count on their room soon."""
+        doubtful = _State.DRAINING, _State.UNEVICTED
+        return [name for name, (state, _) in self._states.items() if state not in doubtful]
 
     async def tend(self) -> None:
         """Open the rooms that have become vacant, and release those that are used, broken or overdue."""
-        found = self._by_name()
+        found = self._mirror.rooms.by_nomination()
         self._states = {name: state for name, state in self._states.items() if name in found}
+        self._unbound = {name: count for name, count in self._unbound.items() if name in found}
         self._provisioned &= found.keys()
         self._nudged = {name: keys for name, keys in self._nudged.items() if name in found}
-        for name, rooms in found.items():
-            if self._is_sound(rooms) and self._is_in_time(name, rooms):
-                await self._advance(rooms, vacant=self._states[name][0] is _State.VACANT)
+        for name in found:
+            rooms = self._mirror.rooms.nominated_for(name)
+            if not rooms:
+                continue
+            is_wanted = self._is_sound(rooms) and self._is_in_time(name, rooms)
+            if is_wanted and expected_in(rooms):
+                is_wanted = await self._expected.tend(name, rooms)
+            if is_wanted:
+                await self._advance(rooms, vacant=self._states[name][0] in _READY)
                 await self._nudge_late_nominees(name, rooms)
             else:
                 await self.release(*rooms)
@@ -96,18 +112,19 @@ class Nominations:
         for room in rooms:
             if not (room.verified or mirror.rooms.takers(room)):
                 mirror.verify(room)
-        present = sum(len(nominees_of(mirror, room)) for room in rooms)
+        present = sum(len(nominees_of(mirror, room)) for room in rooms) + len(expected_in(rooms))
         return present >= size and not any(room.conflict for room in rooms)
 
     def _is_in_time(self, name: str, rooms: list[Room]) -> bool:
         """Note the nomination's state, and return whether it may stay in that state any longer."""
         mirror, now = self._mirror, self._clock.monotonic()
         before = [key for room in rooms for key in room.held_for.after if key in mirror.claims]
-        state = _State.LEAVING if before else _State.VACANT
-        if any(key in mirror.pods and key not in mirror.roster.leaving for key in before):
-            state = _State.DRAINING if rooms[0].kind is RoomKind.DRAIN else _State.UNEVICTED
-        if name not in self._states or self._states[name][0] is not state:
-            self._states[name] = state, now
+        unbound = sum(not pod.node for room in rooms for pod in nominees_of(mirror, room))
+        state = self._state_of(name, rooms, before, unbound)
+        # A large gang takes long to bind, so each pod that comes or is bound starts the time anew.
+        has_moved = self._unbound.get(name) != unbound and state is _State.VACANT
+        if name not in self._states or self._states[name][0] is not state or has_moved:
+            self._states[name], self._unbound[name] = (state, now), unbound
         ending = (mirror.pods[key] for key in before if key in mirror.roster.leaving)
         if any(self._clock.wall() - pod.deadline > _OVERDUE_SECONDS for pod in ending):
             return False
@@ -117,7 +134,20 @@ class Nominations:
             for room in rooms:
                 for pod in nominees_of(mirror, room):
                     self._shunned[pod.key] = self.shunned_by(pod) | {room.node}
+                    if state is _State.VACANT and mirror.roster.gang_of(pod):
+                        self.untaken.fail(pod.key, state.value)
         return False
+
+    def _state_of(self, name: str, rooms: list[Room], before: list[str], unbound: int) -> _State:
+        mirror = self._mirror
+        if any(key in mirror.pods and key not in mirror.roster.leaving for key in before):
+            return _State.DRAINING if rooms[0].kind is RoomKind.DRAIN else _State.UNEVICTED
+        if before:
+            return _State.LEAVING
+        if unbound or not expected_in(rooms):
+            return _State.VACANT
+        has_members = not mirror.roster.members(name) <= mirror.roster.leaving
+        return _State.EXPECTING if has_members else _State.DESERTED
 
     def _patience(self, name: str, state: _State, rooms: list[Room]) -> float:
         """Return for how many seconds the nomination may stay in this state."""
@@ -127,17 +157,19 @@ class Nominations:
         return _PROVISIONING_SECONDS if state is _State.VACANT and name in self._provisioned else state.value
 
     async def _advance(self, rooms: list[Room], *, vacant: bool) -> None:
-        closed = [room for room in rooms if room.held_for.closed]
-        # No room goes while another is closed, or a restart could not tell that they had begun to open.
-        if not closed:
-            await self.release(
-                *(room for room in rooms if all(pod.node for pod in nominees_of(self._mirror, room)))
-            )
-        elif vacant:
-            for room in closed:
-                await self._client.patch(
-                    claims.allocation_path(room.key), {"spec": {"heldFor": {"closed": False}}}
-                )
+        if all(room.held_for.closed for room in rooms):
+            if vacant:
+                last = max(rooms, key=lambda room: bool(expected_in([room])))
+                opening = {"spec": {"heldFor": {"closed": False}}}
+                await self._client.patch(claims.allocation_path(last.key), opening)
+            return
+        used = [
+            room
+            for room in rooms
+            if all(pod.node for pod in nominees_of(self._mirror, room)) and not expected_in([room])
+        ]
+        # The open room goes last, since the others are open only while it is there.
+        await self.release(*(room for room in used if room.held_for.closed or len(used) == len(rooms)))
 
     async def _nudge_late_nominees(self, name: str, rooms: list[Room]) -> None:
         """Have kube-scheduler try again those that have not come for their vacant room.
@@ -149,9 +181,8 @@ class Nominations:
         if state is not _State.VACANT or self._clock.monotonic() - since < _LATE_SECONDS:
             return
         nudged = self._nudged.setdefault(name, set())
-        nominees = (
-            pod for room in rooms if not room.held_for.closed for pod in nominees_of(self._mirror, room)
-        )
+        is_open = not all(room.held_for.closed for room in rooms)
+        nominees = (pod for room in rooms if is_open for pod in nominees_of(self._mirror, room))
         late = [
             pod for pod in nominees if not (pod.node or pod.key in nudged or pod.key in self._mirror.claims)
         ]
@@ -160,5 +191,4 @@ class Nominations:
             await claims.nudge(self._client, pod)
 
     async def release(self, *rooms: Claim) -> None:
-        for room in rooms:
-            await claims.release(self._client, room.key, room.uid)
+        await for_each(rooms, lambda room: claims.release(self._client, room.key, room.uid))

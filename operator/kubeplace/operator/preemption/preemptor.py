@@ -8,38 +8,54 @@ import logging
 import time
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
 from kubeplace.cluster import claims
+from kubeplace.cluster.batches import for_each
 from kubeplace.cluster.cache import Cache
 from kubeplace.cluster.client import Client, ClusterError
 from kubeplace.cluster.clock import SYSTEM_CLOCK, Clock
 from kubeplace.operator.evictor import Evictor
 from kubeplace.operator.lookups import Lookups
 from kubeplace.operator.nodes import NodeSync
+from kubeplace.operator.preemption.back_off import BackOff
+from kubeplace.operator.preemption.expected import ExpectedMembers, HoldLimits
 from kubeplace.operator.preemption.gangs import PartialGangs
 from kubeplace.operator.preemption.nominations import Nominations
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.keys import namespace_of
 from kubeplace.scheduling.borrowers import borrowers_to_evict, owners_waiting
-from kubeplace.scheduling.gangs import Grant, Means, Member, WorkloadPlacer
+from kubeplace.scheduling.expected import with_expected
+from kubeplace.scheduling.gangs import EFFORT, Grant, Means, Member, WorkloadPlacer
 from kubeplace.scheduling.nominations import nominations_for
 from kubeplace.scheduling.pending import is_worth_it, means_of, pending_workloads
 from kubeplace.scheduling.preemption import Budgets
 from kubeplace.scheduling.queue import PendingWorkload
 from kubeplace.scheduling.rooms import take_room
-from kubeplace.state.claims import Claim
+from kubeplace.state.claims import Holding
+from kubeplace.state.pods import LivePod
+from kubeplace.workload.gangs import Gang
 
 log = logging.getLogger(__name__)
 
 _ROUND_SECONDS = 0.2
 # Time alone changes what a waiting pod may do, and so does a budget, of which no event tells.
 _LOOK_AGAIN_SECONDS = 5.0
-# A pod that would fit, and is not bound, holds the gangs behind it up for this long.
+# The place of a pod that would fit, and is not bound, is kept from the gangs behind it for this long.
 _TURN_SECONDS = 10.0
+# While this many pods are about to be bound, the gangs behind them wait for the next round.
+_MAX_DUE = 64
 _CLAIM_SECONDS = 20.0
 _REST_SECONDS, _LONGEST_REST_SECONDS = 2.0, 30.0
+
+
+class _Request(NamedTuple):
+    members: list[Member]
+    need: int
+    # Whether all that decides where its members land is known.
+    checkable: bool
 
 
 class Preemptor:
@@ -56,28 +72,37 @@ class Preemptor:
         evicts: bool,
         gang_seconds: float,
         clock: Clock = SYSTEM_CLOCK,
+        holds: HoldLimits | None = None,
     ) -> None:
         self._clock = clock
         self._client, self._cache, self._mirror, self._nodes = client, cache, cache.mirror, nodes
         self._evictor, self._scheduler, self._evicts = evictor, scheduler, evicts
         self._lookups = Lookups(client, cache.mirror, nodes, clock)
-        self._nominations = Nominations(client, cache.mirror, clock, self._lookups.is_provisioning)
+        self._expected = ExpectedMembers(client, cache.mirror, clock, holds or HoldLimits())
+        self._nominations = Nominations(
+            client, cache.mirror, clock, self._lookups.is_provisioning, self._expected
+        )
         self._gangs = PartialGangs(cache.mirror, self._lookups, evictor, scheduler, gang_seconds, clock)
-        # By a workload's name: since when it would fit; and until when it rests after a failure.
+        # By the key of a workload's first pod.
+        self._resting = BackOff(clock, _LONGEST_REST_SECONDS)
+        # By a workload's name: since when it would fit, and what it was last told.
         self._fitting: dict[str, float] = {}
-        self._resting: dict[str, float] = {}
-        self._failures: dict[str, int] = {}
         self._told: dict[str, str] = {}
         # By a nomination's name: the pods that its affinity needs.
         self._anchors: dict[str, set[str]] = {}
         # The requests that have found nothing in this round.
         self._hopeless: set[Hashable] = set()
+        # The pods that this round has found about to be bound, each with its likely place.
+        self._due: list[tuple[Member, Holding]] = []
+        # The namespaces in which a search has given up in this round. Their other gangs get one pass each.
+        self._tiring: set[str] = set()
 
     async def run(self) -> None:
         mirror, seen, looked = self._mirror, object(), 0.0
         while True:
             began = time.process_time()
-            state = mirror.roster.version, mirror.ledger.relief, mirror.catalogue.version, self._nodes.version
+            versions = mirror.roster.version, mirror.catalogue.version, self._nodes.version
+            state = *versions, mirror.ledger.relief, len(mirror.rooms.by_uid)
             try:
                 await self._nominations.tend()
                 if state != seen or self._clock.monotonic() - looked > _LOOK_AGAIN_SECONDS:
@@ -104,23 +129,31 @@ class Preemptor:
             self._lookups.refresh()
         tenants = {workload.first.namespace for workload in waiting}
         gangs_left = sum(bool(workload.gang) for workload in waiting)
-        settled, room_is_due = set[Hashable](), False
+        settled = set[Hashable]()
         for workload in waiting:
             gangs_left -= bool(workload.gang)
             alike = (
                 workload.name if self._nominations.shunned_by(workload.first) else workload.equivalence_key
             )
-            if alike in settled or workload.name in self._resting or (workload.gang and room_is_due):
+            if alike in settled or self._must_wait(workload):
                 continue
             means = means_of(mirror, workload, tenants, self._clock.wall())
             means = [way for way in means if self._evicts or way is Means.WAIT]
             # A single pod with no means is looked at only to keep the gangs behind it from taking its room.
             if not (workload.gang or means or gangs_left):
                 continue
-            if not await self._serve_safely(workload, means):
+            due = len(self._due)
+            is_served = await self._serve_safely(workload, means)
+            # The next pod like it needs a place of its own, if a gang could take that.
+            if not (is_served or (gangs_left and due < len(self._due) < _MAX_DUE)):
                 settled.add(alike)
-            room_is_due |= self._clock.monotonic() - self._fitting.get(workload.name, -np.inf) < _TURN_SECONDS
             await asyncio.sleep(0)
+
+    def _must_wait(self, workload: PendingWorkload) -> bool:
+        if self._resting.waits(workload.first.key):
+            return True
+        untaken = (self._nominations.untaken.waits(pod.key) for pod in workload.pods)
+        return bool(workload.gang) and (len(self._due) >= _MAX_DUE or any(untaken))
 
     async def _evict_borrowers(self) -> None:
         owners, members = owners_waiting(self._mirror), []
@@ -141,13 +174,13 @@ class Preemptor:
             await self._evictor.evict({one.key: (one, message) for one in borrowers})
 
     def _forget_all_but(self, names: set[str]) -> None:
-        now, nominated = self._clock.monotonic(), self._nominations.names()
+        nominated = self._nominations.names()
         self._fitting = {name: since for name, since in self._fitting.items() if name in names}
         self._told = {name: text for name, text in self._told.items() if name in names}
-        self._resting = {name: until for name, until in self._resting.items() if until > now}
-        self._failures = {name: n for name, n in self._failures.items() if name in names or name in nominated}
         self._anchors = {name: keys for name, keys in self._anchors.items() if name in nominated}
         self._hopeless.clear()
+        self._due.clear()
+        self._tiring.clear()
 
     async def _serve_safely(self, workload: PendingWorkload, means: list[Means]) -> bool:
         """Return False if workloads like this one need not be tried in this round. Raises nothing."""
@@ -163,13 +196,13 @@ class Preemptor:
 
     async def _serve(self, workload: PendingWorkload, means: list[Means]) -> bool:
         """Try each way to get the workload room, the mildest first. Return whether room is now held."""
-        need = await self._need(workload)
-        if need > len(workload.pods):
+        request = await (
+            self._request_of_gang(workload, workload.gang) if workload.gang else self._request(workload)
+        )
+        if request is None:
             return False
-        members, checkable = await self._members(workload)
+        members, need, checkable = request
         first = members[0]
-        if not workload.gang and take_room(self._mirror, first.pod, first.case):
-            return False
         filtered = self._lookups.static_rules.equivalence_key(first.manifest), first.allowed.tobytes()
         likeness = first.pod.equivalence_key, first.pod.standing, filtered, *means
         if likeness in self._hopeless:
@@ -179,55 +212,70 @@ class Preemptor:
             grant = await self._find(workload, members, need, way)
             if grant and is_worth_it(workload, way, grant):
                 self._fitting.pop(workload.name, None)
-                return await self._enact(workload, grant, patient=way is Means.WAIT)
+                return await self._enact(workload, members, grant, patient=way is Means.WAIT)
             if grant and way is Means.FREE:
-                self._fitting.setdefault(workload.name, self._clock.monotonic())
+                since = self._fitting.setdefault(workload.name, self._clock.monotonic())
+                if checkable and self._clock.monotonic() - since < _TURN_SECONDS:
+                    self._due.append((first, grant.places[first.pod.key]))
                 return False
         self._fitting.pop(workload.name, None)
         if checkable and not workload.gang:
             self._hopeless.add(likeness)
         return False
 
-    async def _members(self, workload: PendingWorkload) -> tuple[list[Member], bool]:
-        """Return its pods, the most complex first, and whether all that decides where they land is known."""
-        members, checkable = [], True
-        for pod in workload.pods:
-            member, known = await self._lookups.applicant(pod)
-            shunned = self._nominations.shunned_by(pod)
-            if shunned:
-                usable = np.array([node not in shunned for node in self._lookups.nodes], np.bool_)
-                member = member._replace(allowed=member.allowed & usable)
-            members.append(member)
-            checkable = checkable and known and not shunned
-        return sorted(members, key=lambda member: -len(member.case.shape.request.groups)), checkable
+    async def _request(self, workload: PendingWorkload) -> _Request | None:
+        """Return what a single pod asks for, or None if a room is held for it."""
+        member, checkable = await self._member(workload.first)
+        return None if take_room(self._mirror, member.pod, member.case) else _Request([member], 1, checkable)
 
-    async def _need(self, workload: PendingWorkload) -> int:
-        """Return how many more of its pods must be placed for it to run."""
-        if workload.gang is None:
-            return 1
-        size = await self._lookups.size_of(workload.first.namespace, workload.gang)
-        members = (self._mirror.pods[key] for key in self._mirror.roster.members(workload.name))
-        need = size - sum(bool(pod.node) and not pod.standing.leaving for pod in members)
-        if need > 1:
-            need -= await self._lookups.succeeded(workload.name, workload.pods)
-        if need > len(workload.pods):
-            await self._tell(
-                workload, f"Waiting for {need - len(workload.pods)} more of its gang {workload.gang.name}"
-            )
-        return max(need, 1)
+    async def _request_of_gang(self, workload: PendingWorkload, gang: Gang) -> _Request | None:
+        """Return what the gang asks for, or None if it may not have room yet. Raises InputError."""
+        await self._lookups.size_of(workload.first.namespace, gang)
+        progress = await self._lookups.progress(workload.name, gang, workload.pods)
+        why_not = self._expected.why_not(progress)
+        if progress.missing:
+            why_not = f"Waiting for {progress.missing} more of its gang {gang.name}"
+        if why_not:
+            await self._tell(workload, why_not)
+            return None
+        found = await for_each(workload.pods, self._member)
+        members = with_expected(self._mirror, progress, [member for member, _ in found])
+        unchecked = [member for member in members if self._lookups.static_rules.unchecked(member.manifest)]
+        # Where our filters cannot tell, kube-scheduler's own must have passed the pod for some node.
+        if not all(member.expected or member.pod.waits_for_gang for member in unchecked):
+            return None
+        return _Request(members, progress.need, not unchecked and all(known for _, known in found))
+
+    async def _member(self, pod: LivePod) -> tuple[Member, bool]:
+        """Return the pod as a member, and whether all that decides where it lands is known."""
+        member, known = await self._lookups.applicant(pod)
+        shunned = self._nominations.shunned_by(pod)
+        if not shunned:
+            return member, known
+        usable = np.array([node not in shunned for node in self._lookups.nodes], np.bool_)
+        return member._replace(allowed=member.allowed & usable), False
 
     async def _find(
         self, workload: PendingWorkload, members: Sequence[Member], need: int, way: Means
     ) -> Grant | None:
         """Search for room, and again whenever it would evict in a namespace whose budgets are unread."""
         mirror, budgets, namespaces = self._mirror, Budgets(), set[str]()
-        filters = await self._lookups.rules(members)
+        filters, namespace = await self._lookups.rules(members), workload.first.namespace
         anchors = set[str]().union(*self._anchors.values())
-        while all(pod.key in mirror.roster.unbound and pod.key not in mirror.claims for pod in workload.pods):
-            placer = WorkloadPlacer(
-                mirror, list(self._lookups.nodes), filters, budgets, self._clock.wall, anchors
-            )
-            grant = placer.grant(members, need, way, workload.domain)
+        while all(map(self._is_waiting, workload.pods)):
+            effort = 0 if namespace in self._tiring else EFFORT
+            nodes = list(self._lookups.nodes)
+            placer = WorkloadPlacer(mirror, nodes, filters, budgets, self._clock.wall, anchors, effort)
+            with mirror.what_if(filters) as trial:
+                # Pods that are ahead of a gang in the queue, and about to be bound, keep their places.
+                for member, holding in self._due if workload.gang or way is Means.FREE else ():
+                    if self._is_waiting(member.pod):
+                        trial.place(member.pod.key, holding, member.case.pod, member.manifest)
+                grant = placer.grant(members, need, way, workload.domain)
+            if placer.gave_up and not grant and effort:
+                self._tiring.add(namespace)
+                self._rest(workload, _REST_SECONDS)
+                await self._tell(workload, f"The search gave up before it found room for {workload.name}")
             touched = set(map(namespace_of, grant.evicted if grant else ()))
             if touched <= namespaces:
                 return grant
@@ -235,22 +283,26 @@ class Preemptor:
             budgets = await self._lookups.budgets(namespaces)
         return None
 
-    async def _enact(self, workload: PendingWorkload, grant: Grant, *, patient: bool) -> bool:
+    def _is_waiting(self, pod: LivePod) -> bool:
+        return pod.key in self._mirror.roster.unbound and pod.key not in self._mirror.claims
+
+    async def _enact(
+        self, workload: PendingWorkload, members: Sequence[Member], grant: Grant, *, patient: bool
+    ) -> bool:
         """Claim the rooms, and evict their victims once all are verified. Return whether that worked."""
-        mirror, rooms = self._mirror, list[Claim]()
-        wanted = list(nominations_for(mirror, workload, grant, patient=patient))
+        mirror, until = self._mirror, self._expected.until()
+        wanted = list(nominations_for(mirror, workload, grant, patient=patient, members=members, until=until))
         whom = f"the gang {workload.name}" if workload.gang else workload.name
         victims = {
             key: (mirror.pods[key], f"Preempted for {whom}: {grant.victims[key]}") for key in grant.evicted
         }
         await self._nominations.release(*grant.displaced)
         async with asyncio.timeout(_CLAIM_SECONDS + len(wanted)):
-            for consumer, holding in wanted:
-                rooms.append(await claims.create(self._client, self._cache, consumer, holding))
-                if rooms[-1].conflict:
-                    await self._nominations.release(*rooms)
-                    self._rest(workload, _ROUND_SECONDS)
-                    return False
+            rooms = await for_each(wanted, lambda one: claims.create(self._client, self._cache, *one))
+        if any(room.conflict for room in rooms):
+            await self._nominations.release(*rooms)
+            self._rest(workload, _ROUND_SECONDS)
+            return False
         # A node may drain for an hour, which is too long to shield a pod from everybody.
         self._anchors[workload.name] = set() if patient else grant.anchors
         refusal = await self._evictor.evict(victims)
@@ -261,11 +313,7 @@ class Preemptor:
         return not refusal
 
     def _rest(self, workload: PendingWorkload, seconds: float) -> None:
-        """Leave the workload alone for a while, and twice as long after each further failure."""
-        failures = self._failures[workload.name] = self._failures.get(workload.name, 0) + 1
-        self._resting[workload.name] = self._clock.monotonic() + min(
-            seconds * 2 ** min(failures - 1, 10), _LONGEST_REST_SECONDS
-        )
+        self._resting.fail(workload.first.key, seconds)
 
     async def _tell(self, workload: PendingWorkload, message: str) -> None:
         if workload.gang and self._told.get(workload.name) != message:
