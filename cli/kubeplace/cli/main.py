@@ -65,6 +65,10 @@ def _options(
         from kubeplace.workload.aliases import extend
 
         extend(request_names)
+    if gang_kinds := os.environ.get("KUBEPLACE_GANG_KINDS"):
+        from kubeplace.workload.owners.kinds import declare
+
+        declare(gang_kinds)
 
 
 def _command_first(arguments: list[str]) -> list[str]:

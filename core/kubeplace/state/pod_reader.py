@@ -19,6 +19,7 @@ from kubeplace.state.pods import LivePod
 from kubeplace.workload import topology
 from kubeplace.workload.descriptions import MAX_OWN_KEYS, Description, describe, known_annotations
 from kubeplace.workload.needs import Needs, outline_of
+from kubeplace.workload.owners import kinds
 from kubeplace.workload.pods import Metadata, Moment, Owner, Pod, Spec, Status
 
 # A pod is bulky if the fields that we decode take more bytes than this. An ordinary pod's take a tenth.
@@ -26,6 +27,7 @@ _BULKY = 4096
 _NO_MAP, _NO_LIST = Raw(b"{}"), Raw(b"[]")
 # A quote inside a value is escaped, so this matches no part of one.
 _OWN_ANNOTATION = re.compile(rb'"kubeplace\.io/[^"\\]*+":\s*+"(?:[^"\\]++|\\.)*+"')
+_OF_STANDING = topology.ANNOTATIONS | kinds.ANNOTATIONS | {KUEUE_WORKLOAD, MIRROR}
 
 _Part = TypeVar("_Part")
 
@@ -69,9 +71,7 @@ def _annotations(raw: Raw) -> dict[str, str]:
     """Return the annotations that `describe` and `LivePod.of` look at."""
     unknown = islice(_OWN_ANNOTATION.finditer(raw), MAX_OWN_KEYS)
     own = _decode_map(b"{%b}" % b",".join(match[0] for match in unknown))
-    return own | _annotation_decoder(known_annotations() | topology.ANNOTATIONS | {KUEUE_WORKLOAD, MIRROR})(
-        raw
-    )
+    return own | _annotation_decoder(known_annotations() | _OF_STANDING)(raw)
 
 
 def _controllers(raw: Raw) -> list[Owner]:

@@ -71,6 +71,16 @@ def slips_of_job(job: str, keys: tuple[Key, ...]) -> Iterator[str]:
             yield f"{subject} {what_is_wrong(key.place, key.name)}"
 
 
+def slips_of_owner(owner: str, annotations: Mapping[str, str], labels: Mapping[str, str]) -> Iterator[str]:
+    """Yield what to say of each key under our prefix that means nothing on an owner, such as a JobSet."""
+    for key in keys_of_job({"annotations": annotations, "labels": labels}):
+        subject = f"The {key.place} {quote(key.name)} of its {owner}"
+        if known_keys().get(key.name) == key.place:
+            yield f"{subject} is ignored: it belongs on a pod template"
+        else:
+            yield f"{subject} {what_is_wrong(key.place, key.name)}"
+
+
 def only_we_read(keys: tuple[Key, ...]) -> list[str]:
     """Return those of the keys that ask for something that no other scheduler gives."""
     return [key.name for key in keys if key.name.startswith(names.PREFIX) and key.name not in _FOR_ANY_POD]

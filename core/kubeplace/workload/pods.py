@@ -56,6 +56,16 @@ class _Spread(_Fields, frozen=True):
     when_unsatisfiable: str = ""
 
 
+class _SchedulingGroup(_Fields, frozen=True):
+    pod_group_name: str = ""
+
+
+class _WorkloadRef(_Fields, frozen=True):
+    name: str = ""
+    pod_group: str = ""
+    pod_group_replica_key: str = ""
+
+
 class Owner(_Fields, frozen=True):
     kind: str = ""
     name: str = ""
@@ -93,6 +103,8 @@ class Spec(_Fields, frozen=True):
     scheduling_gates: list[Any] = []
     affinity: dict[str, _Preferences] = {}
     topology_spread_constraints: list[_Spread] = []
+    scheduling_group: _SchedulingGroup | None = None
+    workload_ref: _WorkloadRef | None = None
 
 
 class Status(_Fields, frozen=True):
