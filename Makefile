@@ -7,7 +7,7 @@ FUZZ_SECONDS ?= 20
 # Runs them all, and then fails if one missed a target.
 benchmarks = missed=0; for one in $(1); do OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.$$one || missed=1; done; exit $$missed
 
-.PHONY: demo test lint install-test verify bench bench-packing bench-scale bench-churn bench-plans bench-sharing bench-hostile chaos differential fuzz node-test kind-test image crds constraints
+.PHONY: demo test lint install-test verify bench bench-packing bench-scale bench-churn bench-plans bench-sharing bench-gangs bench-hostile chaos differential fuzz node-test kind-test image crds constraints
 
 demo: .venv/all.installed
 	@$(BIN)/kubeplace demo
@@ -43,6 +43,9 @@ bench-plans: .venv/bench.installed
 
 bench-sharing: .venv/bench.installed
 	$(call benchmarks,fairness)
+
+bench-gangs: .venv/bench.installed
+	$(call benchmarks,gangs racks)
 
 bench-hostile: .venv/bench.installed
 	$(call benchmarks,hostile)
