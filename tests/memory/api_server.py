@@ -12,6 +12,7 @@ from datetime import UTC, datetime
 from types import SimpleNamespace
 
 from kubeplace.cluster.client import Client, ClusterError, path
+from kubeplace.workload.owners.kinds import kind_of
 
 PLURALS = {
     "Inventory": "inventories",
@@ -27,6 +28,12 @@ def merged(target, patch):
     target = target if isinstance(target, dict) else {}
     result = target | {key: merged(target.get(key), value) for key, value in patch.items()}
     return {key: value for key, value in result.items() if value is not None}
+
+
+def in_group(item, params):
+    return (
+        "apiVersion" not in params or item["apiVersion"].split("/")[0] == params["apiVersion"].split("/")[0]
+    )
 
 
 def selected(item, params):
@@ -48,11 +55,14 @@ class MemoryClient(Client):
         # Each is shown (method, path, body) before a call is served, and may raise ClusterError.
         self.hooks = []
         self.evicted = []
+        # The apiVersion and the plural of each of other projects' kinds that it serves.
+        self.served = set()
 
     def add(self, *manifests):
         for manifest in manifests:
             kind = manifest["kind"]
-            namespace = manifest["metadata"].get("namespace", "default") if kind in NAMESPACED else ""
+            is_namespaced = kind in NAMESPACED or kind_of(manifest)
+            namespace = manifest["metadata"].get("namespace", "default") if is_namespaced else ""
             self._create(PLURALS.get(kind, f"{kind.lower()}s"), namespace, manifest)
 
     def pod(self, name, namespace="default"):
@@ -69,19 +79,37 @@ class MemoryClient(Client):
         parts = url_path.split("/")[3 if url_path.startswith("/api/") else 4 :]
         namespace = parts[1] if parts[:1] == ["namespaces"] and len(parts) > 2 else ""
         plural, name, part = [*parts[2 if namespace else 0 :], "", "", ""][:3]
-        if params and params.get("watch"):
+        root = "/".join(url_path.split("/")[2:4])
+        # Several groups have PodGroups.
+        params = (params or {}) | ({"apiVersion": root} if (root, plural) in self.served else {})
+        if params.get("watch"):
             yield SimpleNamespace(content=SimpleNamespace(iter_any=lambda: self._watch(plural, params)))
             return
-        answer = json.dumps(self._serve(method, plural, (namespace, name), part, body, params or {})).encode()
+        served = (
+            self._serve(method, plural, (namespace, name), part, body, params)
+            if plural
+            else self._discover(root)
+        )
+        answer = json.dumps(served).encode()
 
         async def read():
             return answer
 
         yield SimpleNamespace(read=read)
 
-    def _serve(self, method, plural, address, part, body, params):
-        if not plural:
+    def _discover(self, root):
+        """Answer for all groups, for one, or for one of its versions."""
+        versions = sorted({version for version, _ in self.served}, reverse=True)
+        if not root:
+            return {"groups": [{"name": version.split("/")[0]} for version in versions]}
+        if root in versions:
+            return {"resources": [{"name": plural} for version, plural in self.served if version == root]}
+        own = [version for version in versions if version.startswith(f"{root}/")]
+        if not own:
             raise ClusterError(404, "no such group")
+        return {"versions": [{"groupVersion": one, "version": one.split("/")[1]} for one in own]}
+
+    def _serve(self, method, plural, address, part, body, params):
         if not address[1]:
             return self._create(plural, address[0], body) if body else self._list(plural, address[0], params)
         stored = self.objects[plural].get(address)
@@ -120,6 +148,8 @@ class MemoryClient(Client):
         name = manifest["metadata"]["name"]
         if (namespace, name) in self.objects[plural]:
             raise ClusterError(409, f"{path(plural, name, namespace)} already exists")
+        if kind_of(manifest):
+            self.served.add((manifest["apiVersion"], plural))
         given = {"uid": f"{name}-{self._version}", "creationTimestamp": self._now(), "generation": 1}
         defaults = {"metadata": given | ({"namespace": namespace} if namespace else {})}
         defaults |= {"status": {"phase": "Pending"}} if plural == "pods" else {}
@@ -140,7 +170,7 @@ class MemoryClient(Client):
 
     def _list(self, plural, namespace, params):
         inside = (item for (own, _), item in self.objects[plural].items() if namespace in ("", own))
-        items = [item for item in inside if selected(item, params)]
+        items = [item for item in inside if in_group(item, params) and selected(item, params)]
         return {"metadata": {"resourceVersion": str(self._version)}, "items": items}
 
     async def _watch(self, plural, params):
@@ -149,7 +179,7 @@ class MemoryClient(Client):
             while seen < len(self._events):
                 own, kind, item = self._events[seen]
                 seen += 1
-                if own == plural:
+                if own == plural and in_group(item, params):
                     event = {"type": kind if selected(item, params) else "DELETED", "object": item}
                     yield json.dumps(event).encode() + b"\n"
             await self._changed.wait()

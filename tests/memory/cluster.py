@@ -19,6 +19,7 @@ from kubeplace.extender.wire import BindRequest, Offer
 from kubeplace.operator.allocations import AllocationSync
 from kubeplace.operator.evictor import Evictor
 from kubeplace.operator.preemption.preemptor import Preemptor
+from kubeplace.workload.owners.kinds import membership_of
 from tests.memory.api_server import MemoryClient
 from tests.memory.loop import LoopClock
 
@@ -35,6 +36,8 @@ class Cluster:
 
     def __init__(self, *objects):
         self.clock, self.nodes, self._tasks = LoopClock(), {}, []
+        # Each operator's stand-in for its NodeSync.
+        self._node_syncs = []
         self.api = MemoryClient(self.clock)
         self.add(*objects)
 
@@ -47,6 +50,8 @@ class Cluster:
             if item["kind"] == "Node":
                 self.nodes[item["metadata"]["name"]] = item
                 self.api.add(*read_node(item).manifests)
+                for sync in self._node_syncs:
+                    sync.version += 1
 
     def start(self, job):
         self._tasks.append(asyncio.create_task(job))
@@ -67,6 +72,7 @@ class Cluster:
 
     async def operator(self):
         nodes = SimpleNamespace(nodes=self.nodes, version=0, filter_inputs=FilterInputs())
+        self._node_syncs.append(nodes)
         cache = await self.cache(filter_inputs=nodes.filter_inputs)
         evictor = Evictor(self.api, CollectorRegistry())
         preemptor = Preemptor(
@@ -103,6 +109,7 @@ class Cluster:
 class Extender:
     def __init__(self, cluster, cache, *, best_only):
         self._cluster, self.mirror, self.registry = cluster, cache.mirror, CollectorRegistry()
+        self._cache = cache
         metrics, holds = Metrics(self.registry), Holds(cache.mirror)
         waiting = Waiting(cluster.api, cache.mirror, metrics)
         self._decisions = Decisions(cache.mirror, holds, waiting, None, metrics, best_only=best_only)
@@ -115,7 +122,9 @@ class Extender:
 
     async def filter(self, name, nodes=None):
         await self._cluster.wait()
-        return await self._decisions.filter(self._offer(name, nodes))
+        offer = self._offer(name, nodes)
+        await self._cache.look_for_kind(membership_of(offer.pod))
+        return await self._decisions.filter(offer)
 
     async def prioritize(self, name, nodes=None):
         return {one.host: one.score for one in await self._decisions.prioritize(self._offer(name, nodes))}

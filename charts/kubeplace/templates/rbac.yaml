@@ -25,6 +25,7 @@ rules:
 - {apiGroups: [kubeplace.io], resources: [placementquotas], verbs: [list, watch]}
 # A Job's annotation can make a gang of its pods.
 - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
+{{ include "kubeplace.ownerRules" $ }}
 # To check a pod's word that it is a DaemonSet's, or that Kueue has admitted it.
 - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
 - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list, watch]}
@@ -46,7 +47,6 @@ rules:
 - {apiGroups: [kubeplace.io], resources: [placementpolicies/status, flavors/status, noderules/status, reservations/status, audits/status, placementquotas/status], verbs: [patch]}
 - {apiGroups: [kubeplace.io], resources: [resourceproviders, inventories], verbs: [list, watch, create, patch, delete]}
 - {apiGroups: [kubeplace.io], resources: [resourceproviders/status, inventories/status, allocations/status], verbs: [patch]}
-- {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [get]}
 # To check that a pod's volumes can be mounted where room is made for it.
 - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [list, watch]}
 - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, csidrivers, csistoragecapacities], verbs: [list, watch]}

@@ -14,12 +14,16 @@ from kubeplace.api import names
 from kubeplace.api.names import Json
 from kubeplace.cluster.client import Client
 from kubeplace.cluster.filter_inputs import FilterInputs
-from kubeplace.cluster.kueue import KueueWatch
+from kubeplace.cluster.kueue import kueue_watch
+from kubeplace.cluster.optional_kinds import OptionalWatch, OptionalWatches
+from kubeplace.cluster.owners import owner_watch
 from kubeplace.cluster.watch import Watch, Watches, by_uid
 from kubeplace.state.claims import Claim
 from kubeplace.state.mirror import Mirror
 from kubeplace.state.pod_reader import PodReader
 from kubeplace.state.pod_reader import decode_pod as decode_pod
+from kubeplace.workload.owners.kinds import READERS
+from kubeplace.workload.owners.model import Membership
 from kubeplace.workload.pods import Pod
 
 # Told (plural, key, manifest or None) for each provider, inventory and Allocation, after the mirror.
@@ -88,7 +92,9 @@ class Cache:
         self._filter_inputs = filter_inputs
         self.mirror = mirror = Mirror()
         self._client, self._observer, self._policies = client, observer, policies
-        self._pods, self._kueue = PodReader(new_pod), KueueWatch(client, mirror)
+        self._pods = PodReader(new_pod)
+        self._owners = {name: owner_watch(client, mirror, reader) for name, reader in READERS.items()}
+        self._optional = OptionalWatches(client, (kueue_watch(client, mirror), *self._owners.values()))
         # Claims that this process waits for, by key.
         self._awaited: dict[str, list[asyncio.Event]] = {}
         self._allocations = self._watch(client, "allocations", self._set_allocation, self._wake_all)
@@ -147,8 +153,8 @@ class Cache:
             await self._forest.wait_synced()
             self.mirror.ledger.settle()
             if self._policies:
-                await self._kueue.look()
-                tasks.create_task(self._kueue.run())
+                tasks.create_task(self._optional.run())
+                await self._optional.look()
             await self._rest.run()
 
     async def snapshot(self) -> Mirror:
@@ -173,6 +179,16 @@ class Cache:
         text = "How long the quietest watch has been silent. Up to two minutes is normal."
         gauge = Gauge("kubeplace_cache_age_seconds", text, registry=registry)
         gauge.set_function(lambda: time.monotonic() - self._watches.heard)
+
+    async def look_for_kind(self, membership: Membership | None) -> None:
+        """Ask again for a pod's kind of owner if that was absent, since it may have just been installed."""
+        watch = self._if_absent(membership)
+        if watch:
+            await watch.look()
+
+    def _if_absent(self, membership: Membership | None) -> OptionalWatch | None:
+        watch = self._owners[membership.kind] if membership else None
+        return watch if watch and watch.is_known_absent else None
 
     async def seen(self, key: str, uid: str) -> Claim:
         """Wait until a claim has come through the watch, which is when it is verified.
@@ -221,6 +237,11 @@ class Cache:
             self._pods.forget(key)
             self.mirror.set_pod(key, None)
         else:
-            self.mirror.set_pod(key, self._pods.read(key, raw, new=key not in self.mirror.pods))
+            is_new = key not in self.mirror.pods
+            pod = self._pods.read(key, raw, new=is_new)
+            self.mirror.set_pod(key, pod)
+            watch = self._if_absent(pod.standing.membership)
+            if watch and is_new and not pod.node:
+                watch.look_soon()
         if self._filter_inputs:
             self._filter_inputs.set_pod(key, raw)

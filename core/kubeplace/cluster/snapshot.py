@@ -11,9 +11,13 @@ from kubeplace.api import crds
 from kubeplace.api.names import GROUP, KUEUE, Json
 from kubeplace.cluster.cache import UNFINISHED
 from kubeplace.cluster.client import Client, ClusterError
-from kubeplace.cluster.kueue import workloads_address
+from kubeplace.cluster.kueue import WORKLOADS
+from kubeplace.cluster.optional_kinds import served_groups, served_version
+from kubeplace.cluster.owners import LIST_SECONDS, kind_read_by
 from kubeplace.cluster.watch import Watch
 from kubeplace.state import manifests
+from kubeplace.workload.owners.kinds import READERS
+from kubeplace.workload.owners.reader import Reader
 
 _ESSENTIAL = {"Node": "nodes", "Pod": "pods"}
 _OURS = {kind.__name__: kind.plural for kind in crds.KINDS if kind.__name__ in manifests.KINDS}
@@ -76,11 +80,12 @@ async def snapshot(client: Client) -> list[Json]:
             return []
         return [*items, {"kind": manifests.LISTED, "metadata": {"name": kind}}] if kind in _MARKED else items
 
-    groups = {group["name"] for group in (await client.call("GET", "/apis"))["groups"]}
+    groups = await served_groups(client)
     installed, kinds = GROUP in groups, _ESSENTIAL | _OURS | _OPTIONAL
     found: list[Json] = []
+    owners = (_of_owners(client, reader) for reader in READERS.values() if reader.group in groups)
     # Every list ends before an error is raised, so that none is under way when the client closes.
-    for items in await asyncio.gather(*map(listed, kinds, kinds.values()), return_exceptions=True):
+    for items in await asyncio.gather(*map(listed, kinds, kinds.values()), *owners, return_exceptions=True):
         if isinstance(items, BaseException):
             raise items
         found += items
@@ -89,10 +94,32 @@ async def snapshot(client: Client) -> list[Json]:
 
 async def _of_kueue(client: Client) -> list[Json]:
     """Return a mark that Kueue is installed, and the Workloads that the caller may list."""
-    address, workloads = await workloads_address(client), []
+    version, workloads = await served_version(client, WORKLOADS), []
+    if not version:
+        return []
     try:
-        workloads = await list_all(client, "Workload", "workloads", address=address) if address else []
+        workloads = await list_all(client, "Workload", "workloads", address=f"/apis/{version}/workloads")
     except ClusterError as error:
         if error.status != HTTPStatus.FORBIDDEN:
             raise
-    return [{"kind": "APIGroup", "metadata": {"name": KUEUE}}, *workloads] if address else []
+    return [{"kind": "APIGroup", "metadata": {"name": KUEUE}}, *workloads]
+
+
+async def _of_owners(client: Client, reader: Reader) -> list[Json]:
+    """Return the owners of a kind and a mark that it is served, or nothing if the caller may not list it.
+
+    A broken kind has the mark alone, so that its pods still count as members of gangs.
+    """
+    version, owners = "", []
+    try:
+        # The other lists of the snapshot share the time.
+        async with asyncio.timeout(3 * LIST_SECONDS):
+            version = await served_version(client, kind_read_by(reader))
+            if version:
+                address = f"/apis/{version}/{reader.plural}"
+                owners = await list_all(client, reader.kind, reader.plural, address=address)
+    except (ClusterError, TimeoutError) as error:
+        if isinstance(error, ClusterError) and error.status == HTTPStatus.FORBIDDEN:
+            return []
+    mark = {"kind": manifests.LISTED, "metadata": {"name": reader.name}}
+    return [mark, *(owner | {"apiVersion": version} for owner in owners)] if version else []

@@ -12,6 +12,7 @@ import aiohttp
 import msgspec
 from msgspec import Raw, Struct
 
+from kubeplace.api.names import GROUP
 from kubeplace.cluster.client import Client, ClusterError, path
 from kubeplace.cluster.nesting import within_depth
 from kubeplace.placement.errors import InputError
@@ -69,7 +70,8 @@ class Watch:
     """The sink gets (key, JSON), or (key, None) for an object that is gone.
 
     With `spec_only`, it is not told of changes that leave the object's generation as it was. An `address`
-    is for a kind whose version only the cluster can tell.
+    is for a kind whose version only the cluster can tell. `failed` gets the status of each list or watch that
+    fails, or 0 if it has none.
     """
 
     def __init__(
@@ -84,10 +86,11 @@ class Watch:
         spec_only: bool = False,
         listed: Callable[[], None] = lambda: None,
         address: str = "",
+        failed: Callable[[int], None] = lambda _: None,
     ) -> None:
         self._client, self._plural, self._path = client, plural, address or path(plural, namespace=namespace)
         self._sink, self._key, self._spec_only, self._listed = sink, key, spec_only, listed
-        self._selectors = dict(selectors or {})
+        self._selectors, self._failed = dict(selectors or {}), failed
         # As hashes, which take less memory than the texts.
         self._versions: dict[str, int] = {}
         self._resource_version = ""
@@ -101,6 +104,10 @@ class Watch:
     def listing(self) -> bool:
         """Whether objects now come from a list, in no order of time."""
         return not self._resource_version
+
+    def move_to(self, address: str) -> None:
+        """Have the next `run` begin with a list from this address. What the sink has stays until then."""
+        self._path, self._resource_version = address, ""
 
     async def run(self) -> None:
         backoff = 0.1
@@ -117,6 +124,7 @@ class Watch:
                 # An answer such as 410 Gone means that we cannot resume. No answer means only "not now".
                 if not isinstance(error, ClusterError) or error.status:
                     self._resource_version = ""
+                self._failed(error.status if isinstance(error, ClusterError) else 0)
                 backoff = min(backoff * 2, _MAX_BACKOFF)
             await asyncio.sleep(backoff * random.uniform(0.5, 1))
 
@@ -130,9 +138,8 @@ class Watch:
                     page = within_depth(_page, await response.read())
             except ClusterError as error:
                 if error.status == HTTPStatus.NOT_FOUND:
-                    raise ClusterError(
-                        error.status, f"the cluster has no {self._plural}: apply crds/"
-                    ) from None
+                    cure = ": apply crds/" if self._path.startswith(f"/apis/{GROUP}/") else ""
+                    raise ClusterError(error.status, f"the cluster has no {self._plural}{cure}") from None
                 raise
             for item in page.items:
                 meta = within_depth(_object, item).metadata

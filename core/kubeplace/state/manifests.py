@@ -20,6 +20,7 @@ from kubeplace.placement.keys import claim_key
 from kubeplace.state.catalogue import Catalogue
 from kubeplace.state.mirror import Mirror
 from kubeplace.state.pods import LivePod
+from kubeplace.workload.owners.kinds import READERS, kind_of, read_owner
 from kubeplace.workload.pods import read_pod
 
 MAX_DEPTH = 100
@@ -36,7 +37,8 @@ STORAGE = {
     "CSIDriver": "csidrivers",
     "CSIStorageCapacity": "csistoragecapacities",
 }
-# The kind of a mark that all objects of the kind in its name are given, even if there are none.
+# The kind of a mark that all objects of the kind in its name are given, even if there are none. A kind of
+# owner goes by the name of its reader.
 LISTED = "APIResource"
 
 _STEERING = {
@@ -142,22 +144,28 @@ def _check_size(text: str) -> None:
 def load(objects: Iterable[Any], *, strict: bool = True) -> tuple[Mirror, list[str]]:
     """Also returns what was wrong, an object at a time. A Node yields its providers unless they are given."""
     mirror, problems = Mirror(strict=strict), []
-    by_kind: dict[str, dict[str, Json]] = {kind: {} for kind in KINDS}
+    by_kind: dict[str, dict[str, Json]] = {kind: {} for kind in (*READERS, *KINDS)}
     for number, item in enumerate(objects, start=1):
         kind, metadata = (item.get("kind"), item.get("metadata")) if isinstance(item, dict) else (None, None)
         if not (
             isinstance(kind, str) and isinstance(metadata, dict) and isinstance(metadata.get("name"), str)
         ):
             problems.append(f"object {number} has no kind, or no metadata.name")
+            continue
+        owner_kind = kind_of(item)
+        if kind == LISTED and metadata["name"] in READERS:
+            mirror.set_served(metadata["name"], served=True)
         elif kind in STORAGE or kind == LISTED:
             continue
-        elif kind not in by_kind:
-            known = ", ".join([*KINDS, *STORAGE])
+        elif not (owner_kind or kind in KINDS):
+            owners = (f"{reader.kind} of {reader.group}" for reader in READERS.values())
+            known = ", ".join([*KINDS, *STORAGE, *owners])
             problems.append(f"object {number}: the kind {quote(kind)} is not one of {known}")
         else:
             key = metadata["name"]
-            key = claim_key(metadata.get("namespace", "default"), key) if kind in _NAMESPACED else key
-            if by_kind[kind].setdefault(key, item) is not item:
+            if owner_kind or kind in _NAMESPACED:
+                key = claim_key(metadata.get("namespace", "default"), key)
+            if by_kind[owner_kind or kind].setdefault(key, item) is not item:
                 problems.append(f"{kind} {key} is given twice")
 
     machines: defaultdict[str, Evidence] = defaultdict(Evidence)
@@ -171,6 +179,8 @@ def load(objects: Iterable[Any], *, strict: bool = True) -> tuple[Mirror, list[s
                     elif kind == "NodeRule":
                         check_rule(rule := read_spec(RuleSpec, manifest.get("spec"), strict=strict))
                         rules[key] = rule
+                    elif kind in READERS:
+                        _put_owner(mirror, kind, key, manifest, strict=strict)
                     else:
                         _put(mirror, kind, key, manifest)
                     if kind == "Node":
@@ -207,6 +217,14 @@ def _put(mirror: Mirror, kind: str, key: str, manifest: Json) -> None:
     elif not (pod := read_pod(manifest)).finished:
         live = LivePod.of(pod)
         mirror.set_pod(live.key if live.uid else key, live)
+
+
+def _put_owner(mirror: Mirror, kind: str, key: str, manifest: Json, *, strict: bool) -> None:
+    owner = read_owner(kind, manifest)
+    mirror.set_owner(kind, key, owner)
+    # In a cluster, it is its own pods' problem alone.
+    if owner.error and strict:
+        raise InputError(owner.error)
 
 
 def _put_machine(mirror: Mirror, name: str, evidence: Evidence, rules: Mapping[str, RuleSpec]) -> None:

@@ -75,6 +75,8 @@ def gang_of_owner(membership: Membership, owner: Owner | None, declared: Gang | 
     `declared` is what the annotations of the pod or its Job say. Their size counts instead of the owner's.
     """
     inferred = declared is None
+    if declared and declared.size == 1 and membership.kind != COSCHEDULING:
+        return None
     if owner is None or owner.error:
         error = f"{membership.kind}/{membership.owner}: {owner.error}" if owner else ""
         return Gang(_name(membership), error=error, inferred=inferred)

@@ -85,7 +85,8 @@ class Decisions:
                 elif needs.shape:
                     self._observe(key, needs.shape)
                 if not pod.node:
-                    self._waiting.add(key, needs, priority=pod.standing.priority)
+                    gang = self._mirror.roster.gang_of(pod)
+                    self._waiting.add(key, needs, priority=pod.standing.priority, gang=gang)
 
     async def filter(self, offer: Offer) -> FilterReply:
         """Decide on the pod, and then hold its room or park it."""
@@ -138,7 +139,7 @@ class Decisions:
         needs, priority = pod.needs.whole(), pod.standing.priority
         if refused.decision is None:
             assert refused.barrier
-            self._waiting.add(pod.key, needs, priority=priority)
+            self._waiting.add(pod.key, needs, priority=priority, gang=self._mirror.roster.gang_of(pod))
             return self._refuse_all(offer, nodes, refused.barrier)
         rejections = refused.decision.rejections()
         for rejection, _ in rejections:

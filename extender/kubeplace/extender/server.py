@@ -30,6 +30,7 @@ from kubeplace.extender.readings import Readings
 from kubeplace.extender.waiting import Waiting
 from kubeplace.extender.wire import BindRequest, Offer, PreemptRequest, decode
 from kubeplace.placement.errors import InputError, quote
+from kubeplace.workload.owners.kinds import membership_of
 
 log = logging.getLogger(__name__)
 
@@ -135,6 +136,8 @@ class Extender:
 
     async def _filter(self, request: web.Request) -> web.Response:
         offer = decode(await request.read(), Offer)
+        if self._ready:
+            await self._cache.look_for_kind(membership_of(offer.pod))
         # With status 200, because kube-scheduler drops the body of any other.
         return _json(await self._decisions.filter(offer) if self._ready else {"Error": _STARTING})
 

@@ -27,6 +27,7 @@ from kubeplace.scheduling.turns import Turns
 from kubeplace.state.catalogue import Case
 from kubeplace.state.mirror import Mirror
 from kubeplace.state.pods import LivePod
+from kubeplace.workload.gangs import Gang
 from kubeplace.workload.needs import Needs
 
 log = logging.getLogger(__name__)
@@ -48,6 +49,8 @@ class _Waiter(NamedTuple):
     vetoed: bool
     # Only asking again shows that a plugin has changed its mind.
     not_before: float
+    # Its gang, as that was known then.
+    gang: Gang | None
 
 
 class Waiting:
@@ -93,6 +96,7 @@ class Waiting:
         rows: Indexes | None = None,
         priority: int = 0,
         vetoes: Sequence[Rejection] = (),
+        gang: Gang | None = None,
     ) -> None:
         """Park a refused pod until it fits one of these rows, or any node if none are given."""
         self._fitting_since.pop(key, None)
@@ -104,7 +108,8 @@ class Waiting:
             self._turns.join(key, needs, priority, rows)
         if any(isinstance(veto, OutOfTurn) for veto in vetoes):
             self._checked = _NEVER
-        self._waiters[key] = _Waiter(needs, offered, index.roster, now, bool(vetoes) or rows is None, later)
+        vetoed = bool(vetoes) or rows is None
+        self._waiters[key] = _Waiter(needs, offered, index.roster, now, vetoed, later, gang)
         if key not in self._mirror.pods:
             self._unseen.add(key)
 
@@ -132,7 +137,23 @@ class Waiting:
             self._waiters.update({key: self._waiters[key]._replace(not_before=0) for key in due})
             if room or hosts or due:
                 keys = (k for k, w in self._waiters.items() if (room or w.vetoed) and not w.not_before)
-                await self._nudge(await self._fitting(list(keys)))
+                fitting = await self._fitting(list(keys))
+                await self._nudge([*fitting, *self._regrouped()])
+
+    def _regrouped(self) -> list[LivePod]:
+        """Return the members whose owner has come, gone or changed, so that their reason is out of date."""
+        found = []
+        for key, waiter in self._waiters.items():
+            pod = self._mirror.pods.get(key) if waiter.gang else None
+            gang = self._mirror.roster.gang_of(pod) if pod else None
+            if (
+                pod
+                and gang
+                and waiter.gang
+                and (gang.size, gang.error) != (waiter.gang.size, waiter.gang.error)
+            ):
+                found.append(pod)
+        return found
 
     def _forget_departed(self) -> None:
         """Forget bound and deleted pods. One that our watch has not shown yet gets time to appear."""
