@@ -103,7 +103,7 @@ class WorkloadPlacer:
 
         The members of a gang keep to its topology. Nobody is evicted for a level that it only prefers.
         """
-        mirror, members = self._mirror, list(map(_as_requested, applicants))
+        mirror, members = self._mirror, list(map(as_requested, applicants))
         self.gave_up, self._effort_left = False, self._effort
         own = patient_rooms_of(mirror, {member.pod.key for member in members})
         weakest = _weakest(mirror, members)
@@ -293,7 +293,7 @@ def _charge_of(members: Sequence[Member]) -> Charge:
     return tuple(((name, ""), sum(member.asks(name) for member in members)) for name in sorted(classes))
 
 
-def _as_requested(member: Member) -> Member:
+def as_requested(member: Member) -> Member:
     """Return the member with all that it requests, since kube-scheduler holds it to that."""
     requests = member.case.pod.hints.requests
     if not requests:

@@ -28,6 +28,7 @@ from kubeplace.placement.errors import InputError
 from kubeplace.placement.keys import namespace_of
 from kubeplace.scheduling.borrowers import borrowers_to_evict, owners_waiting
 from kubeplace.scheduling.expected import with_expected
+from kubeplace.scheduling.gang_reasons import no_room, why_no_room
 from kubeplace.scheduling.gangs import EFFORT, Grant, Means, Member, WorkloadPlacer
 from kubeplace.scheduling.nominations import nominations_for
 from kubeplace.scheduling.pending import is_worth_it, means_of, pending_workloads
@@ -49,6 +50,10 @@ _TURN_SECONDS = 10.0
 _MAX_DUE = 64
 _CLAIM_SECONDS = 20.0
 _REST_SECONDS, _LONGEST_REST_SECONDS = 2.0, 30.0
+# The numbers in a gang's reason change as pods come and go, so it is worked out ever more seldom.
+_REASON_SECONDS, _LONGEST_REASON_SECONDS = 30.0, 600.0
+# A reason costs about as much as a search, so a round works them out for only about this many members.
+_MAX_EXPLAINED = 256
 
 
 class _Request(NamedTuple):
@@ -85,6 +90,8 @@ class Preemptor:
         self._gangs = PartialGangs(cache.mirror, self._lookups, evictor, scheduler, gang_seconds, clock)
         # By the key of a workload's first pod.
         self._resting = BackOff(clock, _LONGEST_REST_SECONDS)
+        self._explained = BackOff(clock, _LONGEST_REASON_SECONDS)
+        self._explained_in_round = 0
         # By a workload's name: since when it would fit, and what it was last told.
         self._fitting: dict[str, float] = {}
         self._told: dict[str, str] = {}
@@ -181,6 +188,7 @@ class Preemptor:
         self._hopeless.clear()
         self._due.clear()
         self._tiring.clear()
+        self._explained_in_round = 0
 
     async def _serve_safely(self, workload: PendingWorkload, means: list[Means]) -> bool:
         """Return False if workloads like this one need not be tried in this round. Raises nothing."""
@@ -219,9 +227,26 @@ class Preemptor:
                     self._due.append((first, grant.places[first.pod.key]))
                 return False
         self._fitting.pop(workload.name, None)
-        if checkable and not workload.gang:
+        if workload.gang:
+            await self._tell_why(workload, workload.gang, members, need)
+        elif checkable:
             self._hopeless.add(likeness)
         return False
+
+    async def _tell_why(
+        self, workload: PendingWorkload, gang: Gang, members: list[Member], need: int
+    ) -> None:
+        """Tell the gang why there is no room, unless only pods that are about to be bound are in its way."""
+        first = workload.first
+        is_busy = self._explained_in_round >= _MAX_EXPLAINED or first.namespace in self._tiring
+        if is_busy or self._explained.waits(first.key):
+            return
+        self._explained.fail(first.key, _REASON_SECONDS)
+        self._explained_in_round += len(members)
+        filters = await self._lookups.rules(members)
+        placer = WorkloadPlacer(self._mirror, list(self._lookups.nodes), filters, Budgets())
+        if all(map(self._is_waiting, workload.pods)) and not placer.grant(members, need, Means.FREE):
+            await self._tell(workload, no_room(gang.name, why_no_room(placer, members, need)))
 
     async def _request(self, workload: PendingWorkload) -> _Request | None:
         """Return what a single pod asks for, or None if a room is held for it."""
