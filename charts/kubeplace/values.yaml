@@ -58,6 +58,23 @@ preemption:
   # A gang that has had too few members for this long is evicted.
   gangSeconds: 60
 
+# JobSets, LeaderWorkerSets, PyTorchJobs, MPIJobs, RayClusters and PodGroups start whole: see docs/install.md.
+gangs:
+  # Evict such a gang whole, and when it has too few members, as if it had been declared by annotation.
+  evictInferred: false
+  # How long room is held for members that their controller creates later, such as a leader's workers.
+  holdSeconds: 600
+  # A tenant that holds this share of any resource for such members gets no more held.
+  heldShare: 0.5
+  # More kinds whose pods are a gang.
+  #   - group: kubeflow.org
+  #     kind: TFJob
+  #     plural: tfjobs
+  #     ownerLabel: training.kubeflow.org/job-name
+  #     matchLabels: {training.kubeflow.org/operator-name: tfjob-controller}
+  #     replicaSpecsPath: spec.tfReplicaSpecs
+  kinds: []
+
 # Lets the operator run Audits, and evict pods for the ActionPlans that are approved: see docs/audits.md.
 optimiser:
   enabled: false

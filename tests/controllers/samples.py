@@ -17,6 +17,18 @@ from tests.manifests import NVIDIA
 
 RACK = "example.com/rack"
 WORKER, SMALL = template({NVIDIA: "8"}), template({"cpu": "1"})
+# An entry of the chart's `gangs.kinds`.
+TF_JOB = {
+    "group": "kubeflow.org",
+    "kind": "TFJob",
+    "plural": "tfjobs",
+    "ownerLabel": "training.kubeflow.org/job-name",
+    "matchLabels": {"training.kubeflow.org/operator-name": "tfjob-controller"},
+    "roleLabel": "training.kubeflow.org/replica-type",
+    "indexLabel": "training.kubeflow.org/replica-index",
+    "replicaSpecsPath": "spec.tfReplicaSpecs",
+    "sizePath": "spec.runPolicy.schedulingPolicy.minAvailable",
+}
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 from contextlib import suppress
+from itertools import product
 
 import pytest
 import requests
@@ -14,6 +15,8 @@ from kubeplace.sandbox.chart import chart_folder
 from kubeplace.sandbox.control import running
 from kubeplace.sandbox.programs import find_programs, installed
 from kubeplace.workload.aliases import counted_resources
+from kubeplace.workload.owners.kinds import DECLARED_KINDS, READERS
+from tests.controllers.samples import TF_JOB
 from tests.e2e.cluster import Cluster, free_port, until
 from tests.manifests import NVIDIA, allocation, command, kubeplace, node, pod
 
@@ -59,6 +62,8 @@ def test_the_schedulers_image_follows_the_cluster(flag, image):
         ("--set=mode=both", "mode"),
         ("--set=replica=2", "replica"),
         (SERVICE[0], "secretName"),
+        ("--set=gangs.heldShare=2", "heldShare"),
+        (f"--set-json=gangs.kinds={json.dumps([TF_JOB | {'plural': '*'}])}", "plural"),
         ("--kube-version=1.28.0", "1.29"),
     ],
 )
@@ -79,7 +84,22 @@ def test_the_scheduler_ignores_just_what_the_core_counts_or_refuses():
     assert '"example.com/share"]' in config["data"]["config.yaml"]
 
 
-@pytest.mark.parametrize("flags", [[], SERVICE])
+def test_both_servers_learn_the_declared_kinds_and_may_only_list_and_watch_owners():
+    chart = rendered(f"--set-json=gangs.kinds={json.dumps([TF_JOB])}")
+    kinds = {(reader.group, reader.plural) for reader in READERS.values()} | {("kubeflow.org", "tfjobs")}
+    for name in ("kubeplace-extender", "kubeplace-operator"):
+        granted = {
+            (group, plural, verb)
+            for rule in chart["ClusterRole", name]["rules"]
+            for group, plural, verb in product(rule["apiGroups"], rule["resources"], rule["verbs"])
+            if group in dict(kinds)
+        }
+        assert granted == {(*kind, verb) for kind in kinds for verb in ("list", "watch")}
+        variables = chart["Deployment", name]["spec"]["template"]["spec"]["containers"][0]["env"]
+        assert [json.loads(one["value"]) for one in variables if one["name"] == DECLARED_KINDS] == [[TF_JOB]]
+
+
+@pytest.mark.parametrize("flags", [["--set=gangs.evictInferred=true"], SERVICE])
 def test_the_containers_arguments_are_understood(flags):
     for (kind, name), manifest in rendered(*flags).items():
         if kind in ("Deployment", "Job", "DaemonSet") and name != "kubeplace-gate":

@@ -64,6 +64,18 @@ env:
 {{ include "kubeplace.probes" . }}
 {{- end }}
 
+{{/* For the servers that know gangs. */}}
+{{- define "kubeplace.gangServer" -}}
+{{ include "kubeplace.image" . }}
+env:
+{{ include "kubeplace.env" . }}
+{{- with .Values.gangs.kinds }}
+- name: KUBEPLACE_GANG_KINDS
+  value: {{ toJson . | quote }}
+{{- end }}
+{{ include "kubeplace.probes" . }}
+{{- end }}
+
 {{- define "kubeplace.probes" -}}
 livenessProbe:
   httpGet: {path: /healthz, port: monitor, scheme: HTTPS}

@@ -27,7 +27,7 @@ spec:
       {{- include "kubeplace.spread" $this | nindent 6 }}
       containers:
       - name: extender
-        {{- include "kubeplace.server" . | nindent 8 }}
+        {{- include "kubeplace.gangServer" . | nindent 8 }}
         args:
         - extender
         - --scheduler-name={{ .Values.schedulerName }}{{ $suffix }}

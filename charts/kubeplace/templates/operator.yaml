@@ -20,7 +20,7 @@ spec:
       {{- include "kubeplace.spread" $this | nindent 6 }}
       containers:
       - name: operator
-        {{- include "kubeplace.server" . | nindent 8 }}
+        {{- include "kubeplace.gangServer" . | nindent 8 }}
         args:
         - operator
         - --scheduler-name={{ .Values.schedulerName }}
@@ -31,6 +31,11 @@ spec:
         {{- end }}
         - --{{ ternary "" "no-" .Values.preemption.enabled }}preemption
         - --gang-seconds={{ .Values.preemption.gangSeconds }}
+        - --gang-hold-seconds={{ .Values.gangs.holdSeconds }}
+        - --gang-held-share={{ .Values.gangs.heldShare }}
+        {{- if .Values.gangs.evictInferred }}
+        - --evict-inferred-gangs
+        {{- end }}
         {{- if .Values.operator.evictOverShare }}
         - --evict-over-share
         {{- end }}

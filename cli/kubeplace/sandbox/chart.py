@@ -1,6 +1,7 @@
 """What the sandbox takes from the Helm chart: the CRDs, the accounts' rights and the scheduler's settings."""
 
 import asyncio
+import os
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from kubeplace.api.names import Json
 from kubeplace.cluster.client import Client, path
 from kubeplace.placement.errors import InputError
 from kubeplace.state.manifests import parse_manifests
+from kubeplace.workload.owners.kinds import DECLARED_KINDS
 
 # Not the names of a real installation, so that one can be tried beside it.
 RELEASE = NAMESPACE = "kubeplace-sandbox"
@@ -48,6 +50,8 @@ def render(helm: Path) -> Rendered:
         "--no-hooks",
         "--set=rest.enabled=true,rest.tls.secretName=unused,optimiser.enabled=true",
         "--set=autoscaling.enabled=true,admission.enabled=true",
+        # The servers inherit these kinds, and need the rights to read them.
+        f"--set-json=gangs.kinds={os.environ.get(DECLARED_KINDS) or '[]'}",
         "--kube-version=1.34.0",
     ]
     done = subprocess.run(command, capture_output=True, text=True, check=False)

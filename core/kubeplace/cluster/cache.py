@@ -187,7 +187,7 @@ class Cache:
             await watch.look()
 
     def _if_absent(self, membership: Membership | None) -> OptionalWatch | None:
-        watch = self._owners[membership.kind] if membership else None
+        watch = self._owners.get(membership.kind) if membership else None
         return watch if watch and watch.is_known_absent else None
 
     async def seen(self, key: str, uid: str) -> Claim:

@@ -40,7 +40,6 @@ _GROUPS = {
     "customresourcedefinitions": "apiextensions.k8s.io/v1",
     "mutatingwebhookconfigurations": "admissionregistration.k8s.io/v1",
     "clusterrolebindings": "rbac.authorization.k8s.io/v1",
-    "podgroups": "scheduling.x-k8s.io/v1alpha1",
     "poddisruptionbudgets": "policy/v1",
     "leases": "coordination.k8s.io/v1",
 }

@@ -11,6 +11,7 @@ from kubeplace.api import crds
 from kubeplace.api.names import GROUP, KUEUE, Json
 from kubeplace.cluster.cache import UNFINISHED
 from kubeplace.cluster.client import Client, ClusterError
+from kubeplace.cluster.declared_kinds import learn_declared_kinds
 from kubeplace.cluster.kueue import WORKLOADS
 from kubeplace.cluster.optional_kinds import served_groups, served_version
 from kubeplace.cluster.owners import LIST_SECONDS, kind_read_by
@@ -81,6 +82,7 @@ async def snapshot(client: Client) -> list[Json]:
         return [*items, {"kind": manifests.LISTED, "metadata": {"name": kind}}] if kind in _MARKED else items
 
     groups = await served_groups(client)
+    await learn_declared_kinds(client)
     installed, kinds = GROUP in groups, _ESSENTIAL | _OURS | _OPTIONAL
     found: list[Json] = []
     owners = (_of_owners(client, reader) for reader in READERS.values() if reader.group in groups)

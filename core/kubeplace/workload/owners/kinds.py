@@ -25,6 +25,8 @@ from kubeplace.workload.topology import count_of, topology_of
 
 # The coscheduling plugin's PodGroup. Its pods are a gang even where the cluster does not serve that kind.
 COSCHEDULING = pod_groups.COSCHEDULING.name
+# The environment variable that holds what `declare` takes.
+DECLARED_KINDS = "KUBEPLACE_GANG_KINDS"
 # The annotations that are read on pods.
 ANNOTATIONS = frozenset((COMPLETION_INDEX, SIZE, *pod_groups.ANNOTATIONS))
 
@@ -40,7 +42,7 @@ def declare(text: str) -> None:
     """Set the further kinds from a JSON list of `Declared`. Call it before any pod is read."""
     readers = {reader.name: reader for reader in _FIRST}
     try:
-        for one in msgspec.json.decode(text, type=list[Declared]):
+        for one in msgspec.json.decode(text.encode(errors="replace"), type=list[Declared]):
             if any(
                 (one.group, one.kind) == (other.group, other.kind) for other in (*readers.values(), *_LAST)
             ):
@@ -50,7 +52,7 @@ def declare(text: str) -> None:
                 name = f"{name}.{one.group}"
             readers[name] = one.reader(name)
     except (msgspec.DecodeError, InputError) as error:
-        raise InputError(f"KUBEPLACE_GANG_KINDS: {error}") from None
+        raise InputError(f"{DECLARED_KINDS}: {error}") from None
     READERS.clear()
     READERS.update(readers | {reader.name: reader for reader in _LAST})
 
