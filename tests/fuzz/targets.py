@@ -46,7 +46,10 @@ from kubeplace.workload.characters.forms import read_characters
 from kubeplace.workload.characters.units import read_values
 from kubeplace.workload.extra_specs import parse_extra_specs
 from kubeplace.workload.needs import needs_of
+from kubeplace.workload.owners import kinds
+from kubeplace.workload.owners.expansion import pods_of_owner
 from kubeplace.workload.pods import read_pod
+from tests.controllers.samples import SAMPLES, TF_JOB
 from tests.fuzz import seeds
 
 # Of CPU time. Linear work on the longest input takes a fraction of this, and quadratic work a multiple.
@@ -141,6 +144,25 @@ def _manifests(text):
         raise InputError(problems[0])
 
 
+def _owner(manifest):
+    """The watch decides the kind, so every reader gets every input."""
+    for kind in kinds.READERS:
+        with suppress(InputError):
+            for pods in pods_of_owner(kind, manifest):
+                LivePod.of(read_pod(pods[-1]))
+    kind = kinds.kind_of(manifest)
+    error = kinds.read_owner(kind, manifest).error if kind else "it is no owner"
+    if error:
+        raise InputError(error)
+
+
+def _gang_kinds(text):
+    try:
+        kinds.declare(text)
+    finally:
+        kinds.declare("[]")
+
+
 def _smi_xml(text):
     read_usage(text)
     read_cards("n", read_xml(text), ())
@@ -219,6 +241,8 @@ TARGETS = {
     "hami": Target(_text(_hami), seeds.HAMI),
     "resource-slice": Target(_json(_resource_slice), [seeds.RESOURCE_SLICE]),
     "manifests": Target(_text(_manifests), [seeds.MANIFESTS, *seeds.OBJECTS]),
+    "owner": Target(_json(_owner), [sample.owner for sample in SAMPLES.values()]),
+    "gang-kinds": Target(_argument(_gang_kinds), [[TF_JOB]]),
     "nvidia-smi-xml": Target(_text(_smi_xml), [seeds.SMI_XML]),
     "nvidia-smi-list": Target(_text(_beside_xml(with_list)), [seeds.SMI_LIST]),
     "nvidia-smi-topology": Target(_text(_beside_xml(with_topology)), [seeds.SMI_TOPOLOGY]),

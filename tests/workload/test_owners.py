@@ -34,7 +34,7 @@ from tests.controllers import (
     raycluster,
     volcano,
 )
-from tests.controllers.samples import RACK, SAMPLES, SMALL, WORKER
+from tests.controllers.samples import RACK, SAMPLES, SMALL, TF_JOB, WORKER
 from tests.controllers.waves import COMPLETE, READY, new_owner, template
 
 SIZE = "kubeplace.io/gang-size"
@@ -64,17 +64,6 @@ STAGES = {
     "kai": ["3: "],
     "kai-subgroups": ["3: "],
     "kubernetes-podgroup": ["3: "],
-}
-TF_JOB = {
-    "group": "kubeflow.org",
-    "kind": "TFJob",
-    "plural": "tfjobs",
-    "ownerLabel": KUBEFLOW + "job-name",
-    "matchLabels": {KUBEFLOW + "operator-name": "tfjob-controller"},
-    "roleLabel": KUBEFLOW + "replica-type",
-    "indexLabel": KUBEFLOW + "replica-index",
-    "replicaSpecsPath": "spec.tfReplicaSpecs",
-    "sizePath": "spec.runPolicy.schedulingPolicy.minAvailable",
 }
 
 
@@ -320,6 +309,12 @@ def test_a_template_keeps_only_what_scheduling_reads():
         ),
         (mpijob.owner("t", {"spec": {"priority": "high"}}, 2), "spec.priority"),
         (pytorchjob.owner("t", template(labels={"a": "x" * 200_000}), 2), "above the limit of 131072"),
+        (volcano.owner("g", 10**30), "spec.minMember must be a whole number from 0"),
+        (leaderworkerset.owner("s", WORKER, 2**31 - 1), "2147483647 pods together"),
+        (
+            mpijob.owner("t", template(affinity=json.loads('{"a":' * 50 + "0" + "}" * 50)), 2),
+            "Worker.template: it is nested deeper than the limit of 32",
+        ),
         (raycluster.owner("r", *[raycluster.group("g", WORKER, 1)] * 2), "2 roles with the name 'g'"),
         (raycluster.owner("r", *[raycluster.group("g", WORKER, 1)] * 129), "129 entries"),
     ],

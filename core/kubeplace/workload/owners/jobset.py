@@ -37,6 +37,7 @@ def _read(jobset: Fields) -> Owner:
     stages: dict[frozenset[str], list[Role]] = {}
     for name, job in jobs.items():
         needs = {one.text("name"): one.text("status") for one in job.each("dependsOn")}
+        needs = {other: status for other, status in needs.items() if other in jobs}
         completed = frozenset(other for other in needs if needs[other] == "Complete")
         awaited[name] = completed.union(*(awaited.get(other, ()) for other in needs))
         earlier = stages.setdefault(awaited[name], [])

@@ -1,6 +1,7 @@
 """Trims an owner's pod templates to what scheduling reads, since every process keeps them."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import msgspec
 
@@ -13,6 +14,8 @@ from kubeplace.workload.owners.fields import Fields
 from kubeplace.workload.pods import read_pod
 
 MAX_TEMPLATE_BYTES = 128 * 1024
+# The deepest part of a real template, an affinity's values, is at about 12.
+_MAX_DEPTH = 32
 
 _OF_SPEC = (
     "activeDeadlineSeconds",
@@ -54,13 +57,24 @@ def template_of(
     }
     trimmed = {"metadata": metadata, "spec": _trimmed(spec)}
     try:
+        _check_depth(trimmed)
         size = len(msgspec.json.encode(trimmed))
         if size > MAX_TEMPLATE_BYTES:
             raise InputError(f"scheduling reads {size} bytes of it, above the limit of {MAX_TEMPLATE_BYTES}")
         read_pod(trimmed)
-    except (InputError, TypeError, ValueError, OverflowError, RecursionError) as error:
+    except (InputError, TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{template.path}: {error}") from None
     return trimmed
+
+
+def _check_depth(template: Json) -> None:
+    level: list[Any] = [template]
+    for _ in range(_MAX_DEPTH):
+        inner = (part for one in level for part in (one.values() if isinstance(one, dict) else one))
+        # A file's aliases can share a part, which then counts once.
+        level = list({id(part): part for part in inner if isinstance(part, dict | list)}.values())
+    if level:
+        raise InputError(f"it is nested deeper than the limit of {_MAX_DEPTH} levels")
 
 
 def _trimmed(spec: Fields) -> Json:
