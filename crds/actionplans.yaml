@@ -198,6 +198,23 @@ spec:
                       required:
                       - nodeName
                       type: object
+                    gang:
+                      description: 'For Admit: the pod''s gang. A batch''s members of it get their room together,
+                        or not at all.'
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    expected:
+                      properties:
+                        role:
+                          type: string
+                        index:
+                          description: Its number among the pods of its role.
+                          minimum: 0
+                          type: integer
+                      type: object
+                      description: Set for a gang's member that its controller has yet to create, whose name and
+                        UID are made up.
                   required:
                   - action
                   - batch

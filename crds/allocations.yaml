@@ -195,8 +195,10 @@ spec:
                     description: The pods that match are placed nowhere.
                     type: boolean
                   exact:
-                    description: It is at a named place, as a plan's is. No quota is charged, and no spot pod lodges
-                      in it.
+                    description: 'It is at a named place, as a plan''s is. No quota is charged, and no spot pod
+                      lodges in it.
+
+                      A nomination has this while a plan clears its place, and is charged all the same.'
                     type: boolean
                   nominees:
                     description: 'Of a nomination: the pods that it is for, each with its cards.'
@@ -237,7 +239,8 @@ spec:
                       are vacant.
                     type: boolean
                   until:
-                    description: When the room for expected members is given back, in seconds since 1970.
+                    description: When the room for expected members, or a plan's nomination, is given back, in seconds
+                      since 1970.
                     type: integer
                   patient:
                     description: It evicts nobody, and waits for its predecessors to end.

@@ -3,11 +3,12 @@
 import json
 import time
 
-from tests.e2e.audits import applied, audit, hosts_of, outcome, pods_of, run_on, workload
+from tests.e2e.audits import applied, audit, decide, hosts_of, outcome, pods_of, run_on, workload
 from tests.e2e.cluster import condition, until
 from tests.e2e.prometheus import scraping, serving
 from tests.e2e.test_faults import answers
-from tests.manifests import GPU, MILLI, node, report, resource
+from tests.e2e.test_sharing import member
+from tests.manifests import GPU, MILLI, node, pod, report, resource
 
 CHARACTER, LEVEL = "kubeplace.io/workload-character", "kubeplace.io/service-level"
 
@@ -37,6 +38,33 @@ def test_defragment_moves_pods_only_after_approval(cluster):
     until(lambda: not cluster.faults())
     assert "plan" not in audit(cluster, "again", "defragment")
     assert "is over: Succeeded" in cluster.kubeplace("plan", "cancel", plan).stderr
+
+
+def test_defragment_makes_room_for_a_gang_that_no_small_pod_can_take(cluster):
+    cluster.add_nodes(*(node(name, 8) for name in "abc"))
+    for host in "abc":
+        run_on(cluster, host, workload(f"small-{host}", {GPU: 1}))
+    cluster.create(*(member("g", number, 2, {GPU: 8}) for number in range(2)))
+    cluster.refused("g-1", "whole gang")
+    plan = audit(cluster, "tidy", "defragment")["plan"]
+    moves = cluster.get("actionplans", plan)["spec"]["moves"]
+    assert [move["action"] for move in moves] == ["Move", "Move", "Admit", "Admit"]
+
+    # The budget stops the plan between its two moves, when one of the gang's nodes stands empty.
+    last = moves[1]["pod"]["name"]
+    budget = {"selector": {"matchLabels": cluster.get("pods", last)["metadata"]["labels"]}, "minAvailable": 1}
+    cluster.create(resource("PodDisruptionBudget", "pdb", **budget) | {"apiVersion": "policy/v1"})
+    decide(cluster, "Approved", plan)
+    until(lambda: cluster.get("actionplans", plan).get("status", {}).get("progress") == "1/4")
+    cluster.create(pod("rival", {GPU: 7}))
+    cluster.refused("rival", "PGPU")
+    cluster.delete("poddisruptionbudgets", "pdb")
+
+    assert outcome(cluster, plan)["phase"] == "Succeeded"
+    assert [cluster.bound(move["pod"]["name"])[0] for move in moves[2:]] == [
+        move["to"]["nodeName"] for move in moves[2:]
+    ]
+    until(lambda: len(cluster.list("allocations")) == 5 and not cluster.faults())
 
 
 def test_consolidate(cluster):

@@ -30,6 +30,15 @@ def merged(target, patch):
     return {key: value for key, value in result.items() if value is not None}
 
 
+def with_spec_fields(item, operations):
+    """Apply a JSON patch that only sets whole fields of the spec."""
+    fields = {one["path"].removeprefix("/spec/"): one["value"] for one in operations}
+    return merged(
+        item | {"spec": item["spec"] | fields},
+        {"metadata": {"generation": item["metadata"]["generation"] + 1}},
+    )
+
+
 def in_group(item, params):
     return (
         "apiVersion" not in params or item["apiVersion"].split("/")[0] == params["apiVersion"].split("/")[0]
@@ -119,6 +128,8 @@ class MemoryClient(Client):
             raise ClusterError(404, "not found")
         if method == "GET":
             return stored
+        if isinstance(body, list):
+            return self._store("MODIFIED", plural, with_spec_fields(stored, body))
         expected = body.get("deleteOptions", body).get("preconditions") or body.get("metadata", {})
         for key in ("uid", "resourceVersion"):
             if expected.get(key, stored["metadata"][key]) != stored["metadata"][key]:

@@ -70,9 +70,21 @@ def indicator(result, name):
 
 
 def _uses(spec):
-    return Counter(
-        {(u["provider"], u["resourceClass"]): parse_quantity(u["amount"]) for u in spec["resources"]}
-    )
+    total = Counter()
+    for use in spec["resources"]:
+        total[use["provider"], use["resourceClass"]] += parse_quantity(use["amount"])
+    return total
+
+
+def _with_one_room_a_node(batch):
+    """A gang's members on one node share a room, which follows all the pods that any of them does."""
+    rooms = {}
+    for move in batch:
+        if "gang" in move:
+            first = rooms.setdefault(move["to"]["nodeName"], move | {"to": {"resources": [], "after": []}})
+            for part in first["to"]:
+                first["to"][part] += move["to"].get(part, [])
+    return [move for move in batch if "gang" not in move] + list(rooms.values())
 
 
 def replay(objects, moves):
@@ -90,7 +102,7 @@ def replay(objects, moves):
 
     assert len({move["pod"]["uid"] for move in moves}) == len(moves)
     for _, batch in groupby(moves, lambda move: move["batch"]):
-        left = list(batch)
+        left = _with_one_room_a_node(list(batch))
         named = [key for move in left for key in move["to"].get("after", ())]
         assert len(named) == len(set(named))
         while left:

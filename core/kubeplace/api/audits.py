@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field, StringConstraints
 
 from kubeplace.api.policy_kinds import MetricEntry, Text, Url, Word
 from kubeplace.api.reservations import Place
-from kubeplace.api.resources import READY
+from kubeplace.api.resources import READY, Expected
 from kubeplace.api.schema import MAX_ENTRIES, Label, Model, Name, Resource, Selector, Status, keyed, rules
 from kubeplace.placement.errors import InputError, quote
 
@@ -157,6 +157,10 @@ class Move(Model):
     from_node: Name | None = None
     from_cards: Annotated[str, StringConstraints(max_length=16384)] = ""
     to: Destination
+    gang: Name | None = None
+    """For Admit: the pod's gang. A batch's members of it get their room together, or not at all."""
+    expected: Expected | None = None
+    """Set for a gang's member that its controller has yet to create, whose name and UID are made up."""
 
 
 class PlanSpec(Model):

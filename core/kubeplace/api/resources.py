@@ -223,7 +223,8 @@ class Nominee(Model):
 
 class HeldFor(Takers):
     exact: bool = False
-    """It is at a named place, as a plan's is. No quota is charged, and no spot pod lodges in it."""
+    """It is at a named place, as a plan's is. No quota is charged, and no spot pod lodges in it.
+    A nomination has this while a plan clears its place, and is charged all the same."""
     nominees: Annotated[list[Nominee], Field(max_length=4096)] = []
     """Of a nomination: the pods that it is for, each with its cards."""
     among: int = 1
@@ -231,7 +232,7 @@ class HeldFor(Takers):
     closed: bool = False
     """No nominee may come while all the gang's rooms are closed. One is opened when all are vacant."""
     until: int | None = None
-    """When the room for expected members is given back, in seconds since 1970."""
+    """When the room for expected members, or a plan's nomination, is given back, in seconds since 1970."""
     patient: bool = False
     """It evicts nobody, and waits for its predecessors to end."""
     keeps_out: Annotated[list[Name], Field(max_length=4096)] = []

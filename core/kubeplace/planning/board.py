@@ -15,13 +15,14 @@ import numpy as np
 
 from kubeplace.api.audits import AuditSpec, Finding
 from kubeplace.api.names import SCHEDULER_NAME, Json
+from kubeplace.api.resources import Expected
 from kubeplace.api.selectors import selects
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.footholds import less
 from kubeplace.placement.keys import claim_key, name_in, namespace_of
 from kubeplace.placement.measure import cards_held
 from kubeplace.placement.names import DISABLED, MEMORY, VCPU
-from kubeplace.planning.obstacles import Obstacles, pause_obstacle
+from kubeplace.planning.obstacles import Obstacles, gang_obstacle, pause_obstacle
 from kubeplace.planning.rules import Rules
 from kubeplace.policy.interfaces import Mask, Values
 from kubeplace.scheduling.cycle import Question
@@ -63,6 +64,9 @@ class Step:
     reason: str
     action: Literal["Move", "Admit", "Stop"] = "Move"
     after: tuple[str, ...] = ()
+    # Of a gang's member that is admitted: the gang's name, and which member it is if it does not exist yet.
+    gang: str = ""
+    expected: Expected | None = None
 
 
 class Board:
@@ -146,6 +150,10 @@ class Board:
 
     def unprovable(self, key: str) -> str:
         """Return why a plan cannot check where it would be scheduled, or an empty text if it can."""
+        return gang_obstacle(self.world.mirror, key) or self.uncheckable(key)
+
+    def uncheckable(self, key: str) -> str:
+        """Do as `unprovable`, for a caller that places a gang's members together."""
         pod = self.world.pods[key]
         try:
             if pod["spec"].get("volumes"):
@@ -153,8 +161,6 @@ class Board:
             case = self.case(key)
         except InputError as error:
             return str(error)
-        if self.world.mirror.roster.gang_of(self.world.mirror.pods[key]):
-            return "it is in a gang"
         if why := pause_obstacle(self.world.mirror, pod):
             return why
         plugins = any(entry.plugin for entry in self.world.mirror.catalogue.policies[case.policy].filters)
@@ -162,6 +168,10 @@ class Board:
         if plugins:
             beyond.append("policy's plugins")
         return f"a plan cannot check its {', '.join(beyond)}" if beyond else ""
+
+    def expect(self, pod: Json) -> None:
+        """Let steps name a gang's member that its controller has yet to create."""
+        self.world.pods[key_of(pod)] = pod
 
     def successor(self, key: str) -> Json:
         """Return the pod that would be scheduled: itself if it waits, or else its replacement."""
@@ -209,11 +219,11 @@ class Board:
             node = self.world.names[position]
             for candidate, _ in trial.placed.choices(_CHOICES, node):
                 holding = Holding.of(trial.placed.case.needs.containers, node, candidate)
-                if (accept is None or accept(holding)) and self._complies(key, holding):
+                if (accept is None or accept(holding)) and self.complies(key, holding):
                     return holding
         return None
 
-    def _complies(self, key: str, holding: Holding) -> bool:
+    def complies(self, key: str, holding: Holding) -> bool:
         """Return whether it keeps the audit's rules there, and makes no neighbour break one."""
         if self.rules is None:
             return True
@@ -247,7 +257,7 @@ class Board:
         self.staged.append(step)
         self._marks.append(changes.mark())
         self._put(step.key, step.target)
-        left = less(step.target.uses, (self.holdings[key].uses for key in step.after))
+        left = less(step.target.uses, (self.holdings[key].uses for key in step.after if key in self.holdings))
         changes.allocate(key_of(self.successor(step.key)), left)
         if step.key in self.origins:
             changes.uncharge(step.key)

@@ -5,7 +5,7 @@ if that takes fewer moves in all.
 """
 
 import heapq
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import NamedTuple
@@ -215,12 +215,15 @@ class Clearing:
         return self._wanted[key]
 
     def _priced(self, node: str, victims: frozenset[str]) -> _Proposal:
-        """By the highest priority, and then by the sums of deletion costs, cards, CPU and memory."""
-        pods = [self._board.world.pods[key] for key in victims]
-        stated = ((pod["metadata"].get("annotations") or {}).get(_DELETION_COST, "0") for pod in pods)
-        cost = (
-            max(pod["spec"].get("priority", 0) for pod in pods),
-            sum(int(text) for text in stated if text.removeprefix("-").isdecimal()),
-            *map(sum, zip(*map(self._board.size, victims), strict=True)),
-        )
-        return _Proposal(len(victims), cost, node, tuple(sorted(victims)))
+        return _Proposal(len(victims), cost_of_moving(self._board, victims), node, tuple(sorted(victims)))
+
+
+def cost_of_moving(board: Board, keys: Collection[str]) -> tuple[int, ...]:
+    """Return their highest priority, and the sums of their deletion costs, cards, CPU and memory."""
+    pods = [board.world.pods[key] for key in keys]
+    stated = ((pod["metadata"].get("annotations") or {}).get(_DELETION_COST, "0") for pod in pods)
+    return (
+        max(pod["spec"].get("priority", 0) for pod in pods),
+        sum(int(text) for text in stated if text.removeprefix("-").isdecimal()),
+        *map(sum, zip(*map(board.size, keys), strict=True)),
+    )

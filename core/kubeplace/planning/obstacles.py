@@ -82,6 +82,13 @@ def node_obstacle(node: Json) -> str:
     return next((f"it has the annotation {key}" for key in kept), "")
 
 
+def gang_obstacle(mirror: Mirror, key: str) -> str:
+    """A gang may restart as a whole when it loses a member, whether it was declared or recognised."""
+    pod = mirror.pods.get(key)
+    gang = mirror.roster.gang_of(pod) if pod else None
+    return f"it is in a gang, {gang.name}" if gang else ""
+
+
 def pause_obstacle(mirror: Mirror, pod: Json) -> str:
     """A plan's own pause ends by itself."""
     rooms = mirror.rooms.held_for(LivePod.of(read_pod(unbound(pod)))) if mirror.rooms.by_uid else ()
@@ -106,7 +113,7 @@ class Obstacles:
         pod, claim = self._world.pods.get(key), self._world.mirror.claims.get(key)
         if pod is None:
             return "it is not a pod"
-        if found := own_obstacle(pod):
+        if found := gang_obstacle(self._world.mirror, key) or own_obstacle(pod):
             return found
         if claim is None or self._world.mirror.pods[key].cards is None:
             return "kubeplace did not place it, and would not place its replacement"

@@ -128,9 +128,11 @@ def _move(board: Board, batch: int, step: Step) -> Json:
         "action": step.action,
         "batch": batch,
         "namespace": metadata.get("namespace", "default"),
-        "pod": {"name": metadata["name"], "uid": metadata["uid"]},
+        "pod": {"name": metadata["name"].lower(), "uid": metadata["uid"]},
         **({"controller": {key: owner[key] for key in ("kind", "name", "uid")}} if owner else {}),
         "reason": step.reason[:1000],
         **({"fromNode": origin.node, "fromCards": origin.describe_cards()} if origin else {}),
         "to": to,
+        **({"gang": step.gang} if step.gang else {}),
+        **({"expected": step.expected.manifest()} if step.expected else {}),
     }

@@ -114,7 +114,7 @@ class Operator:
         )
         self._evictor = Evictor(client, self._monitor.registry)
         self._overdrafts = Overdrafts(mirror, self._sources.reports, self._evictor)
-        self._optimiser = Optimiser(client, self._cache, self._nodes, settings.planner)
+        self._optimiser = Optimiser(client, self._cache, self._nodes, settings.planner, settings.holds)
 
     async def serve(self, stop: asyncio.Event) -> None:
         """A replica that loses its lease ends, as Kubernetes' own controllers do, and starts afresh."""

@@ -16,6 +16,7 @@ from kubeplace.cluster.events import warn
 from kubeplace.cluster.eviction import evict
 from kubeplace.cluster.snapshot import list_all
 from kubeplace.operator.conditions import write_status
+from kubeplace.operator.optimising.gang_rooms import GangRooms
 from kubeplace.operator.optimising.rechecks import Rechecks, StaleError, key_of_move, name_of_move
 from kubeplace.operator.stored import FIELD_MANAGER
 from kubeplace.placement.keys import claim_key
@@ -57,7 +58,9 @@ class Moving:
         plan: Json,
         spec: PlanSpec,
         withdrawn: Callable[[], bool],
+        gangs: GangRooms | None = None,
     ) -> None:
+        self._gangs = gangs
         self._client, self._mirror, self._checks, self._withdrawn = client, mirror, checks, withdrawn
         self._metadata, self._spec, self.status = plan["metadata"], spec, plan["status"]
         self._timeout = spec.move_timeout_seconds
@@ -65,22 +68,51 @@ class Moving:
     async def run(self) -> None:
         moves = self._spec.moves
         for _, numbers in groupby(range(len(moves)), lambda number: moves[number].batch):
-            left = [number for number in numbers if self._state(number) != "Done"]
-            planned = [number for number in left if self._state(number) == "Planned"]
-            if planned == left and left:
-                self._unless_withdrawn()
-                for move in (moves[number] for number in planned if moves[number].action != "Admit"):
-                    await self._checks.check_pod(move, await self._checks.live_pod(move))
-                if self._spec.goal == "consolidate":
-                    await self._checks.check_emptying([moves[number] for number in planned])
-            for number in planned:
-                await self._reserve(number, len(left))
-            for number in planned:
-                await self._wait_for_room(number)
-            for number in left:
-                if moves[number].action != "Admit":
-                    await self._evict(number, [moves[n] for n in left if moves[n].action == "Admit"])
-                await self._finish(number)
+            await self._run_batch(list(numbers))
+
+    async def _run_batch(self, numbers: list[int]) -> None:
+        moves = self._spec.moves
+        undone = [number for number in numbers if self._state(number) != "Done"]
+        left = [number for number in undone if not moves[number].gang]
+        planned = [number for number in left if self._state(number) == "Planned"]
+        members = [moves[number] for number in undone if moves[number].gang]
+        if planned == left and left:
+            await self._check_batch([moves[number] for number in planned])
+        if members and all(self._state(number) == "Planned" for number in numbers):
+            await self._gang_rooms.hold(members, self._seconds_for(len(left)))
+        for number in planned:
+            await self._reserve(number, len(left))
+        for number in planned:
+            await self._wait_for_room(number)
+        for number in left:
+            if moves[number].action != "Admit":
+                await self._evict(number, [moves[n] for n in undone if moves[n].action == "Admit"])
+            # The gang need not wait until the last replacement is ready.
+            if members and number == left[-1]:
+                await self._gang_rooms.hand_over()
+            await self._finish(number)
+        if members:
+            await self._gang_rooms.hand_over()
+            await self._wait_for_gang(members)
+            await self._record_gang([number for number in numbers if moves[number].gang])
+
+    @property
+    def _gang_rooms(self) -> GangRooms:
+        if self._gangs is None:
+            raise FailedError("this operator cannot hold room for a gang")
+        return self._gangs
+
+    async def _check_batch(self, batch: list[Move]) -> None:
+        self._unless_withdrawn()
+        for move in batch:
+            if move.action != "Admit":
+                await self._checks.check_pod(move, await self._checks.live_pod(move))
+        if self._spec.goal == "consolidate":
+            await self._checks.check_emptying(batch)
+
+    def _seconds_for(self, batch_size: int) -> int:
+        """Return the longest that a batch may take."""
+        return min(3 * self._timeout * batch_size + (self._spec.stop_seconds or 0) + 600, MAX_SECONDS)
 
     def _state(self, number: int) -> str:
         return str(self.status["moves"][number]["state"])
@@ -90,8 +122,18 @@ class Moving:
             raise WithdrawnError
 
     async def _record(self, number: int, state: str, **more: str) -> None:
+        self.status["moves"][number] = {"state": state, "since": stamp(), **more}
+        await self._write_status()
+
+    async def _record_gang(self, numbers: list[int]) -> None:
+        for number in numbers:
+            move = self._spec.moves[number]
+            itself = {} if move.expected else {"replacement": move.pod.name}
+            self.status["moves"][number] = {"state": "Done", "since": stamp(), **itself}
+        await self._write_status()
+
+    async def _write_status(self) -> None:
         states = self.status["moves"]
-        states[number] = {"state": state, "since": stamp(), **more}
         self.status["progress"] = f"{sum(one['state'] == 'Done' for one in states)}/{len(states)}"
         address = path("actionplans", self._metadata["name"])
         if not await write_status(self._client, address, {"metadata": self._metadata}, self.status):
@@ -108,8 +150,7 @@ class Moving:
         if await self._client.get(address):
             return
         owner = {"kind": "ActionPlan", "name": self._metadata["name"], "uid": self._metadata["uid"]}
-        seconds = 3 * self._timeout * batch_size + (self._spec.stop_seconds or 0) + 600
-        spec: Json = {"place": move.to.manifest(), "ttlSeconds": min(seconds, MAX_SECONDS)}
+        spec: Json = {"place": move.to.manifest(), "ttlSeconds": self._seconds_for(batch_size)}
         spec["place"].pop("cards", None)
         spec |= {"ownerUid": move.pod.uid} if move.action == "Admit" else {"paused": move.action == "Stop"}
         metadata = {
@@ -165,8 +206,7 @@ class Moving:
                 return
             self._unless_withdrawn()
             await self._checks.check_pod(move, pod)
-            for admit in admits:
-                await self._checks.check_pod(admit, await self._checks.live_pod(admit))
+            await self._check_admits(admits)
             status, room = await self._read(number)
             if status.get("phase") != "Held" or not (pod and room):
                 raise self._lost(number, status)
@@ -184,6 +224,22 @@ class Moving:
         raise StaleError(
             f"{name_of_move(move)} could not be evicted within {self._timeout} seconds: {refusal}"
         )
+
+    async def _check_admits(self, admits: list[Move]) -> None:
+        members = [admit for admit in admits if admit.gang]
+        if members:
+            await self._gang_rooms.check(members)
+        for admit in admits:
+            if not admit.gang:
+                await self._checks.check_pod(admit, await self._checks.live_pod(admit))
+
+    async def _wait_for_gang(self, members: list[Move]) -> None:
+        """Wait until those that exist are bound. Room for the expected ones outlasts the plan."""
+        async for _ in _polling(self._timeout):
+            if self._gang_rooms.has_started(members):
+                return
+            self._unless_withdrawn()
+        raise FailedError(f"the gang {members[0].gang} was not bound within {self._timeout} seconds")
 
     async def _open(self, number: int) -> None:
         move = self._spec.moves[number]

@@ -8,18 +8,28 @@ from kubeplace.cluster.client import Client
 from kubeplace.cluster.watch import Watches
 from kubeplace.operator.nodes import NodeSync
 from kubeplace.operator.optimising.audits import AuditSync
+from kubeplace.operator.optimising.gang_rooms import GangRooms
 from kubeplace.operator.optimising.plans import PlanSync
 from kubeplace.operator.optimising.rechecks import Rechecks
+from kubeplace.operator.preemption.expected import HoldLimits
 from kubeplace.operator.reservations.sync import ReservationSync
 
 
 class Optimiser:
     """Without a `planner` it evicts nothing, and needs no right to."""
 
-    def __init__(self, client: Client, cache: Cache, nodes: NodeSync, planner: Sequence[str]) -> None:
+    def __init__(
+        self,
+        client: Client,
+        cache: Cache,
+        nodes: NodeSync,
+        planner: Sequence[str],
+        holds: HoldLimits | None = None,
+    ) -> None:
         self._mirror, self._reservations = cache.mirror, ReservationSync(client, cache, nodes)
         checks = Rechecks(client, cache.mirror, nodes.nodes, nodes.filter_inputs)
-        self._plans = PlanSync(client, cache.mirror, checks, self._plans_idle) if planner else None
+        gangs = GangRooms(client, cache, nodes, holds or HoldLimits())
+        self._plans = PlanSync(client, cache.mirror, checks, self._plans_idle, gangs) if planner else None
         self._audits = AuditSync(client, planner, self._plans)
         parts = self._reservations, self._audits, self._plans
         self.watches = Watches(*(part.watch for part in parts if part))

@@ -18,6 +18,7 @@ from kubeplace.cluster.queue import WorkQueue
 from kubeplace.cluster.snapshot import list_all
 from kubeplace.cluster.watch import Watch
 from kubeplace.operator.conditions import INVALID, attempt, validity, write_status
+from kubeplace.operator.optimising.gang_rooms import GangRooms
 from kubeplace.operator.optimising.moving import FailedError, Moving, WithdrawnError
 from kubeplace.operator.optimising.rechecks import Rechecks, StaleError
 from kubeplace.placement.errors import InputError, quote
@@ -54,9 +55,17 @@ def _read(plan: Json) -> PlanSpec:
 
 
 class PlanSync:
-    """`idle` is told whenever no plan is left to run."""
+    """`idle` is told whenever no plan is left to run. Without `gangs`, a plan for a gang fails."""
 
-    def __init__(self, client: Client, mirror: Mirror, checks: Rechecks, idle: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        client: Client,
+        mirror: Mirror,
+        checks: Rechecks,
+        idle: Callable[[], None],
+        gangs: GangRooms | None = None,
+    ) -> None:
+        self._gangs = gangs
         self._client, self._mirror, self._checks, self._idle = client, mirror, checks, idle
         # Without their moves.
         self.plans: dict[str, Json] = {}
@@ -169,7 +178,7 @@ class PlanSync:
                 raise FailedError(spec.message)
             if len(plan["status"].setdefault("moves", [])) != count:
                 raise StaleError("its moves were edited while it ran")
-            moving = Moving(self._client, self._mirror, self._checks, plan, spec, withdrawn)
+            moving = Moving(self._client, self._mirror, self._checks, plan, spec, withdrawn, self._gangs)
             await self._set_disabled(plan, disabled=True)
             await moving.run()
             end = {"phase": "Succeeded"}
@@ -188,6 +197,8 @@ class PlanSync:
         await self._release(f"{names.PLAN}={uid}")
 
     async def _release(self, selector: str) -> None:
+        if self._gangs:
+            await self._gangs.release()
         for found in await list_all(self._client, "Reservation", "reservations", {"labelSelector": selector}):
             metadata = found["metadata"]
             await self._client.delete(

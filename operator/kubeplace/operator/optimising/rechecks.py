@@ -12,6 +12,7 @@ from kubeplace.placement.errors import InputError
 from kubeplace.placement.keys import claim_key
 from kubeplace.planning.obstacles import (
     controller_of,
+    gang_obstacle,
     job_obstacle,
     node_obstacle,
     own_obstacle,
@@ -63,7 +64,11 @@ class Rechecks:
             raise StaleError(f"{name} is on {pod['spec'].get('nodeName') or 'no node'} by now")
         if why := pause_obstacle(self._mirror, pod):
             raise StaleError(f"{name} must stay: {why}")
-        if move.action != "Admit" and (why := own_obstacle(pod) or await self._controller_trouble(move, pod)):
+        if move.action == "Admit":
+            return
+        why = gang_obstacle(self._mirror, key_of_move(move)) or own_obstacle(pod)
+        why = why or await self._controller_trouble(move, pod)
+        if why:
             raise StaleError(f"{name} must stay: {why}")
 
     async def check_emptying(self, batch: list[Move]) -> None:

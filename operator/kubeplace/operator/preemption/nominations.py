@@ -94,6 +94,11 @@ class Nominations:
             rooms = self._mirror.rooms.nominated_for(name)
             if not rooms:
                 continue
+            if any(room.held_for.exact for room in rooms):
+                # A plan is clearing its place, and hands it over with its last eviction.
+                if self._clock.wall() >= (rooms[0].held_for.until or 0):
+                    await self.release(*rooms)
+                continue
             is_wanted = self._is_sound(rooms) and self._is_in_time(name, rooms)
             if is_wanted and expected_in(rooms):
                 is_wanted = await self._expected.tend(name, rooms)

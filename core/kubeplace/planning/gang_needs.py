@@ -1,0 +1,24 @@
+"""What a waiting gang cannot start without, and whether its quota has that much left."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from kubeplace.placement.amounts import Exact
+from kubeplace.placement.rejections import Rejection
+from kubeplace.policy.quotas import Item, Quotas
+from kubeplace.scheduling.members import Member
+from kubeplace.state.claims import Holding
+
+
+def most_needed_first(members: Sequence[Member]) -> list[Member]:
+    """Return the required members first, and then the smallest, in the order of their ranks."""
+    return sorted(members, key=lambda one: (not one.required, one.cards, one.pod.ordinal or (), one.pod.name))
+
+
+def quota_refusal(quotas: Quotas, namespace: str, places: Iterable[Holding]) -> Rejection | None:
+    """Return the limit that the namespace would pass if it held these places too."""
+    total = defaultdict[Item, Exact](int)
+    for place in places:
+        for item, amount in quotas.charge(place.uses):
+            total[item] += amount
+    return quotas.refusal(namespace, tuple(total.items()))
