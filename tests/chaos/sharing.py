@@ -44,7 +44,8 @@ COSTLY = [
 
 
 def job_of(name):
-    return name.partition("-")[0]
+    """Takes the name of a pod or of a gang, such as `p7-0` or `jobset/p7 (attempt 1)`."""
+    return re.split("[- ]", name.rpartition("/")[2])[0]
 
 
 class Sharing(History):
@@ -99,7 +100,7 @@ class Sharing(History):
         if uid in self.trespassers or spec.get("consumer", {}).get("name", "").startswith("trespasser"):
             self._trespasser(uid, stored and json.loads(stored), revision)
         if "heldFor" in spec:
-            self._nominees[spec["consumer"]["name"]][uid] = len(spec["heldFor"]["nominees"])
+            self._nominees[job_of(spec["consumer"]["name"])][uid] = len(spec["heldFor"]["nominees"])
 
     def running(self):
         return Counter(job_of(name) for name, _, _ in self.bound.values())
@@ -208,8 +209,8 @@ class SharingRun(Run):
         for event in (
             await self._client.call("GET", path("events"), params={"fieldSelector": "reason=Preempted"})
         )["items"]:
-            if match := re.match(r"Preempted for (?:the gang )?\w+/(\w+)", event["message"]):
-                evictions.add((match[1], job_of(event["involvedObject"]["name"])))
+            if match := re.match(r"Preempted for (?:the gang )?(\S+?)[: ]", event["message"]):
+                evictions.add((job_of(match[1]), job_of(event["involvedObject"]["name"])))
         history.violations += [
             f"{a} and {b} evicted each other" for a, b in evictions if a < b and (b, a) in evictions
         ]

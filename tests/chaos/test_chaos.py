@@ -1,5 +1,5 @@
 from tests.chaos.run import fault_run
-from tests.chaos.sharing import SharingRun
+from tests.chaos.workloads import WorkloadRun
 
 
 def test_a_short_fault_run(tmp_path):
@@ -15,6 +15,6 @@ def test_the_run_fails_without_the_verify_step(tmp_path):
 
 
 def test_a_short_fault_run_with_gangs_quotas_and_preemption(tmp_path):
-    result = fault_run(tmp_path, pods=120, kills=9, kind=SharingRun)
+    result = fault_run(tmp_path, pods=120, kills=9, kind=WorkloadRun)
     assert result.history.violations == []
     assert result.evictions > 0

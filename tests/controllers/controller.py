@@ -48,16 +48,19 @@ class Controller:
     """It creates the owner at once. `options` go to the kind's `waves`, such as a PodGroup's `members`."""
 
     def __init__(self, cluster, owner, **options):
-        in_memory = hasattr(cluster, "api")
-        self._store = (
-            MemoryStore(cluster.api, owner["metadata"]["namespace"]) if in_memory else SandboxStore(cluster)
-        )
+        self._store = self._store_for(cluster, owner)
         self._kind, self._options = kind_of(owner), options
         self.owner = deepcopy(owner)
         self.owner["metadata"]["namespace"] = self._store.namespace
         self.owner["metadata"]["uid"] = self._store.create(self.owner)["metadata"]["uid"]
         # By the uid that a wave gives an object: what was sent for it, and how it was last seen.
         self._sent, self._seen = {}, {}
+
+    def _store_for(self, cluster, owner):
+        in_memory = hasattr(cluster, "api")
+        return (
+            MemoryStore(cluster.api, owner["metadata"]["namespace"]) if in_memory else SandboxStore(cluster)
+        )
 
     @property
     def waves(self):
