@@ -56,6 +56,11 @@ class Cluster:
     def start(self, job):
         self._tasks.append(asyncio.create_task(job))
 
+    def kill_all(self):
+        """End the operators and the extenders, with all that they remember."""
+        while self._tasks:
+            self._tasks.pop().cancel()
+
     async def wait(self, seconds=0.01):
         await asyncio.sleep(seconds)
         for task in self._tasks:
@@ -70,10 +75,11 @@ class Cluster:
     async def extender(self, *, best_only=False):
         return Extender(self, await self.cache(), best_only=best_only)
 
-    async def operator(self):
+    async def operator(self, *, evicts_inferred_gangs=False):
         nodes = SimpleNamespace(nodes=self.nodes, version=0, filter_inputs=FilterInputs())
         self._node_syncs.append(nodes)
         cache = await self.cache(filter_inputs=nodes.filter_inputs)
+        cache.mirror.roster.evicts_inferred_gangs = evicts_inferred_gangs
         evictor = Evictor(self.api, CollectorRegistry())
         preemptor = Preemptor(
             self.api, cache, nodes, evictor, "kubeplace", evicts=True, gang_seconds=60, clock=self.clock
