@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kubeplace.cluster import claims
+from kubeplace.cluster.batches import for_each
 from kubeplace.cluster.client import Client, ClusterError
 from kubeplace.extender.metrics import Metrics
 from kubeplace.extender.plugins import REST_SECONDS
@@ -238,11 +239,14 @@ class Waiting:
         return [pod for pod, offered in zip(alike, offers, strict=True) if fits & offered]
 
     async def _nudge(self, pods: list[LivePod]) -> None:
-        if len(pods) > _NUDGES_A_ROUND:
+        # A gang's members have their room already, so they do not compete for the same card.
+        competing = [pod.key for pod in pods if not self._mirror.roster.gang_of(pod)]
+        later = set(competing[_NUDGES_A_ROUND:])
+        if later:
             self._checked = _NEVER
         # The mirror has the newest version of each pod, and a nudge must name that.
-        current = filter(None, (self._mirror.pods.get(pod.key) for pod in pods[:_NUDGES_A_ROUND]))
-        await asyncio.gather(*map(self._nudge_one, current))
+        current = (self._mirror.pods.get(pod.key) for pod in pods if pod.key not in later)
+        await for_each(list(filter(None, current)), self._nudge_one)
 
     async def _nudge_one(self, pod: LivePod) -> None:
         """Nudge the pod and take it off the list. It joins again if it is refused again."""

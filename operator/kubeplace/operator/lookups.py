@@ -12,7 +12,7 @@ from kubeplace.cluster.batches import for_each
 from kubeplace.cluster.cache import UNFINISHED
 from kubeplace.cluster.client import Client, path
 from kubeplace.cluster.clock import SYSTEM_CLOCK, Clock
-from kubeplace.cluster.snapshot import list_all
+from kubeplace.cluster.snapshot import list_all, pods_without_a_node
 from kubeplace.operator.nodes import NodeSync
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.keys import claim_key
@@ -36,6 +36,7 @@ from kubeplace.workload.pods import read_pod
 
 _FRESH_SECONDS = 3.0
 _MANIFEST_SECONDS = 60.0
+_WORTH_A_LIST = 64
 # A Succeeded pod from this long before its gang's oldest member belongs to an earlier run of that name.
 _SAME_RUN_SECONDS = 60
 
@@ -86,6 +87,16 @@ class Lookups:
     async def listed(self, plural: str, namespace: str = "", **selectors: str) -> list[Json]:
         key = plural, namespace, *selectors.values()
         return await self._recent(key, lambda: list_all(self._client, "", plural, selectors, namespace))
+
+    async def prefetch(self, pods: Sequence[LivePod]) -> None:
+        """List the manifests of many waiting pods of one namespace, which is cheaper than to get each."""
+        unknown = {(pod.uid, pod.standing.gated) for pod in pods} - self._kept.keys()
+        if len(unknown) < _WORTH_A_LIST:
+            return
+        for manifest in await pods_without_a_node(self._client, pods[0].namespace):
+            version = manifest["metadata"]["uid"], bool(manifest["spec"].get("schedulingGates"))
+            if version in unknown:
+                self._kept[version] = _Kept(manifest, _MANIFEST_SECONDS)
 
     async def applicant(self, pod: LivePod) -> tuple[Member, bool]:
         """Return the pod as a member, and whether all that decides its node is known. Raise InputError."""

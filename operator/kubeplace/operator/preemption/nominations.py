@@ -168,11 +168,10 @@ class Nominations:
                 opening = {"spec": {"heldFor": {"closed": False}}}
                 await self._client.patch(claims.allocation_path(last.key), opening)
             return
-        used = [
-            room
-            for room in rooms
-            if all(pod.node for pod in nominees_of(self._mirror, room)) and not expected_in([room])
-        ]
+        # Deleting rooms would slow the binds that are still under way.
+        if not all(pod.node for room in rooms for pod in nominees_of(self._mirror, room)):
+            return
+        used = [room for room in rooms if not expected_in([room])]
         # The open room goes last, since the others are open only while it is there.
         await self.release(*(room for room in used if room.held_for.closed or len(used) == len(rooms)))
 

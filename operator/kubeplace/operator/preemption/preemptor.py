@@ -263,6 +263,7 @@ class Preemptor:
         if why_not:
             await self._tell(workload, why_not)
             return None
+        await self._lookups.prefetch(workload.pods)
         found = await for_each(workload.pods, self._member)
         members = with_expected(self._mirror, progress, [member for member, _ in found])
         unchecked = [member for member in members if self._lookups.static_rules.unchecked(member.manifest)]

@@ -1,0 +1,36 @@
+# Two gangs that each need one of the racks in racks.yaml. The second is wider than any.
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: train
+  annotations: {kubeplace.io/gang-size: "2", kubeplace.io/gang-topology: example.com/rack}
+spec:
+  completions: 2
+  parallelism: 2
+  template:
+    spec:
+      schedulerName: kubeplace
+      restartPolicy: Never
+      containers:
+      - name: worker
+        image: example.com/trainer
+        resources:
+          limits: {nvidia.com/gpu: 4}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: too-wide
+  annotations: {kubeplace.io/gang-size: "4", kubeplace.io/gang-topology: example.com/rack}
+spec:
+  completions: 4
+  parallelism: 4
+  template:
+    spec:
+      schedulerName: kubeplace
+      restartPolicy: Never
+      containers:
+      - name: worker
+        image: example.com/trainer
+        resources:
+          limits: {nvidia.com/gpu: 4}
