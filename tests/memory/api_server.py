@@ -50,7 +50,8 @@ def selected(item, params):
     for term in filter(None, params.get("fieldSelector", "").split(",")):
         field, _, wanted = term.replace("!=", "=").partition("=")
         part, _, name = field.partition(".")
-        if (item.get(part, {}).get(name, "") == wanted) == ("!=" in term):
+        value = item.get(part, {}).get(name, "") if name else item.get(part, "")
+        if (value == wanted) == ("!=" in term):
             return False
     return True
 

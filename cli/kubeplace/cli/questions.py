@@ -3,7 +3,6 @@
 import atexit
 import gc
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from kubeplace.advisor import wording
-from kubeplace.advisor.answers import Explanation, Fit, PendingPod
+from kubeplace.advisor.answers import Explanation, Fit, WorkloadAnswer
 from kubeplace.api.names import Json
 from kubeplace.cli.ledger import Files, read_objects
 from kubeplace.cli.options import (
@@ -26,7 +25,7 @@ from kubeplace.cli.options import (
     with_cluster,
 )
 from kubeplace.cli.output import BAD_INPUT, NO, complain_of, print_csv, print_data, print_lines, tell
-from kubeplace.placement.errors import InputError, quote
+from kubeplace.placement.errors import InputError
 
 if TYPE_CHECKING:
     from kubeplace.cluster.client import Client
@@ -127,13 +126,15 @@ def report(
 ) -> None:
     """Write one HTML page with every card, the cost and the waiting pods. Works without installing."""
     from kubeplace.advisor.explain import in_brief
+    from kubeplace.advisor.gangs import GangAnswers
     from kubeplace.advisor.page import ROWS, page
     from kubeplace.advisor.usage import usage as add_up
 
     counts = _scope(namespace, all_namespaces, selector)
     world = _world(files, kubeconfig, context)
     used, rows = add_up(world, counts, user_key), ROWS if output is Form.TEXT else None
-    waiting = [in_brief(world, pod) for pod in list(filter(counts, world.waiting()))[:rows]]
+    gangs = GangAnswers(world)
+    waiting = [in_brief(world, pod, gangs) for pod in list(filter(counts, world.waiting()))[:rows]]
     if not print_data({**used, "waitingPods": waiting}, output):
         source = f"{context or ''} {datetime.now(UTC):%Y-%m-%d %H:%M} UTC".strip()
         html = page(world, used, waiting, source, rows).encode("ascii", "xmlcharrefreplace").decode()
@@ -149,7 +150,9 @@ def explain(
     name: Annotated[
         str | None,
         typer.Argument(
-            metavar="[POD]", help="NAME, pod/NAME or NAMESPACE/NAME. Default: all that are Pending."
+            metavar="[POD | KIND/NAME]",
+            help="A pod, as NAME or NAMESPACE/NAME; or a workload, such as job/train, jobset/x, lws/x or "
+            "gang/x. Default: all pods that are Pending.",
         ),
     ] = None,
     namespace: Namespace = None,
@@ -160,87 +163,45 @@ def explain(
     output: Report = Form.TEXT,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
+    files: Files = None,
 ) -> None:
-    """Say why a pod is Pending and what would make it fit, or why it got its node and cards."""
+    """Say why a pod or a workload waits and what would make it fit, or why a pod got its node and cards."""
+    from kubeplace.cli.explaining import InFiles, explain_all, explain_one
 
-    _collect_rarely()
-    answers: Iterable[Explanation]
-    if name is None:
-        counts = _scope(None, True, selector)
-        answers = with_cluster(
-            kubeconfig,
-            context,
-            lambda client: _explain_all(client, "" if all_namespaces else namespace, counts),
-        )
-    elif all_namespaces or selector:
+    if name is not None and (all_namespaces or selector):
         raise InputError("give either a pod's name, or -A and -l to choose among the Pending pods")
+    _collect_rarely()
+    counts, given = _scope(None, True, selector), InFiles(read_objects(files)) if files else None
+    answers: Iterable[Explanation | WorkloadAnswer]
+    if given:
+        complain_of(given.world.problems)
+        answers = (
+            given.everything(_scope(namespace, all_namespaces, selector))
+            if name is None
+            else [given.one(name, namespace)]
+        )
+    elif name is None:
+        where = "" if all_namespaces else namespace
+        answers = with_cluster(kubeconfig, context, lambda client: explain_all(client, where, counts))
     else:
-        answers = [with_cluster(kubeconfig, context, lambda client: _explain_one(client, name, namespace))]
-    if output in (Form.JSON, Form.YAML):
-        print_data({"pods": list(answers)} if name is None else next(iter(answers)), output)
+        answers = [with_cluster(kubeconfig, context, lambda client: explain_one(client, name, namespace))]
+    _print_answers(answers, output, is_one=name is not None)
+    if given and given.world.problems:
+        raise typer.Exit(BAD_INPUT)
+
+
+def _print_answers(answers: Iterable[Explanation | WorkloadAnswer], output: Form, *, is_one: bool) -> None:
+    if output in (Form.TEXT, Form.WIDE):
+        for number, found in enumerate(answers):
+            if number:
+                print()
+            print_lines(wording.explained(found, wide=output is Form.WIDE))
         return
-    for number, found in enumerate(answers):
-        if number:
-            print()
-        print_lines(wording.explained(found, wide=output is Form.WIDE))
-
-
-async def _explain_one(client: "Client", given: str, namespace: str | None) -> Explanation:
-    from kubeplace.advisor.explain import bound, finished, pending, preempted
-    from kubeplace.advisor.forecast import forecast
-    from kubeplace.cluster.client import ClusterError, path
-    from kubeplace.cluster.snapshot import list_all
-    from kubeplace.workload.pods import read_pod
-
-    scope, _, name = given.rpartition("/")
-    where = scope if scope not in ("", "pod", "pods", "po") else namespace or client.namespace()
-    pod = await client.get(path("pods", name, where)) if name else None
-    if name and (pod is None or "deletionTimestamp" in pod["metadata"]):
-        about = {"fieldSelector": f"involvedObject.kind=Pod,involvedObject.name={name}"}
-        with suppress(ClusterError):
-            if found := preempted(f"{where}/{name}", await list_all(client, "Event", "events", about, where)):
-                return found
-    if pod is None:
-        raise InputError(f"the namespace {where} has no pod {quote(name)}")
-    if read_pod(pod).finished:
-        return finished(pod)
-    if pod["spec"].get("nodeName"):
-        return bound(pod, await client.get(path("allocations", pod["metadata"]["uid"], where)))
-    world = await _world_around(client, [pod])
-    return pending(world, pod, forecast(world, datetime.now(UTC)))
-
-
-async def _explain_all(
-    client: "Client", namespace: str | None, counts: Callable[[Json], bool]
-) -> Iterable[PendingPod]:
-    """Return the answers lazily, so that the first prints at once. An empty `namespace` is all of them."""
-    from kubeplace.advisor.explain import pending
-    from kubeplace.advisor.forecast import forecast
-    from kubeplace.cluster.snapshot import pods_without_a_node
-
-    where = client.namespace() if namespace is None else namespace
-    pods = list(filter(counts, await pods_without_a_node(client, where)))
-    if not pods:
-        tell(f"No such pod waits for a node in {f'the namespace {where}' if where else 'any namespace'}.")
-        return []
-    world = await _world_around(client, pods)
-    starts = forecast(world, datetime.now(UTC))
-    return (pending(world, pod, starts) for pod in pods)
-
-
-async def _world_around(client: "Client", pods: list[Json]) -> "Snapshot":
-    """Return the cluster's snapshot. A caller who may not list it is told kube-scheduler's last word."""
-    from kubeplace.advisor.explain import scheduler_says
-    from kubeplace.cluster.client import ClusterError
-    from kubeplace.cluster.snapshot import snapshot
-    from kubeplace.scheduling.snapshot import Snapshot, name_of
-
-    try:
-        return Snapshot(await snapshot(client))
-    except ClusterError:
-        for pod in pods:
-            tell(f"kube-scheduler's last word on {name_of(pod)}: {scheduler_says(pod) or 'none yet'}")
-        raise
+    every = list(answers)
+    pods, workloads = [one for one in every if "pod" in one], [one for one in every if "pod" not in one]
+    print_data(
+        every[0] if is_one else {"pods": pods} | ({"workloads": workloads} if workloads else {}), output
+    )
 
 
 def fit(

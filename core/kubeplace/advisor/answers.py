@@ -28,6 +28,32 @@ class Advice(TypedDict):
     action: NotRequired[str]
 
 
+# A gang that `Fits` has free room, which the operator has not given it yet.
+GangState = Literal["Running", "RoomHeld", "Fits", "Waiting"]
+
+
+class GangAnswer(TypedDict):
+    """`rule` names the kind of its `reason`, and `details` are the numbers and names in that."""
+
+    name: str
+    state: GangState
+    # How many members it needs, or 0 if that is not known.
+    size: int
+    running: int
+    waiting: int
+    gated: int
+    finished: int
+    # The members that its controller creates only once others run.
+    expected: int
+    rule: str
+    reason: str
+    details: Json
+    # Where it `Fits`.
+    nodes: list[str]
+    ignored: list[str]
+    operatorSays: NotRequired[str]
+
+
 class PendingPod(TypedDict):
     pod: str
     state: Literal["Pending", "Gated"]
@@ -43,6 +69,7 @@ class PendingPod(TypedDict):
     fitsOn: int
     nearestMisses: list[dict[str, str]]
     advice: list[Advice]
+    gang: NotRequired[GangAnswer]
 
 
 class BoundPod(TypedDict):
@@ -81,8 +108,24 @@ class WorkloadFit(TypedDict):
     fit: int
     placements: list[Json]
     ignored: NotRequired[list[str]]
+    gangs: NotRequired[list[GangAnswer]]
     roomFor: NotRequired[int]
     roomForMore: NotRequired[bool]
+
+
+class WorkloadAnswer(TypedDict):
+    """`pods` are examples of its waiting pods. A workload that has no pods is tried as `fit` would try it."""
+
+    workload: str
+    namespace: str
+    state: Literal["Waiting", "Running", "NoPods"]
+    running: int
+    waiting: int
+    expectedStart: str | None
+    ignored: list[str]
+    gangs: list[GangAnswer]
+    pods: list[PendingPod]
+    fit: NotRequired[WorkloadFit]
 
 
 class Fit(TypedDict):

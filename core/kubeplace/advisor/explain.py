@@ -9,14 +9,15 @@ import numpy as np
 
 from kubeplace.advisor import edits
 from kubeplace.advisor.advice import advise, checked
-from kubeplace.advisor.answers import Advice, BoundPod, EvictedPod, FinishedPod, PendingPod, Step
-from kubeplace.advisor.slips import Blocker, blocker, has_no_known_scheduler, notes
+from kubeplace.advisor.answers import Advice, BoundPod, EvictedPod, FinishedPod, GangAnswer, PendingPod, Step
+from kubeplace.advisor.gang_room import gang_key
+from kubeplace.advisor.gangs import GangAnswers
+from kubeplace.advisor.slips import Blocker, blocker, has_no_known_scheduler, is_ours, notes
 from kubeplace.api import names
 from kubeplace.api.names import Json
 from kubeplace.cluster.clock import stamp
 from kubeplace.placement.index import Indexes
 from kubeplace.policy.terms import OutOfTurn
-from kubeplace.scheduling.rooms import gang_state
 from kubeplace.scheduling.snapshot import Snapshot, Trial, key_of, name_of
 from kubeplace.scheduling.verdicts import Verdict
 from kubeplace.state.rooms import matches
@@ -64,13 +65,22 @@ def preempted(name: str, events: list[Json]) -> EvictedPod | None:
     return {"pod": name, "state": "Evicted", "why": latest["message"]} if latest else None
 
 
-def standing(world: Snapshot, pod: Json) -> list[str]:
+def gang_of(world: Snapshot, pod: Json, gangs: GangAnswers | None = None) -> GangAnswer | None:
+    """Return the answer for the pod's gang, or None if it is in none or the default scheduler places it."""
+    live = world.mirror.pods.get(key_of(pod))
+    key = gang_key(world.mirror, live) if live and is_ours(world, pod) else ""
+    return (gangs or GangAnswers(world)).about(key) if key else None
+
+
+def standing(world: Snapshot, pod: Json, gangs: GangAnswers | None = None) -> list[str]:
     """Return what the pod waits for other than free room: its gang, a room that is held for it, its turn."""
     mirror, live = world.mirror, world.mirror.pods.get(key_of(pod))
     if live is None:
         return []
-    gang = mirror.roster.gang_of(live)
-    found = [live.standing.error, (gang.error or gang_state(mirror, live, gang)) if gang else ""]
+    gang, answer = mirror.roster.gang_of(live), gang_of(world, pod, gangs)
+    found = [live.standing.error, gang.error if gang else ""]
+    if answer and not any(found):
+        found.append(answer["reason"])
     for room in mirror.rooms.in_namespace(live.namespace):
         if (terms := room.held_for) and matches(terms, live):
             before = [*terms.after, *(claim.key for claim in mirror.rooms.lodgers(room))]
@@ -97,8 +107,11 @@ def _out_of_turn(world: Snapshot, said: str) -> list[OutOfTurn]:
     return [why for why in map(OutOfTurn, sorted(tenants)) if str(why) in said]
 
 
-def pending(world: Snapshot, pod: Json, starts: Mapping[str, datetime] | None = None) -> PendingPod:
+def pending(
+    world: Snapshot, pod: Json, starts: Mapping[str, datetime] | None = None, gangs: GangAnswers | None = None
+) -> PendingPod:
     """Return why the pod waits, and what would let it fit. `starts` is the result of `forecast`."""
+    gangs = gangs or GangAnswers(world)
     start = (starts or {}).get(key_of(pod))
     if start and has_no_known_scheduler(world, pod):
         start = None
@@ -115,12 +128,12 @@ def pending(world: Snapshot, pod: Json, starts: Mapping[str, datetime] | None = 
         advice = _past_live_filters(world, pod, trial, beyond)
     else:
         advice = advise(world, pod, trial)
-    return {
+    found: PendingPod = {
         "pod": name_of(pod),
         "state": "Gated" if pod["spec"].get("schedulingGates") else "Pending",
         "scheduler": pod["spec"].get("schedulerName", "default-scheduler"),
         "schedulerSays": said,
-        "standing": standing(world, pod),
+        "standing": standing(world, pod, gangs),
         "ignored": [] if blocked else notes(world, pod),
         "expectedStart": stamp(start) if start else None,
         "nodes": len(world.names),
@@ -131,6 +144,10 @@ def pending(world: Snapshot, pod: Json, starts: Mapping[str, datetime] | None = 
         "nearestMisses": [] if fitting else _misses(world, trial),
         "advice": advice,
     }
+    gang = gang_of(world, pod, gangs)
+    if gang:
+        found["gang"] = gang
+    return found
 
 
 def _trial(world: Snapshot, pod: Json, blocked: Blocker | None) -> Trial:
@@ -147,13 +164,13 @@ def _past_the_blocker(world: Snapshot, blocked: Blocker) -> list[Advice]:
     return list(checked(world, [blocked.cure]))
 
 
-def in_brief(world: Snapshot, pod: Json) -> Json:
+def in_brief(world: Snapshot, pod: Json, gangs: GangAnswers | None = None) -> Json:
     """Return the pod's row in the report: its name, and the main reason why it waits."""
     trial = _trial(world, pod, blocker(world, pod))
     why = "There are no nodes"
     for step in funnel(world, trial):
         why = f"{step['reason']} (on {step['removed']:,} of {len(world.names):,} nodes)"
-    why = next(iter(standing(world, pod)), "It would fit now" if len(trial.passed) else why)
+    why = next(iter(standing(world, pod, gangs)), "It would fit now" if len(trial.passed) else why)
     return {"pod": name_of(pod), "why": why}
 
 

@@ -1,62 +1,31 @@
 """Whether workloads would fit, and where: on the cluster as it is, or with nodes taken away or added."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
+from itertools import chain
 from typing import Any
 
 from kubeplace.advisor.advice import advise
 from kubeplace.advisor.answers import Fit, WorkloadFit
+from kubeplace.advisor.arrivals import Arrivals
 from kubeplace.advisor.explain import funnel
+from kubeplace.advisor.gang_room import gang_key
 from kubeplace.advisor.slips import notes
+from kubeplace.advisor.supposed import MAX_REPLICAS as MAX_REPLICAS
+from kubeplace.advisor.supposed import WORKLOADS as WORKLOADS
+from kubeplace.advisor.supposed import SupposedWorkload, is_workload, set_apart
+from kubeplace.advisor.supposed import template_of as template_of
 from kubeplace.api import names
 from kubeplace.api.names import Json
 from kubeplace.placement.errors import InputError, quote
 from kubeplace.policy.presets import PRESETS
 from kubeplace.scheduling.snapshot import Snapshot, is_movable, name_of, unbound
+from kubeplace.state.pods import LivePod
 from kubeplace.workload.pods import read_pod
 
-MAX_REPLICAS = 10_000
 # How many more than were asked for are tried, to say how many would fit.
 _HEADROOM = 1000
-_COUNTS = {
-    "Deployment": "replicas",
-    "StatefulSet": "replicas",
-    "ReplicaSet": "replicas",
-    "Job": "parallelism",
-}
 _SUPPOSABLE = ("Node", "PlacementPolicy", "Flavor", "ServerGroup", "Aggregate")
-WORKLOADS = ("Pod", *_COUNTS, "CronJob")
-
-
-def template_of(workload: Json, namespace: str) -> tuple[Json, int]:
-    """Return one of the workload's pods, and how many of them it runs at once."""
-    kind, metadata = workload["kind"], workload.get("metadata") or {}
-    try:
-        spec = workload["spec"]["jobTemplate"]["spec"] if kind == "CronJob" else workload["spec"]
-        template = workload if kind == "Pod" else spec["template"]
-        count = 1 if kind == "Pod" else spec.get(_COUNTS.get(kind, "parallelism"), 1)
-        count = min(count, spec.get("completions") or count)
-        own = {
-            "name": metadata.get("name") or metadata["generateName"],
-            "namespace": metadata.get("namespace", namespace),
-        }
-        given = {key: (template.get("metadata") or {}).get(key) or {} for key in ("labels", "annotations")}
-        pod = {"kind": "Pod", "metadata": own | given, "spec": deepcopy(template["spec"])}
-        if not read_pod(pod).spec.containers:
-            raise KeyError("containers")
-        for claim in spec.get("volumeClaimTemplates") or ():
-            name = claim["metadata"]["name"]
-            volume = {"name": name, "persistentVolumeClaim": {"claimName": name}}
-            pod["spec"].setdefault("volumes", []).append(volume)
-    except (KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"{kind} {metadata.get('name', '')}: a field is missing or wrong: {error}") from None
-    if type(count) is not int or not 0 <= count <= MAX_REPLICAS:
-        raise InputError(f"{kind} {own['name']}: its count must be a whole number up to {MAX_REPLICAS}")
-    if node := pod["spec"].pop("nodeName", None):
-        term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
-        required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
-        pod["spec"]["affinity"] = (pod["spec"].get("affinity") or {}) | {"nodeAffinity": required}
-    return pod, count
 
 
 def altered(
@@ -105,7 +74,7 @@ def what_if(
         for kind in (*WORKLOADS, *_SUPPOSABLE):
             if item["kind"] != kind and item["kind"].lower() == kind.lower():
                 raise InputError(f"object {number} has the kind {quote(item['kind'])}; write {kind}")
-    workloads = [(item["kind"], *template_of(item, namespace)) for item in given if item["kind"] in WORKLOADS]
+    workloads = [SupposedWorkload(item, namespace) for item in given if is_workload(item)]
     supposed = [
         item | {"metadata": {"namespace": namespace} | item["metadata"]}
         if item["kind"] == "ServerGroup"
@@ -113,8 +82,9 @@ def what_if(
         for item in given
         if item["kind"] in _SUPPOSABLE
     ]
-    if given and not (workloads or without):
-        raise InputError(f"the files have no {', '.join(WORKLOADS[:-1])} or {WORKLOADS[-1]}")
+    if given and not (any(workload.example for workload in workloads) or without):
+        kinds = f"{', '.join(WORKLOADS[:-1])} or {WORKLOADS[-1]}"
+        raise InputError(f"the files have no {kinds}, and no owner with pod templates, such as a JobSet")
     if complaints := Snapshot(supposed, strict=True).problems:
         raise InputError(complaints[0])
     if policy in PRESETS and all(
@@ -126,54 +96,84 @@ def what_if(
     world = Snapshot([*(item for item in kept if _identity(item) not in replaced), *supposed], any_node=True)
     if policy and policy not in world.mirror.catalogue.policies:
         raise InputError(f"no PlacementPolicy or preset is named {quote(policy)}")
-    try:
-        return _fit(world, homeless, workloads, policy)
-    except (KeyError, TypeError, AttributeError, IndexError) as error:
-        raise InputError(f"a workload's tolerations, affinity or ports are malformed: {error!r}") from None
+    return fit_all(world, homeless, workloads, policy)
 
 
 def _identity(item: Json) -> tuple[str, str | None, str | None]:
     return item["kind"], item["metadata"].get("namespace"), item["metadata"].get("name")
 
 
-def _fit(
-    world: Snapshot, homeless: Sequence[Json], workloads: Sequence[tuple[str, Json, int]], policy: str
+def fit_all(
+    world: Snapshot, homeless: Sequence[Json], workloads: Sequence[SupposedWorkload], policy: str = ""
 ) -> Fit:
     """Return what fits when the pods that lost their node are placed first, and then each workload."""
-    stranded = [name_of(pod) for pod in homeless if not world.place(pod, policy)]
-    results = []
-    for kind, pod, count in workloads:
-        replicas = _replicas(pod, count + (_HEADROOM if len(workloads) == 1 else 0))
-        placed = list[Json]()
-        result: WorkloadFit = {
-            "kind": kind,
-            "name": name_of(pod),
-            "wanted": count,
-            "funnel": [],
-            "advice": [],
-            "unchecked": world.unchecked(pod, world.trial(pod, policy=policy)),
-            "fit": 0,
-            "placements": [],
-        }
-        ignored = notes(world, pod)
-        if ignored:
-            result["ignored"] = ignored
-        for replica in replicas:
-            if not (holding := world.place(replica, policy)):
-                if len(placed) < count:
-                    trial = world.trial(replica, policy=policy)
-                    result["funnel"] = list(funnel(world, trial))
-                    result["advice"] = [] if placed or policy else advise(world, replica, trial)
-                break
-            placed.append({"node": holding.node, "cards": holding.describe_cards()})
-        result["fit"], result["placements"] = min(len(placed), count), placed[:count]
-        if len(workloads) == 1:
-            result["roomFor"], result["roomForMore"] = len(placed), len(placed) == count + _HEADROOM
-        results.append(result)
+    try:
+        returning = Arrivals(world, homeless, policy)
+        stranded = [name_of(pod) for pod in homeless if not returning.place(pod)]
+        for workload in workloads:
+            workload.suppose(world.mirror)
+        results = _fit_each(world, [workload for workload in workloads if workload.example], policy)
+    except (KeyError, TypeError, AttributeError, IndexError) as error:
+        raise InputError(f"a workload's tolerations, affinity or ports are malformed: {error!r}") from None
     fits = not stranded and all(result["fit"] == result["wanted"] for result in results)
     return {"fits": fits, "displaced": len(homeless), "displacedWithoutRoom": stranded, "workloads": results}
 
 
-def _replicas(pod: Json, count: int) -> Iterator[Json]:
-    for number in range(count):
-        yield pod | {"metadata": pod["metadata"] | {"uid": f"{pod['metadata']['name']} {id(pod)} {number}"}}
+def _fit_each(world: Snapshot, workloads: Sequence[SupposedWorkload], policy: str) -> list[WorkloadFit]:
+    arrivals = Arrivals(world, (pod for workload in workloads for pod in workload.pods), policy)
+    # A bare pod joins the gang that it names. A controller's pods start beside those of its older version.
+    for workload in workloads:
+        for key in arrivals.gangs_of(workload.pods) if workload.kind != "Pod" else ():
+            set_apart(world.mirror, key)
+    results = [_fit_one(world, workload, arrivals, policy) for workload in workloads]
+    if len(workloads) == 1:
+        (result,), most = results, results[0]["wanted"] + _HEADROOM
+        room = result["fit"]
+        if room == result["wanted"]:
+            room += _room_for_more(world, workloads[0], policy)
+        result["roomFor"], result["roomForMore"] = min(room, most), room >= most
+    return results
+
+
+def _fit_one(world: Snapshot, workload: SupposedWorkload, arrivals: Arrivals, policy: str) -> WorkloadFit:
+    assert workload.example
+    unchecked = world.unchecked(workload.example, world.trial(workload.example, policy=policy))
+    placed, refused = arrivals.place_batches(workload.batches)
+    result: WorkloadFit = {
+        "kind": workload.kind,
+        "name": workload.name,
+        "wanted": len(workload.pods),
+        "funnel": [],
+        "advice": [],
+        "unchecked": unchecked,
+        "fit": len(placed),
+        "placements": [{"node": holding.node, "cards": holding.describe_cards()} for holding in placed],
+    }
+    ignored = notes(world, workload.example)
+    if ignored:
+        result["ignored"] = ignored
+    gangs = [arrivals.answers[key] for key in arrivals.gangs_of(workload.pods) if key in arrivals.answers]
+    if gangs:
+        result["gangs"] = gangs
+    for pod in refused:
+        trial = world.trial(pod, policy=policy)
+        # A gang's member may well fit alone.
+        if not trial.placed:
+            result["funnel"] = list(funnel(world, trial))
+            result["advice"] = [] if placed or policy else advise(world, pod, trial)
+            break
+    return result
+
+
+def _room_for_more(world: Snapshot, workload: SupposedWorkload, policy: str) -> int:
+    """Return how many pods of further such workloads fit. Their gangs count only if they can start."""
+    more = 0
+    for batches in workload.copies(world.mirror):
+        first = batches[0][0]
+        is_in_gang = gang_key(world.mirror, LivePod.of(read_pod(first)))
+        tried = batches if is_in_gang else [batch[: _HEADROOM - more] for batch in batches]
+        placed, refused = Arrivals(world, chain.from_iterable(tried), policy).place_batches(tried)
+        more += len(placed)
+        if refused or more >= _HEADROOM:
+            break
+    return more

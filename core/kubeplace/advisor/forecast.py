@@ -4,7 +4,11 @@ import heapq
 from collections.abc import Hashable
 from datetime import UTC, datetime
 
+from kubeplace.advisor.gang_room import GangRoom
 from kubeplace.advisor.slips import blocker
+from kubeplace.scheduling.expected import expected_in
+from kubeplace.scheduling.gang_progress import progress_of, waiting_members
+from kubeplace.scheduling.gangs import EFFORT
 from kubeplace.scheduling.queue import PendingWorkload
 from kubeplace.scheduling.snapshot import Snapshot
 from kubeplace.state.pods import LivePod
@@ -18,10 +22,9 @@ def forecast(world: Snapshot, now: datetime) -> dict[str, datetime]:
     if not any(pod.node and pod.standing.seconds for pod in world.mirror.pods.values()):
         return {}
     world = Snapshot(world.objects)
-    for room in world.mirror.rooms.nominations():
-        world.mirror.set_allocation(room.key, None)
     moment = now.timestamp()
     ends = _ends(world, moment)
+    _release_nominations(world, ends)
     queue = [
         one for one in world.workloads() if not any(blocker(world, world.pods[pod.key]) for pod in one.pods)
     ]
@@ -29,10 +32,10 @@ def forecast(world: Snapshot, now: datetime) -> dict[str, datetime]:
     while queue and tries < _MAX_TRIES:
         refused, left = set[Hashable](), []
         for workload in queue:
-            placed = []
-            if workload.equivalence_key not in refused:
-                tries += len(workload.pods)
-                placed = _place_all(world, workload)
+            placed = list[LivePod]()
+            if workload.equivalence_key not in refused and tries < _MAX_TRIES:
+                placed, more = _place_all(world, workload)
+                tries += more
             if not placed:
                 refused.add(workload.equivalence_key)
                 left.append(workload)
@@ -60,14 +63,25 @@ def _ends(world: Snapshot, now: float) -> list[tuple[float, str]]:
     return sorted(ends)
 
 
-def _place_all(world: Snapshot, workload: PendingWorkload) -> list[LivePod]:
-    """Place enough of the workload's pods for it to start, and return those; or else place none."""
-    need = len(workload.pods)
-    if workload.gang and workload.gang.size:
-        need += workload.gang.size - len(world.mirror.roster.members(workload.name))
-    mark = world.changes.mark()
-    placed = [pod for pod in workload.pods if world.place(world.pods[pod.key])]
-    if len(placed) >= need:
-        return placed
-    world.changes.rollback(mark)
-    return []
+def _release_nominations(world: Snapshot, ends: list[tuple[float, str]]) -> None:
+    """Give back the room of the pods that wait. That of members still to come ends with those that run."""
+    mirror, end_of = world.mirror, {key: end for end, key in ends}
+    for name, rooms in mirror.rooms.by_nomination().items():
+        members = mirror.roster.members(name)
+        has_begun = bool(members and expected_in(rooms)) and not waiting_members(mirror, name)
+        for room in rooms:
+            if not has_begun:
+                mirror.set_allocation(room.key, None)
+            elif members <= end_of.keys():
+                heapq.heappush(ends, (max(end_of[key] for key in members), room.key))
+
+
+def _place_all(world: Snapshot, workload: PendingWorkload) -> tuple[list[LivePod], int]:
+    """Place the workload if it can start. Return the pods that start, and how many tries that took."""
+    if workload.gang is None:
+        return (workload.pods if world.place(world.pods[workload.first.key]) else []), 1
+    progress = progress_of(world.mirror, workload.name, workload.gang, workload.pods)
+    room = GangRoom(world, progress)
+    room.take()
+    tries = len(progress.waiting) + len(progress.expected) + EFFORT * room.gave_up
+    return [place.member.pod for place in room.places], tries

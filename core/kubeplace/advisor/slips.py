@@ -8,7 +8,8 @@ from kubeplace.advisor.edits import Edit
 from kubeplace.api import names
 from kubeplace.api.names import Json
 from kubeplace.scheduling.node_filters import Rule, foreign_requests
-from kubeplace.scheduling.snapshot import Snapshot, key_of
+from kubeplace.scheduling.snapshot import Snapshot
+from kubeplace.state.pods import LivePod
 from kubeplace.workload.mistakes import keys_of_pod, only_we_read, slips, wrong_scheduler
 from kubeplace.workload.pods import read_pod
 from kubeplace.workload.spelling import ANNOTATION, RESOURCE, known_keys, nearest_key
@@ -22,27 +23,39 @@ class Blocker(NamedTuple):
 
 
 def notes(world: Snapshot, pod: Json) -> list[str]:
-    """Return what the pod or its Job says that is ignored."""
-    keys, live = keys_of_pod(read_pod(pod)), world.mirror.pods.get(key_of(pod))
-    found = [message for _, message in slips(keys)] + (world.mirror.roster.slips_of_job(live) if live else [])
+    """Return what the pod, its Job or its owner says that is ignored."""
+    read = read_pod(pod)
+    keys, live = keys_of_pod(read), LivePod.of(read)
+    found = [message for _, message in slips(keys)] + world.mirror.roster.slips_of_job(live)
     asked = only_we_read(keys)
-    if asked and not _is_ours(world, pod):
-        found.append(wrong_scheduler(asked[0], _scheduler_of(pod), _our_scheduler(world)))
-    return found
+    if asked and not is_ours(world, pod):
+        found.append(wrong_scheduler(asked[0], _scheduler_of(pod), our_scheduler(world)))
+    return found + (_of_its_owner(world, live) if is_ours(world, pod) else [])
+
+
+def _of_its_owner(world: Snapshot, live: LivePod) -> list[str]:
+    roster = world.mirror.roster
+    named, owner = live.standing.membership, roster.owner_of(live)
+    if named and not (roster.serves(named.kind) or roster.gang_of(live)):
+        return [
+            f"It is taken to be in no gang: it names {named.kind}/{named.owner}, "
+            "but that kind is not installed, or you may not list it"
+        ]
+    return list(owner.ignored) if owner else []
 
 
 def blocker(world: Snapshot, pod: Json) -> Blocker | None:
     """Return the first resource that the pod's scheduler looks for on a Node, and that no Node lists."""
-    ours = _is_ours(world, pod)
+    ours = is_ours(world, pod)
     foreign = foreign_requests(pod)
     for name in _extended_resources(pod):
         if name in world.listed_resources or (ours and name not in foreign):
             continue
         nearest = nearest_key(name)
         if nearest == name:
-            message = wrong_scheduler(name, _scheduler_of(pod), _our_scheduler(world))
-            changed = pod | {"spec": pod["spec"] | {"schedulerName": _our_scheduler(world)}}
-            cure = f"set schedulerName: {_our_scheduler(world)}", changed
+            message = wrong_scheduler(name, _scheduler_of(pod), our_scheduler(world))
+            changed = pod | {"spec": pod["spec"] | {"schedulerName": our_scheduler(world)}}
+            cure = f"set schedulerName: {our_scheduler(world)}", changed
             return Blocker(Rule("WrongScheduler", message), cure) if world.installed else None
         if nearest and known_keys()[nearest] == RESOURCE:
             cure = f"write {nearest} instead of {name}", _renamed(pod, name, nearest)
@@ -95,12 +108,12 @@ def _scheduler_of(pod: Json) -> str:
     return str(pod["spec"].get("schedulerName") or "default-scheduler")
 
 
-def _is_ours(world: Snapshot, pod: Json) -> bool:
+def is_ours(world: Snapshot, pod: Json) -> bool:
     """Only the default scheduler is known not to call the extender, unless it has bound a pod through it."""
     return _scheduler_of(pod) != "default-scheduler" or "default-scheduler" in world.our_schedulers
 
 
-def _our_scheduler(world: Snapshot) -> str:
+def our_scheduler(world: Snapshot) -> str:
     return min(world.our_schedulers, key=len, default=names.SCHEDULER_NAME)
 
 

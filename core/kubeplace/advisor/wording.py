@@ -3,7 +3,18 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from kubeplace.advisor.answers import Advice, BoundPod, Explanation, Fit, PendingPod, Step, Usage
+from kubeplace.advisor.answers import (
+    Advice,
+    BoundPod,
+    Explanation,
+    Fit,
+    GangAnswer,
+    PendingPod,
+    Step,
+    Usage,
+    WorkloadAnswer,
+    WorkloadFit,
+)
 from kubeplace.api.names import Json
 
 HEADINGS = {
@@ -50,8 +61,10 @@ def summary(used: Usage) -> Iterator[str]:
         yield f"Waiting pods: {waiting['pods']:,}."
 
 
-def explained(found: Explanation, *, wide: bool) -> Iterator[str]:
-    if found["state"] == "Bound":
+def explained(found: Explanation | WorkloadAnswer, *, wide: bool) -> Iterator[str]:
+    if found["state"] in ("Waiting", "Running", "NoPods"):
+        yield from workload(found, wide=wide)
+    elif found["state"] == "Bound":
         yield from bound(found)
     elif found["state"] == "Evicted":
         yield f"{found['pod']} was evicted. {found['why']}."
@@ -101,10 +114,21 @@ def pending(found: PendingPod, *, wide: bool) -> Iterator[str]:
         yield f"{found['pod']} is Pending."
         if not found["schedulerSays"]:
             yield f"No scheduler has decided on it yet. Is one named {found['scheduler']} running?"
-    yield from (f"{line}." for line in (*found["standing"], *found.get("ignored", ())))
-    if found["expectedStart"]:
-        yield f"It should start at {found['expectedStart']}, if pods end when they say and no more come."
-    yield from ("", f"Of {found['nodes']:,} nodes:", *_funnel(found["funnel"], wide=wide))
+    gang = found.get("gang")
+    said = [f"{line}." for line in (*found["standing"], *found.get("ignored", ()))]
+    yield from dict.fromkeys((*_gang(gang), *said) if gang else said)
+    yield from _start(found["expectedStart"])
+    yield from ("", *_nodes(found, wide=wide))
+
+
+def _start(moment: str | None) -> Iterator[str]:
+    if moment:
+        yield f"It should start at {moment}, if pods end when they say and no more come."
+
+
+def _nodes(found: PendingPod, *, wide: bool) -> Iterator[str]:
+    alone = ", for this pod alone" if "gang" in found else ""
+    yield from (f"Of {found['nodes']:,} nodes{alone}:", *_funnel(found["funnel"], wide=wide))
     for step in found["beyondTheSnapshot"]:
         yield f"  At its last try, kube-scheduler also counted {step['removed']}: {step['reason']}"
     if found["fitsOn"]:
@@ -117,6 +141,47 @@ def pending(found: PendingPod, *, wide: bool) -> Iterator[str]:
     if found["advice"] or not found["fitsOn"]:
         yield from ("", *_advice(found["advice"]))
     yield from _caveat(found["unchecked"])
+
+
+def workload(found: WorkloadAnswer, *, wide: bool) -> Iterator[str]:
+    subject = f"{found['workload']} in the namespace {found['namespace']}"
+    if found["state"] == "NoPods":
+        yield f"{subject} has no pods that run or wait."
+        if "fit" in found:
+            yield from ("If they were created now:", *_workload_fit(found["fit"], wide=wide))
+        return
+    yield f"{subject}: {found['running']:,} running, {found['waiting']:,} waiting."
+    yield from (f"{line}." for line in found["ignored"])
+    yield from _start(found["expectedStart"])
+    # Those that run need no more words, so they are the first to be left out.
+    gangs = sorted(found["gangs"], key=lambda gang: gang["state"] == "Running")
+    for gang in gangs if wide else gangs[:_SHOWN]:
+        yield from ("", *_gang(gang))
+    if not wide and len(gangs) > _SHOWN:
+        yield from ("", f"It has {len(gangs) - _SHOWN:,} more gangs; -o wide lists all.")
+    for pod in found["pods"]:
+        if "gang" in pod:
+            yield from ("", f"Its member {pod['pod']} fits no node.", *_nodes(pod, wide=wide))
+        else:
+            yield from ("", *pending(pod | {"ignored": [], "expectedStart": None}, wide=wide))
+
+
+def _gang(gang: GangAnswer) -> Iterator[str]:
+    counts = [f"running {gang['running']:,}" + (f" of {gang['size']:,}" if gang["size"] else "")]
+    others = {
+        "waiting": gang["waiting"],
+        "behind scheduling gates": gang["gated"],
+        "finished": gang["finished"],
+        "to be created later": gang["expected"],
+    }
+    counts += [f"{count:,} {words}" for words, count in others.items() if count]
+    yield f"Gang {gang['name']}: {', '.join(counts)}."
+    if gang["state"] == "Fits":
+        more = f" and {len(gang['nodes']) - _SHOWN:,} more" if len(gang["nodes"]) > _SHOWN else ""
+        yield f"There is room for it now, on {', '.join(gang['nodes'][:_SHOWN])}{more}."
+        if "operatorSays" in gang:
+            yield f"The operator's last word: {gang['operatorSays']}."
+    yield from (f"{line}." for line in (gang["reason"], *gang["ignored"]) if line)
 
 
 def _funnel(steps: Sequence[Step], *, wide: bool) -> Iterator[str]:
@@ -143,18 +208,25 @@ def fit(found: Fit, *, wide: bool) -> Iterator[str]:
             f": {', '.join(lost[:_SHOWN])}." if lost else "."
         )
     for one in found["workloads"]:
-        room = ""
-        if one.get("roomFor", 0) > one["fit"]:
-            room = f" There is room for {'at least ' if one['roomForMore'] else ''}{one['roomFor']:,}."
-        yield f"{one['kind']} {one['name']}: {one['fit']:,} of {one['wanted']:,} fit.{room}"
-        yield from (f"{line}." for line in one.get("ignored", ()))
-        places = Counter((place["node"], place["cards"]) for place in one["placements"])
-        rows = [{"pods": count, "node": node, "cards": cards} for (node, cards), count in places.items()]
-        yield from columns(rows if wide else rows[:_SHOWN], "  ")
-        if not wide and len(rows) > _SHOWN:
-            yield f"  and {len(rows) - _SHOWN:,} more; -o wide lists all"
-        if one["funnel"]:
-            yield from ("The next does not fit:", *_funnel(one["funnel"], wide=wide))
-        if one["advice"]:
-            yield from _advice(one["advice"])
-        yield from _caveat(one["unchecked"])
+        yield from _workload_fit(one, wide=wide)
+
+
+def _workload_fit(one: WorkloadFit, *, wide: bool) -> Iterator[str]:
+    room, gangs = "", one.get("gangs", [])
+    if one.get("roomFor", 0) > one["fit"]:
+        least, whole = "at least " if one["roomForMore"] else "", " pods in such gangs" if gangs else ""
+        room = f" There is room for {least}{one['roomFor']:,}{whole}."
+    yield f"{one['kind']} {one['name']}: {one['fit']:,} of {one['wanted']:,} fit.{room}"
+    reasons = [gang["reason"] for gang in gangs if gang["reason"]]
+    notes = dict.fromkeys((*one.get("ignored", ()), *(note for gang in gangs for note in gang["ignored"])))
+    yield from (f"{line}." for line in (*notes, *(reasons if wide else reasons[:_SHOWN])))
+    places = Counter((place["node"], place["cards"]) for place in one["placements"])
+    rows = [{"pods": count, "node": node, "cards": cards} for (node, cards), count in places.items()]
+    yield from columns(rows if wide else rows[:_SHOWN], "  ")
+    if not wide and len(rows) > _SHOWN:
+        yield f"  and {len(rows) - _SHOWN:,} more; -o wide lists all"
+    if one["funnel"]:
+        yield from ("The next does not fit:", *_funnel(one["funnel"], wide=wide))
+    if one["advice"]:
+        yield from _advice(one["advice"])
+    yield from _caveat(one["unchecked"])

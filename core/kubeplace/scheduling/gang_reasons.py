@@ -17,7 +17,7 @@ import numpy as np
 from kubeplace.placement.keys import claim_key
 from kubeplace.placement.plan import Candidate
 from kubeplace.placement.rejections import Rejection
-from kubeplace.policy.interfaces import Mask, Shape, Values
+from kubeplace.policy.interfaces import Mask, Values
 from kubeplace.policy.quotas import Item
 from kubeplace.policy.server_groups import HOST
 from kubeplace.scheduling.cycle import Question, gate, schedule
@@ -189,13 +189,13 @@ def why_not_tried(mirror: Mirror, progress: GangProgress) -> Rejection | None:
     if barrier or not members:
         return barrier
     rooms = mirror.rooms.nominated_for(claim_key(members[0].namespace, gang.name))
-    nominees = [nominee for room in rooms for nominee in room.held_for.nominees]
-    bound = {pod.uid for pod in progress.running}
-    unbound = [nominee for nominee in nominees if nominee.uid not in bound]
-    if unbound:
-        nodes = {room.node for room in rooms if any(one.uid not in bound for one in room.held_for.nominees)}
+    bound, waiting = {pod.uid for pod in progress.running}, {pod.uid for pod in progress.waiting}
+    held = [(room.node, one) for room in rooms for one in room.held_for.nominees if one.uid not in bound]
+    # Room for pods that have all been replaced is about to be given back.
+    if held and (bound or any(one.uid in waiting for _, one in held)):
         leaving = {key for room in rooms for key in room.held_for.after} & mirror.claims.keys()
-        return RoomHeld(len(nodes), len(unbound), sum(bool(one.expected) for one in unbound), len(leaving))
+        expected = sum(bool(one.expected) for _, one in held)
+        return RoomHeld(len({node for node, _ in held}), len(held), expected, len(leaving))
     if progress.waiting and not gang.size:
         return OwnerNotFound(gang_state(mirror, members[0], gang))
     if progress.missing and (progress.waiting or len(members) + progress.finished < gang.size):
@@ -293,12 +293,12 @@ class _Inquiry:
         return None
 
     def _parts_of(self, members: Sequence[Member]) -> list[Sequence[Member]]:
-        """Return the members of each shape that needs no other to be placed, the largest first; then all."""
-        by_shape = defaultdict[Shape, list[Member]](list)
+        """Return the members of each size that needs no other to be placed, the largest first; then all."""
+        by_size = defaultdict[Hashable, list[Member]](list)
         for member in sorted(members, key=lambda member: -member.cards):
             if not self._kinds[member.pod.key].depends_on_order:
-                by_shape[member.case.shape].append(member)
-        return [*by_shape.values(), members]
+                by_size[_size(member)].append(member)
+        return [*by_size.values(), members]
 
     def _no_domain_for(self, tie: Tie, members: Sequence[Member]) -> NoDomain | None:
         best, has = self._best_domain(tie, members, lambda nodes: len(self._fill(members, nodes)))
@@ -349,9 +349,9 @@ class _Inquiry:
         left = next((member for member in members if member.pod.key not in placed), None)
         if left is None:
             return None
-        alike = [member for member in members if member.case.shape == left.case.shape]
-        free = sum(self._free[kind].sum() for kind in self._count_kinds(alike))
-        whole_nodes = self._need_whole_nodes(alike) and free < len(alike)
+        alike = [member for member in members if _size(member) == _size(left)]
+        free = np.count_nonzero(np.max([self._free[kind] for kind in self._count_kinds(alike)], axis=0))
+        whole_nodes = self._need_whole_nodes(alike) and bool(free < len(alike))
         counted = alike if whole_nodes else members
         has = sum(member.pod.key in placed for member in counted)
         why, _ = self._refusal(left)
@@ -430,9 +430,14 @@ class _Inquiry:
         return Counter(self._kinds[member.pod.key] for member in members)
 
     def _need_whole_nodes(self, members: Sequence[Member]) -> bool:
-        """Return whether they are of one shape, of which no node would hold two even if it were empty."""
-        is_one_shape = len({member.case.shape for member in members}) == 1
-        return is_one_shape and all(self._vacant[kind].max() <= 1 for kind in self._count_kinds(members))
+        """Return whether they are of one size, of which no node would hold two even if it were empty."""
+        is_one_size = len(set(map(_size, members))) == 1
+        return is_one_size and all(self._vacant[kind].max() <= 1 for kind in self._count_kinds(members))
+
+
+def _size(member: Member) -> Hashable:
+    """Return a value that is equal for members with as many cards, such as a master and its workers."""
+    return member.cards or member.case.shape
 
 
 def _role(member: Member) -> str:

@@ -16,6 +16,7 @@ from kubeplace.placement.rejections import NoProvider, Rejection
 from kubeplace.policy.interfaces import Mask
 from kubeplace.policy.placer import Decision
 from kubeplace.scheduling.cycle import Question, schedule
+from kubeplace.scheduling.members import Member
 from kubeplace.scheduling.node_filters import NodeFilters, Rule
 from kubeplace.scheduling.outcomes import Placed, Unreadable
 from kubeplace.scheduling.queue import PendingWorkload, in_order
@@ -46,7 +47,7 @@ def is_movable(pod: Json) -> bool:
     )
 
 
-def _is_named(item: object) -> bool:
+def is_named(item: object) -> bool:
     metadata = item.get("metadata") if isinstance(item, dict) and "kind" in item else None
     return isinstance(metadata, dict) and isinstance(metadata.get("name"), str)
 
@@ -79,7 +80,7 @@ class Snapshot:
 
     def __init__(self, objects: Sequence[Any], *, strict: bool = False, any_node: bool = False) -> None:
         self.mirror, self.problems = load(objects, strict=strict)
-        self.objects = list(filter(_is_named, objects))
+        self.objects = list(filter(is_named, objects))
         self.nodes = {item["metadata"]["name"]: item for item in self.of_kind("Node")}
         self.names = list(self.nodes)
         live_pods = (pod for pod in self.of_kind("Pod") if key_of(pod) in self.mirror.pods)
@@ -171,6 +172,11 @@ class Snapshot:
 
     def case(self, pod: Json, policy: str = "") -> Case:
         return self._case_of(self.live(pod), policy)
+
+    def member(self, pod: Json, policy: str = "") -> Member:
+        """Return the pod as `WorkloadPlacer` takes it. Raises InputError."""
+        live = self.live(pod)
+        return Member(live, self._case_of(live, policy), pod, ~self._unknown)
 
     def _case_of(self, pod: LivePod, policy: str) -> Case:
         case = self.mirror.catalogue.case(pod.namespace, pod.name, pod.needs, policy)

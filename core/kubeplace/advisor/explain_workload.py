@@ -1,0 +1,78 @@
+"""Why a workload waits: what each of its gangs needs, and what keeps its other pods from a node."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from datetime import datetime
+
+from kubeplace.advisor.answers import WorkloadAnswer
+from kubeplace.advisor.explain import gang_of, pending
+from kubeplace.advisor.fit import fit_all
+from kubeplace.advisor.gang_room import gang_key
+from kubeplace.advisor.gangs import GangAnswers
+from kubeplace.advisor.slips import is_ours, notes, our_scheduler
+from kubeplace.advisor.supposed import SupposedWorkload, is_workload
+from kubeplace.api.names import Json
+from kubeplace.cluster.clock import stamp
+from kubeplace.scheduling.snapshot import Snapshot, key_of, name_of
+
+# So many different waiting pods are explained.
+_EXAMPLES = 3
+
+
+def of_pods(
+    world: Snapshot, workload: str, pods: Sequence[Json], starts: Mapping[str, datetime], gangs: GangAnswers
+) -> WorkloadAnswer:
+    """Return the answer for the workload that has these pods, which are of one namespace."""
+    pods = sorted(pods, key=name_of)
+    live = [world.mirror.pods[key_of(pod)] for pod in pods]
+    waiting = [pod for pod in pods if not pod["spec"].get("nodeName")]
+    answers = {answer["name"]: answer for answer in (gang_of(world, pod, gangs) for pod in pods) if answer}
+    different: dict[Hashable, Json] = {}
+    for pod in waiting:
+        one = world.mirror.pods[key_of(pod)]
+        role = one.standing.membership.role if one.standing.membership else ""
+        different.setdefault((one.equivalence_key, role, one.standing.gated), pod)
+    examples = []
+    for pod in different.values():
+        gang = gang_of(world, pod, gangs)
+        # Where a member would fit alone, its gang's reason says all.
+        if gang is None or (gang["state"] == "Waiting" and not world.trial(pod).placed):
+            examples.append(pod)
+    ignored = [note for pod in different.values() or pods[:1] for note in notes(world, pod)]
+    if any(
+        gang_key(world.mirror, one) and not is_ours(world, pod) for one, pod in zip(live, pods, strict=True)
+    ):
+        ignored.append(
+            f"The default scheduler starts its pods one by one: set schedulerName: {our_scheduler(world)}"
+        )
+    start = [starts[one.key] for one in live if one.key in starts]
+    return {
+        "workload": workload,
+        "namespace": live[0].namespace,
+        "state": "Waiting" if waiting else "Running",
+        "running": len(pods) - len(waiting),
+        "waiting": len(waiting),
+        "expectedStart": stamp(min(start)) if start else None,
+        "ignored": list(dict.fromkeys(ignored)),
+        "gangs": list(answers.values()),
+        "pods": [pending(world, pod, starts, gangs) for pod in examples[:_EXAMPLES]],
+    }
+
+
+def without_pods(world: Snapshot, workload: str, manifest: Json) -> WorkloadAnswer:
+    """Return what would become of the workload's pods if they were created now. Raises InputError."""
+    namespace = manifest["metadata"].get("namespace", "default")
+    answer: WorkloadAnswer = {
+        "workload": workload,
+        "namespace": namespace,
+        "state": "NoPods",
+        "running": 0,
+        "waiting": 0,
+        "expectedStart": None,
+        "ignored": [],
+        "gangs": [],
+        "pods": [],
+    }
+    if is_workload(manifest):
+        for fit in fit_all(Snapshot(world.objects), (), [SupposedWorkload(manifest, namespace)])["workloads"]:
+            answer["fit"], answer["gangs"] = fit, fit.get("gangs", [])
+    return answer
