@@ -50,7 +50,7 @@ class SandboxStore:
 
     def create(self, manifest):
         manifest = deepcopy(manifest)
-        del manifest["metadata"]["uid"]
+        manifest["metadata"].pop("uid", None)
         if manifest["kind"] == "Job":
             manifest["spec"]["managedBy"] = _KEPT
             # The API server sets these two, and refuses a Job that has other values.

@@ -2,13 +2,16 @@ import json
 import os
 import secrets
 import subprocess
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from unittest.mock import patch
 
 import pytest
 import requests
 
 from kubeplace.sandbox.chart import NAMESPACE
 from kubeplace.sandbox.control import running
+from kubeplace.workload.owners.kinds import DECLARED_KINDS, declare
+from tests.controllers.samples import TF_JOB
 from tests.e2e.cluster import Cluster, free_port, until
 from tests.e2e.existing import borrowed
 from tests.manifests import command, pod
@@ -21,7 +24,10 @@ def site(tmp_path_factory):
         with borrowed(kubeconfig, tmp_path_factory.mktemp("existing")) as existing:
             yield existing
         return
-    with running(tmp_path_factory.mktemp("sandbox")) as folder:
+    with ExitStack() as stack:
+        # Commands that the tests run do not get this, and must learn it from the cluster.
+        with patch.dict(os.environ, {DECLARED_KINDS: json.dumps([TF_JOB])}):
+            folder = stack.enter_context(running(tmp_path_factory.mktemp("sandbox")))
         yield folder
     for server in ("extender", "operator", "rest", "supervisor"):
         assert "Traceback" not in folder.log(server).read_text()
@@ -32,6 +38,8 @@ def cluster(site):
     """An empty cluster and a new namespace. Clearing up also checks that no Allocation outlives its pod."""
     cluster = Cluster(site, f"test-{secrets.token_hex(4)}").make_namespace()
     yield cluster
+    # A snapshot that the test took has declared the cluster's kinds in this process.
+    declare("[]")
     cluster.clear()
 
 
