@@ -10,6 +10,7 @@ import pytest
 import requests
 import yaml
 
+from kubeplace.advisor.rights import needed
 from kubeplace.api.names import OUR_GROUPS
 from kubeplace.sandbox.chart import chart_folder
 from kubeplace.sandbox.control import running
@@ -95,6 +96,8 @@ def test_both_servers_learn_the_declared_kinds_and_may_only_list_and_watch_owner
             if group in dict(kinds)
         }
         assert granted == {(*kind, verb) for kind in kinds for verb in ("list", "watch")}
+        asked = {tuple(right.split()[1:]) for right in needed(name.removeprefix("kubeplace-"), {}, [])}
+        assert kinds - asked == {("kubeflow.org", "tfjobs")}
         variables = chart["Deployment", name]["spec"]["template"]["spec"]["containers"][0]["env"]
         assert [json.loads(one["value"]) for one in variables if one["name"] == DECLARED_KINDS] == [[TF_JOB]]
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from kubeplace.api.names import GROUP, Json
+from kubeplace.workload.owners.kinds import READERS
 
 _RBAC = "rbac.authorization.k8s.io"
 # Each is "verb group resource[/subresource] [name=NAME | namespace=NAME]"; the core group is a dot.
@@ -59,6 +60,8 @@ _BY_FLAG = {
 def needed(component: str, account: Json, deployments: Iterable[Json]) -> list[str]:
     """`account` is a binding's subject. The flags of its Deployments say which options are on."""
     rights = [*_ALWAYS.get(component, ())]
+    if component in ("extender", "operator"):
+        rights += (f"watch {reader.group} {reader.plural}" for reader in READERS.values())
     for argument in _arguments(account, deployments):
         flag, _, value = argument.partition("=")
         rights += (right.format(value) for right in _BY_FLAG.get((component, flag), ()))
