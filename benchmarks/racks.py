@@ -37,8 +37,8 @@ class BestFit:
 
     title = "plain best fit"
 
-    def __init__(self, nodes):
-        self.free = np.full(nodes, CARDS)
+    def __init__(self, racks):
+        self.racks, self.free = racks, np.full(len(racks), CARDS)
 
     def start(self, job):
         if (self.free // job.cards).sum() < job.pods:
@@ -60,7 +60,7 @@ class RackBestFit(BestFit):
     title = "best fit in the tightest rack that holds the gang"
 
     def choose(self, job, fitting, places):
-        racks = np.arange(len(fitting)) // NODES_A_RACK
+        racks = self.racks
         room = np.bincount(racks, fitting)
         rack = racks[places[0]] if places else np.where(room >= job.pods, room, np.inf).argmin()
         near = fitting & (racks == rack)
@@ -70,13 +70,15 @@ class RackBestFit(BestFit):
 class Kubeplace:
     """Gangs prefer one rack, and single pods go by the default policy."""
 
-    title = "kubeplace"
+    title, policies = "kubeplace", ()
 
-    def __init__(self, nodes):
-        manifests = [TraceNode(f"n{at:04}", 144_000, 960 * 1024, CARDS).manifest() for at in range(nodes)]
-        for at, manifest in enumerate(manifests):
-            manifest["metadata"]["labels"][RACK] = f"r{at // NODES_A_RACK:03}"
-        self._world = Snapshot(manifests)
+    def __init__(self, racks):
+        manifests = [
+            TraceNode(f"n{at:04}", 144_000, 960 * 1024, CARDS).manifest() for at in range(len(racks))
+        ]
+        for rack, manifest in zip(racks, manifests, strict=True):
+            manifest["metadata"]["labels"][RACK] = f"r{rack:03}"
+        self._world = Snapshot([*manifests, *self.policies])
 
     def _member(self, job, number):
         name = f"{job.name}-{number}"
@@ -109,38 +111,53 @@ class Kubeplace:
             self._world.mirror.suppose(f"default/{job.name}-{number}", None)
 
 
-def simulate(contender, nodes, load, jobs, seed):
-    """Returns how many racks each gang took, by its size, once the first jobs have turned over."""
-    draw, running, used, now, racks = random.Random(seed), [], 0, 0.0, []
-    for serial in range(jobs):
+class PackingRacks(Kubeplace):
+    title = "kubeplace, with a policy that packs single pods into racks"
+    policies = (
+        {
+            "kind": "PlacementPolicy",
+            "metadata": {"name": "default"},
+            "spec": {"topology": [{"level": RACK, "strategy": "pack"}]},
+        },
+    )
+
+
+def simulate(kind, options, seed, *, shuffled):
+    """Returns each gang's size and how many racks it took, once the first jobs have turned over."""
+    racks = np.repeat(np.arange(options.racks), NODES_A_RACK)
+    if shuffled:
+        np.random.default_rng(seed).shuffle(racks)
+    contender, draw, running, used, now, gangs = kind(racks), random.Random(seed), [], 0, 0.0, []
+    most = options.load * len(racks) * CARDS
+    for serial in range(options.jobs):
         job = Job(f"j{serial}", *draw.choices(list(MIX), list(MIX.values()))[0])
-        while used + job.pods * job.cards > load * nodes * CARDS or not (places := contender.start(job)):
+        while used + job.pods * job.cards > most or not (places := contender.start(job)):
             now, ended, left = heapq.heappop(running)
             contender.end(ended, left)
             used -= ended.pods * ended.cards
         heapq.heappush(running, (now + draw.lognormvariate(0, 1), job, places))
         used += job.pods * job.cards
-        if job.pods > 1 and serial >= jobs // 4:
-            racks.append((job.pods, len({place // NODES_A_RACK for place in places})))
-    return racks
+        if job.pods > 1 and serial >= options.jobs // 4:
+            gangs.append((job.pods, len(set(racks[places]))))
+    return gangs
+
+
+def report(title, gangs):
+    sizes, whole = Counter(size for size, _ in gangs), Counter(size for size, racks in gangs if racks == 1)
+    by_size = ", ".join(f"{size} nodes {whole[size] / sizes[size]:.0%}" for size in sorted(sizes))
+    print(f"  {title}: {whole.total() / len(gangs):.1%} of {len(gangs)} gangs get one rack")
+    print(f"    {by_size}; {sum(racks for _, racks in gangs) / len(gangs):.2f} racks a gang", flush=True)
 
 
 def main(options):
-    nodes = options.racks * NODES_A_RACK
     print(f"{options.racks} racks, {options.load:.0%} load, {options.seeds} seeds of {options.jobs} jobs")
-    for kind in (Kubeplace, BestFit, RackBestFit):
-        runs = (
-            simulate(kind(nodes), nodes, options.load, options.jobs, seed) for seed in range(options.seeds)
+    for shuffled in (True, False):
+        print(
+            "Nodes in " + ("an order that tells nothing of their racks" if shuffled else "their racks' order")
         )
-        gangs = [gang for run in runs for gang in run]
-        sizes, whole = (
-            Counter(size for size, _ in gangs),
-            Counter(size for size, racks in gangs if racks == 1),
-        )
-        by_size = ", ".join(f"{size} nodes {whole[size] / sizes[size]:.0%}" for size in sorted(sizes))
-        mean = sum(racks for _, racks in gangs) / len(gangs)
-        print(f"{kind.title}: {whole.total() / len(gangs):.1%} of {len(gangs)} gangs get one rack")
-        print(f"  {by_size}; {mean:.2f} racks a gang", flush=True)
+        for kind in (Kubeplace, PackingRacks, BestFit, RackBestFit):
+            runs = (simulate(kind, options, seed, shuffled=shuffled) for seed in range(options.seeds))
+            report(kind.title, [gang for run in runs for gang in run])
 
 
 if __name__ == "__main__":
