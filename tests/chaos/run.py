@@ -45,6 +45,8 @@ class Result:
     kills: Counter = field(default_factory=Counter)
     # Pairs of jobs of which one preempted the other.
     evictions: int = 0
+    # By the kind of their owner: the gangs that have run whole.
+    gangs: Counter = field(default_factory=Counter)
 
 
 async def until(condition, seconds):
@@ -216,6 +218,7 @@ def main(kind, description):
     seen = found.history
     print(f"{options.pods} pods, {seen.ever_claimed} claims, {seen.ever_bound} bound; {found.kills}")
     print(f"{found.evictions} times, one job preempted another")
+    print(f"{found.gangs.total()} gangs of other controllers ran whole: {dict(found.gangs)}")
     print(*seen.violations[:20], sep="\n")
     print(f"{len(seen.violations)} violations in {time.monotonic() - started:.0f} s; logs: {scratch}/logs")
     sys.exit(bool(seen.violations))

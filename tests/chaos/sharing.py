@@ -52,6 +52,7 @@ class Sharing(History):
     def __init__(self, wants):
         super().__init__(wants, SEATS)
         self.sizes, self.existing, self.changed = {}, set(), time.monotonic()
+        self.ever_whole = set()
         # By gang and room: how many it was ever held for.
         self._nominees = defaultdict(dict)
         # By UID: the cards that are confirmed for each pod with nodeName, which the agent would hand over.
@@ -70,6 +71,8 @@ class Sharing(History):
             return
         self._check_quota(namespace, revision)
         job = job_of(name)
+        if self.running()[job] == self.sizes.get(job):
+            self.ever_whole.add(job)
         if self.running()[job] == 1 and sum(self._nominees[job].values()) < self.sizes.get(job, 0):
             self.violations.append(f"revision {revision}: {name} is bound without room for its gang")
 

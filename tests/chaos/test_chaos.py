@@ -18,3 +18,4 @@ def test_a_short_fault_run_with_gangs_quotas_and_preemption(tmp_path):
     result = fault_run(tmp_path, pods=120, kills=9, kind=WorkloadRun)
     assert result.history.violations == []
     assert result.evictions > 0
+    assert result.gangs.total() > 0

@@ -129,7 +129,9 @@ class WorkloadRun(SharingRun):
 
     async def _end(self, job):
         if job in self._controllers:
-            await asyncio.to_thread(self._controllers.pop(job).end)
+            controller = self._controllers.pop(job)
+            self.result.gangs[controller.owner["kind"]] += job in self.result.history.ever_whole
+            await asyncio.to_thread(controller.end)
         else:
             await super()._end(job)
 
