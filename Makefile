@@ -4,6 +4,10 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; 
 BIN := .venv/bin
 IMAGE ?= kubeplace:0.1.0
 FUZZ_SECONDS ?= 20
+# One more than two cores, because a test on a sandbox mostly waits.
+WORKERS ?= 3
+# The tests start hundreds of processes, and each would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 # Runs them all, and then fails if one missed a target.
 benchmarks = missed=0; for one in $(1); do OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.$$one || missed=1; done; exit $$missed
 
@@ -12,8 +16,9 @@ benchmarks = missed=0; for one in $(1); do OPENBLAS_NUM_THREADS=1 $(BIN)/python 
 demo: .venv/all.installed
 	@$(BIN)/kubeplace demo
 
+# In the folders' order the long files come early, and short ones are left to even out the workers' ends.
 test: .venv/dev.installed
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+	$(BIN)/pytest --numprocesses=$(WORKERS) --dist=loadfile --no-loadscope-reorder
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
@@ -24,7 +29,7 @@ lint: .venv/dev.installed
 install-test: .venv/dev.installed
 	tests/install.sh $(BIN)/python
 
-verify: lint test install-test
+verify: test lint install-test
 
 bench: .venv/bench.installed
 	$(call benchmarks,throughput latency candidates)

@@ -8,6 +8,8 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+# The sandboxes' Kubernetes programs have small heaps, which Go would collect all the time.
+os.environ.setdefault("GOGC", "400")
 
 
 @pytest.fixture(scope="session")
