@@ -10,8 +10,8 @@ trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
 for source in "$(echo dist/*.whl)[all]" "kubeplace[all] @ git+file://localhost$checkout"; do
   echo "Installing $source"
-  "$python" -m venv --clear environment
-  environment/bin/pip install --quiet --no-compile --constraint "$checkout/constraints.txt" "$source"
+  "$python" -m venv --clear --without-pip environment
+  "$python" -m pip --python environment install --quiet --no-compile --constraint "$checkout/constraints.txt" "$source"
   environment/bin/kubectl-place --version
   environment/bin/kubeplace demo --dir sandbox > demo.log
   grep "^Allocated" demo.log
