@@ -29,3 +29,13 @@ async def test_numbers_that_flicker_make_few_events_and_the_last_is_told():
     cluster.add(running("y", "r7-1", 0), running("z", "r7-2", 0))
     await cluster.wait(130)
     assert cluster.events()[-1] == ("GangWaits", f"{NO_ROOM}1")
+
+
+@in_virtual_time
+async def test_a_node_that_has_no_providers_yet_still_has_its_labels():
+    cluster, (new,) = Cluster(gang(2, IN_A_RACK)), racks(r1=1)
+    cluster.api.add(new)
+    cluster.nodes["r1-0"] = new
+    await cluster.evicted(1)
+    ((_, message),) = cluster.events()
+    assert "No ResourceProvider for this node yet" in message

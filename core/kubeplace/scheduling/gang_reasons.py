@@ -32,8 +32,8 @@ from kubeplace.scheduling.ties import GANG, SEGMENT, Arrangement, Tie, arrangeme
 from kubeplace.state.mirror import Mirror
 from kubeplace.state.what_if import WhatIf
 
-# So many of the roomiest domains are filled to find the best.
-_MAX_DOMAINS = 32
+# To find the best domain, the roomiest are filled until about this many members have been tried.
+_MAX_TRIED = 1024
 
 # It places members on these nodes, and returns how many pods or segments it has placed.
 _Count = Callable[[Mask], int]
@@ -219,8 +219,8 @@ def why_no_room(placer: WorkloadPlacer, members: Sequence[Member], need: int) ->
 
 
 def no_such_label(mirror: Mirror, level: str) -> NoSuchLabel | None:
-    """Return a reason if no node is in any domain of this level."""
-    if level == HOST or mirror.hosts.domains(level)[1].any():
+    """Return a reason if no node has this label, not even one that has no providers yet."""
+    if level == HOST or any(level in labels for labels in mirror.hosts.labels.values()):
         return None
     keys = sorted(set(chain.from_iterable(mirror.hosts.labels.values())))
     # A prefix that is left out, or that many labels share, says little about what was meant.
@@ -362,9 +362,10 @@ class _Inquiry:
         names, numbers = self._pool.domains(tie.level)
         most = self._room_by_domain(tie, members, self._free)
         name_of = dict(zip(numbers.tolist(), names.tolist(), strict=True))
-        roomiest = sorted(np.flatnonzero(most).tolist(), key=lambda number: (-most[number], name_of[number]))
+        cards = np.bincount(numbers, self._pool.free_cards())
+        roomiest = sorted(np.flatnonzero(most).tolist(), key=lambda n: (-most[n], -cards[n], name_of[n]))
         best, has = self._homes.get(tie, ""), 0
-        for number in roomiest[:_MAX_DOMAINS]:
+        for number in roomiest[: 1 + _MAX_TRIED // len(members)]:
             if most[number] <= has:
                 break
             found = self._tried(count, numbers == number)
