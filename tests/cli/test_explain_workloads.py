@@ -163,3 +163,9 @@ def test_from_files_as_a_user_runs_it():
     assert (done.returncode, [one["pod"] for one in answer["pods"]]) == (0, ["default/p"])
     details = answer["workloads"][0]["gangs"][0]["details"]
     assert details == {"level": "example.com/rack", "wanted": 2, "has": 1, "best": "r0"}
+
+
+def test_labels_that_are_no_map_are_bad_input():
+    given = InFiles([{"kind": "Deployment", "metadata": {"name": "web", "labels": 3}}])
+    with pytest.raises(InputError, match="default/web: its labels must be a map"):
+        list(given.everything(lambda _: True))

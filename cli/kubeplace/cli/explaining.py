@@ -162,9 +162,11 @@ class InFiles:
         for pod in filter(counts, self.world.pods.values()):
             if not pod["spec"].get("nodeName"):
                 yield self._of_pod(pod)
-        for item in filter(counts, self._objects):
+        for item in filter(is_workload, self._objects):
+            if not isinstance(item["metadata"].get("labels", {}), dict):
+                raise InputError(f"{item['kind']} {name_of(item)}: its labels must be a map")
             named = workload_name(f"{kind_of(item) or item['kind']}/{item['metadata']['name']}")
-            if named and is_workload(item) and not named.pods_in(self.world, _namespace_of(item)):
+            if named and counts(item) and not named.pods_in(self.world, _namespace_of(item)):
                 answer = explain_workload.without_pods(self.world, str(named), item)
                 # A PodGroup is told of with the workload whose pods name it.
                 if "fit" in answer:
