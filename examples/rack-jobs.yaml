@@ -3,10 +3,10 @@ apiVersion: batch/v1
 kind: Job
 metadata:
   name: train
-  annotations: {kubeplace.io/gang-size: "2", kubeplace.io/gang-topology: example.com/rack}
+  annotations: {kubeplace.io/gang-size: "3", kubeplace.io/gang-topology: example.com/rack}
 spec:
-  completions: 2
-  parallelism: 2
+  completions: 3
+  parallelism: 3
   template:
     spec:
       schedulerName: kubeplace

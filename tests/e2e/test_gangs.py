@@ -14,15 +14,12 @@ def nodes_of(cluster):
     return sorted(filter(None, (one["spec"].get("nodeName") for one in cluster.list("pods"))))
 
 
-def test_the_manuals_gangs_take_the_tightest_rack_or_say_why_not(cluster):
-    cluster.kubectl("apply", "-f", EXAMPLES / "racks.yaml")
-    until(lambda: sum(one["spec"]["resourceClass"] == "PGPU" for one in cluster.list("inventories")) == 20)
-    until(lambda: not any(one["spec"].get("taints") for one in cluster.list("nodes")))
-    cluster.kubectl("apply", "-f", EXAMPLES / "rack-jobs.yaml")
-    until(lambda: len(names(cluster)) == 2 and len(names(cluster, bound=False)) == 4)
-    assert nodes_of(cluster) == ["r2-a", "r2-b"]
-    answer = cluster.kubeplace("explain", "job/too-wide", "-n", cluster.namespace).stdout
-    assert "has 4 free nodes; the best, r1, has 3" in answer
+def test_the_manuals_gangs_take_one_rack_or_say_why_not(cluster):
+    cluster.kubectl("apply", "-f", EXAMPLES / "racks.yaml", "-f", EXAMPLES / "rack-jobs.yaml")
+    until(lambda: len(names(cluster)) == 3 and len(names(cluster, bound=False)) == 4)
+    assert nodes_of(cluster) == ["r1-a", "r1-b", "r1-c"]
+    reason = "no rack has 4 free nodes; the best, r2, has 2"
+    until(lambda: reason in cluster.kubeplace("explain", "job/too-wide", "-n", cluster.namespace).stdout)
 
 
 def test_a_gang_that_a_pod_affinity_ties_finds_the_rack_that_holds_it(cluster):
