@@ -5,7 +5,8 @@ import random
 import numpy as np
 import pytest
 
-from kubeplace.scheduling.gang_reasons import NoDomain, NotTogether, SearchGaveUp, why_no_room
+from kubeplace.scheduling.gang_inquiry import why_no_room
+from kubeplace.scheduling.gang_reasons import NoDomain, NotTogether, SearchGaveUp
 from kubeplace.scheduling.gangs import EFFORT, Means, Member, WorkloadPlacer
 from kubeplace.scheduling.preemption import Budgets
 from kubeplace.scheduling.snapshot import Snapshot

@@ -7,8 +7,8 @@ from kubeplace.placement.errors import InputError
 from kubeplace.placement.keys import claim_key
 from kubeplace.placement.rejections import Rejection
 from kubeplace.scheduling.expected import with_expected
+from kubeplace.scheduling.gang_inquiry import why_no_room, why_not_tried
 from kubeplace.scheduling.gang_progress import GangProgress
-from kubeplace.scheduling.gang_reasons import why_no_room, why_not_tried
 from kubeplace.scheduling.gangs import Means, WorkloadPlacer
 from kubeplace.scheduling.members import Member
 from kubeplace.scheduling.outcomes import Unreadable

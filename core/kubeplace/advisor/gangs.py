@@ -8,8 +8,9 @@ from kubeplace.api.names import Json
 from kubeplace.placement.amounts import ONE
 from kubeplace.placement.rejections import Rejection
 from kubeplace.policy.quotas import OverQuota
+from kubeplace.scheduling.gang_inquiry import no_such_label
 from kubeplace.scheduling.gang_progress import GangProgress, progress_of, waiting_members
-from kubeplace.scheduling.gang_reasons import RoomHeld, no_room, no_such_label
+from kubeplace.scheduling.gang_reasons import RoomHeld, no_room
 from kubeplace.scheduling.queue import in_order
 from kubeplace.scheduling.snapshot import Snapshot
 from kubeplace.state.mirror import Mirror

@@ -16,7 +16,7 @@ from kubeplace.planning.board import Board, Step
 from kubeplace.planning.clearing import cost_of_moving
 from kubeplace.planning.gang_needs import quota_refusal
 from kubeplace.planning.waiting_gangs import WaitingGang
-from kubeplace.scheduling.gang_reasons import why_no_room
+from kubeplace.scheduling.gang_inquiry import why_no_room
 from kubeplace.scheduling.gangs import Grant, Means, WorkloadPlacer
 from kubeplace.scheduling.members import Member, NodePool
 from kubeplace.scheduling.preemption import Budgets

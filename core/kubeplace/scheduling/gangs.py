@@ -118,10 +118,8 @@ class WorkloadPlacer:
             trial.count_requests()
             trial.remove(*(room.key for room in yielding))
             request = _Request(members, kinds_of(self.pool, members), means, barred)
-            counts = (
-                Counter(request.kinds.values()) if means is Means.FREE and need == len(members) > 1 else {}
-            )
-            if self.pool.over_quota((kind.example, count) for kind, count in counts.items()):
+            counts = [(kind.example, count) for kind, count in Counter(request.kinds.values()).items()]
+            if means is Means.FREE and need == len(members) > 1 and self.pool.over_quota(counts):
                 return None
             tries = [(arrangement, need) for arrangement in arrangements[0 if means is Means.FREE else -1 :]]
             if means is Means.FREE and need < len(members):

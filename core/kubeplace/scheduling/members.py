@@ -1,17 +1,20 @@
 """The members of a workload, and what each could get of the nodes if it came alone."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
+from functools import reduce
+from operator import and_
 from typing import NamedTuple
 
 import numpy as np
 
 from kubeplace.api.names import Json
 from kubeplace.api.resources import Expected
-from kubeplace.placement.amounts import ONE, Amount, Exact
+from kubeplace.placement.amounts import ONE, Amount
 from kubeplace.placement.candidates import useful_lenders
 from kubeplace.placement.index import Indexes
 from kubeplace.placement.names import FPGA, MEMORY, PGPU, VCPU
+from kubeplace.placement.plan import Candidate
 from kubeplace.placement.rejections import Rejection
 from kubeplace.policy.hosts import Column
 from kubeplace.policy.interfaces import Mask, Values
@@ -109,16 +112,27 @@ class NodePool:
             member, passing | blocked if vacant else self.fitting(member, passing), vacant=vacant
         )
 
-    def over_quota(self, wanted: Iterable[tuple[Member, int]]) -> Rejection | None:
-        """Return the limit that so many of each member would pass, whichever models of card they got."""
-        quotas, total, namespace = self.mirror.hosts.quotas, defaultdict[Item, Exact](int), ""
+    def over_quota(self, wanted: Sequence[tuple[Member, int]]) -> Rejection | None:
+        """Return the limit that so many of each member would pass, whichever nodes they got."""
+        quotas, namespace = self.mirror.hosts.quotas, wanted[0][0].pod.namespace
+        if not quotas.limits(namespace):
+            return None
+        total = Counter[Item]()
         for member, count in wanted:
-            namespace = member.pod.namespace
-            placed = self.free(member, self.everywhere) if quotas.limits(namespace) else None
-            for (resource_class, model), amount in quotas.charge(placed.holding.uses) if placed else ():
-                if not model:
-                    total[resource_class, model] += amount * count
-        return quotas.refusal(namespace, tuple(total.items()))
+            total.update({item: amount * count for item, amount in self._least_charge(member).items()})
+        return quotas.refusal(namespace, tuple(sorted(total.items())))
+
+    def _least_charge(self, member: Member) -> Counter[Item]:
+        """Try it on empty nodes, since a tenant at its limit is refused any free room."""
+        ledger, case, charges = self.mirror.ledger, member.case, list[Counter[Item]]()
+        nodes = self.room_for(member, self.everywhere, vacant=True) > 0
+        families = ledger.index.families[ledger.index.slot_of_row[self.rows[nodes]]]
+        one_of_each = self.names[nodes][np.unique(families, return_index=True)[1]]
+        for tree in filter(None, map(ledger.tree_of_node, one_of_each)):
+            candidate = case.placer.on_vacant(case.shape, tree)
+            if isinstance(candidate, Candidate):
+                charges.append(Counter(dict(self.mirror.hosts.quotas.charge(candidate.uses))))
+        return reduce(and_, charges) if charges else Counter()
 
     def free_cards(self) -> Values:
         hosts = self.mirror.hosts

@@ -28,7 +28,8 @@ from kubeplace.placement.errors import InputError
 from kubeplace.placement.keys import namespace_of
 from kubeplace.scheduling.borrowers import borrowers_to_evict, owners_waiting
 from kubeplace.scheduling.expected import with_expected
-from kubeplace.scheduling.gang_reasons import no_room, why_no_room
+from kubeplace.scheduling.gang_inquiry import why_no_room
+from kubeplace.scheduling.gang_reasons import no_room
 from kubeplace.scheduling.gangs import EFFORT, Grant, Means, Member, WorkloadPlacer
 from kubeplace.scheduling.nominations import nominations_for
 from kubeplace.scheduling.pending import is_worth_it, means_of, pending_workloads
