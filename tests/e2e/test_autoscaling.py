@@ -186,7 +186,10 @@ def test_no_node_is_asked_that_could_not_serve_and_a_bad_template_stops_no_other
         template("typo", nodeSelector={"kind": "typo", "instance type": "x"}),
     )
     until(lambda: "instance type" in said(cluster, "typo")[1])
-    assert [said(cluster, name) for name in ("a", "a-zoned", "double")] == [(0, ""), (1, ""), (1, "")]
+    assert [said(cluster, name)[0] for name in ("a", "a-zoned", "double")] == [0, 1, 1]
+    assert "/close needs 2 pods on one node" in said(cluster, "a")[1]
+    assert "/racked needs nodes that share a value of rack" in said(cluster, "a")[1]
+    assert said(cluster, "double")[1] == ""
     assert "more nodes than maxNewNodes" in said(cluster, "few")[1]
     assert len(placeholders(cluster)) == 2
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 import numpy as np
 
@@ -13,11 +14,15 @@ from kubeplace.placement.names import GPU_MEMORY
 from kubeplace.policy.quotas import Item, Quotas
 from kubeplace.policy.server_groups import HOST
 from kubeplace.scheduling.node_filters import labels_of
-from kubeplace.scheduling.snapshot import Snapshot, name_of
+from kubeplace.scheduling.node_filters.terms import namespace_of_pod
+from kubeplace.scheduling.snapshot import Snapshot, key_of, name_of
+from kubeplace.scheduling.ties import GANG, Arrangement, Tie
+from kubeplace.state.claims import Holding
 from kubeplace.workload.needs import needs_of
 from kubeplace.workload.pods import read_pod
 
 ONE_HOST = HOST, "kubernetes.io/hostname"
+_MAX_REMARKS = 3
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,26 @@ class Unit:
     barred: Set[str] = frozenset()
     # The templates whose real nodes stand empty and do not take them.
     in_vain: Set[str] = frozenset()
+    # Of a gang: its key, the ties that it must keep, and how many of the last pods it can do without.
+    gang: str = ""
+    arrangement: Arrangement = field(default_factory=Arrangement)
+    spare: int = 0
+
+    @property
+    def name(self) -> str:
+        return f"the gang {self.gang}" if self.gang else f"the gang of {name_of(self.pods[0])}"
+
+    @property
+    def namespace(self) -> str:
+        return namespace_of_pod(self.pods[0])
+
+    @property
+    def need(self) -> int:
+        return len(self.pods) - self.spare
+
+    def ties_of(self, pod: Json) -> tuple[Tie, ...]:
+        own = self.arrangement.ties.get(key_of(pod), ())
+        return own or ((Tie(GANG, False, "", self.domain),) if self.domain else ())
 
 
 @dataclass
@@ -51,17 +76,20 @@ def demand(
 
     `steering` has the policies, flavors and the like, and `quotas` what the present cluster holds.
     """
-    found, charged = Demand(), dict[str, Counter[Item]]()
-    left = sorted(units, key=lambda unit: _size(unit.pods[0]), reverse=True)
+    found, charged, packings = Demand(), dict[str, Counter[Item]](), dict[str, _Packing]()
+    left = sorted(units, key=lambda unit: max(map(_size, unit.pods)), reverse=True)
     for name, template in sorted(templates.items()):
         count = max(min(template.max_new_nodes, sum(len(unit.pods) for unit in left)), 1)
         world = Snapshot([*steering, *(template.node(f"new-{number}") for number in range(count))])
         if problems := [problem for problem in world.problems if problem.startswith("Node new-")]:
             found.problems[name] = problems[0].partition(": ")[2]
         elif template.max_new_nodes:
-            packing = _Packing(name, world, quotas, charged)
+            packing = packings[name] = _Packing(name, world, quotas, charged)
             left = [unit for unit in left if not packing.add(unit)]
-            found.nodes[name], found.remarks[name] = packing.opened, packing.remark
+    for name, packing in packings.items():
+        # Nothing is said of a gang that another template serves.
+        remarks = filter(None, [packing.fault, *(packing.unserved.get(unit.name) for unit in left)])
+        found.nodes[name], found.remarks[name] = packing.opened, "; ".join(list(remarks)[:_MAX_REMARKS])
     return found
 
 
@@ -77,56 +105,104 @@ def _without_spread(pod: Json) -> Json:
     return pod | {"spec": pod["spec"] | {"topologySpreadConstraints": []}}
 
 
+def host_tie(ties: Sequence[Tie]) -> Tie | None:
+    """Return the widest of a pod's ties that keeps it on one node with others."""
+    return next((tie for tie in ties if tie.level in ONE_HOST), None)
+
+
+def _parts(unit: Unit) -> list[list[Json]]:
+    """Return the pods that must share a node, or else each alone: the needed ones first, largest first."""
+    parts: dict[object, list[Json]] = {}
+    for pod in sorted(unit.pods[: unit.need], key=_size, reverse=True):
+        parts.setdefault(host_tie(unit.ties_of(pod)) or id(pod), []).append(pod)
+    return [*parts.values(), *([pod] for pod in unit.pods[unit.need :] if not host_tie(unit.ties_of(pod)))]
+
+
+def _unkept_tie(unit: Unit, labels: Mapping[str, str]) -> str:
+    """Return why nodes with these labels cannot keep the unit's topology, or an empty text if they can."""
+    for tie in sorted({tie for pod in unit.pods for tie in unit.ties_of(pod)}):
+        home = unit.arrangement.homes.get(tie)
+        if tie.level in ONE_HOST:
+            if home:
+                return f"{unit.name} needs room on the node {home}, where its members run"
+        elif tie.level not in labels:
+            return f"{unit.name} needs nodes that share a value of {tie.level}, and this template names none"
+        elif home not in (None, labels[tie.level]):
+            return f"{unit.name} runs where {tie.level} is {home}, and this template has {labels[tie.level]}"
+    return ""
+
+
 class _Packing:
+    """The new nodes of one template, of which the first `opened` are in use."""
+
     def __init__(
         self, template: str, world: Snapshot, quotas: Quotas, charged: dict[str, Counter[Item]]
     ) -> None:
         self._template, self._world, self._quotas, self._charged = template, world, quotas, charged
-        self.opened, self.remark = 0, ""
+        self.opened = 0
+        # What is wrong with the template; and by a gang's name, why the template does not serve it.
+        self.fault = ""
+        self.unserved: dict[str, str] = {}
 
     def add(self, unit: Unit) -> bool:
-        world, first = self._world, name_of(unit.pods[0])
-        labels = labels_of(world.nodes[world.names[0]])
-        if self._template in unit.barred or unit.domain not in ("", HOST, *labels):
+        """Place the pods that the unit needs and as many more as fit, or else none."""
+        if self._template in unit.barred:
             return False
-        if on_one_host := unit.domain in ONE_HOST:
-            spans = [range(at, at + 1) for at in range(min(self.opened + 1, len(world.names)))]
+        world, tenant = self._world, self._quotas.tenant(unit.namespace).name
+        mark, opened = world.changes.mark(), self.opened
+        charged, left = self._place(unit, self._charged.get(tenant, Counter()))
+        unkept = _unkept_tie(unit, labels_of(world.nodes[world.names[0]]))
+        if left:
+            self._say_why(unit, left, was_empty=not opened)
+        elif unkept:
+            self.unserved[unit.name] = unkept
+        elif self._template in unit.in_vain:
+            first = name_of(unit.pods[0])
+            self.fault = f"{first} fits this template, but not its empty nodes: see `kubectl place explain`"
         else:
-            spans = [range(len(world.names))]
-        for span in spans:
-            mark = world.changes.mark()
-            opened, charges = self._place(unit, span)
-            if len(charges) < len(unit.pods):
-                if not (self.opened or on_one_host) and opened == len(world.names):
-                    self.remark = f"the gang of {first} needs more nodes than maxNewNodes allows"
-            elif self._template in unit.in_vain:
-                self.remark = (
-                    f"{first} fits this template, but not its empty nodes: see `kubectl place explain`"
-                )
-            elif unit.queued or self._charge(unit, charges):
-                self.opened = opened
-                return True
-            world.changes.rollback(mark)
+            self._charged[tenant] = charged
+            return True
+        world.changes.rollback(mark)
+        self.opened = opened
         return False
 
-    def _place(self, unit: Unit, span: range) -> tuple[int, list[Counter[Item]]]:
-        """Place its pods until one does not fit. Return the nodes then in use, and each pod's charge."""
-        world, opened, charges = self._world, self.opened, []
-        positions = np.arange(len(world.names))
-        for pod in map(_without_spread, unit.pods):
-            holding = world.place(pod, only=(span.start <= positions) & (positions < min(opened, span.stop)))
-            if not holding and opened in span and (holding := world.place(pod, only=opened)):
-                opened += 1
-            if not holding:
-                break
-            charges.append(Counter(dict(world.mirror.hosts.quotas.charge(holding.uses))))
-        return opened, charges
+    def _place(self, unit: Unit, charged: Counter[Item]) -> tuple[Counter[Item], list[Json]]:
+        """Place its parts until one fails. Return its tenant's charge, and that part if it is needed."""
+        changes, placed = self._world.changes, 0
+        for part in _parts(unit):
+            mark, opened = changes.mark(), self.opened
+            holdings = self._place_part(part)
+            charges = (self._world.mirror.hosts.quotas.charge(holding.uses) for holding in holdings)
+            total = charged if unit.queued else sum(map(Counter, map(dict, charges)), charged)
+            is_over = not unit.queued and self._quotas.refusal(unit.namespace, tuple(total.items()))
+            if is_over or not holdings:
+                changes.rollback(mark)
+                self.opened = opened
+                return charged, part if placed < unit.need else []
+            charged, placed = total, placed + len(part)
+        return charged, []
 
-    def _charge(self, unit: Unit, charges: list[Counter[Item]]) -> bool:
-        namespace = unit.pods[0]["metadata"].get("namespace", "default")
-        tenant = self._quotas.tenant(namespace).name
-        total = sum(charges, self._charged.get(tenant, Counter()))
-        if self._quotas.refusal(namespace, tuple(total.items())):
-            return False
-        self._charged[tenant] = total
-        return True
+    def _place_part(self, pods: list[Json]) -> list[Holding]:
+        """Place the pods on one node, a new one only if need be. Return nothing if none holds them all."""
+        world, positions = self._world, np.arange(len(self._world.names))
+        in_use = (
+            [positions < self.opened] if len(pods) == 1 else [positions == at for at in range(self.opened)]
+        )
+        for nodes in (*in_use, positions == self.opened):
+            mark = world.changes.mark()
+            holdings = list(takewhile(bool, (world.place(_without_spread(pod), only=nodes) for pod in pods)))
+            if len(holdings) == len(pods):
+                self.opened += bool(nodes[self.opened :].any())
+                return list(filter(None, holdings))
+            world.changes.rollback(mark)
+        return []
+
+    def _say_why(self, unit: Unit, part: list[Json], *, was_empty: bool) -> None:
+        """Note why this part of a gang has no place, if one of its pods alone would suit the template."""
+        if self.opened == len(self._world.names):
+            if was_empty:
+                self.unserved[unit.name] = f"{unit.name} needs more nodes than maxNewNodes allows"
+        elif len(part) > 1 and not self._place_part(part) and self._place_part(part[:1]):
+            self.unserved[unit.name] = (
+                f"{unit.name} needs {len(part)} pods on one node, which has no room for them"
+            )

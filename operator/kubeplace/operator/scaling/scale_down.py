@@ -1,4 +1,4 @@
-"""Marks an autoscaled node against scale-down while its cards' consumers could go nowhere else."""
+"""Marks an autoscaled node against scale-down while it holds room, or pods that could go nowhere else."""
 
 import asyncio
 import logging
@@ -17,6 +17,7 @@ from kubeplace.operator.lookups import Lookups
 from kubeplace.operator.nodes import NodeSync
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.measure import cards_held
+from kubeplace.scheduling.expected import expected_in
 from kubeplace.scheduling.gangs import Means, Member, WorkloadPlacer
 from kubeplace.scheduling.node_filters import SUCCESSOR
 from kubeplace.scheduling.preemption import Budgets
@@ -45,7 +46,8 @@ class ScaleDownGuard:
         mirror, seen = self._mirror, object()
         while True:
             await asyncio.sleep(_PASS_SECONDS)
-            state = mirror.roster.version, mirror.ledger.relief, self._sync.version, dict(templates)
+            versions = mirror.roster.version, mirror.ledger.relief, self._sync.version
+            state = *versions, set(mirror.rooms.by_uid), dict(templates)
             if state == seen:
                 continue
             self._lookups.refresh()
@@ -70,6 +72,9 @@ class ScaleDownGuard:
 
     async def _is_needed(self, node: str, nodes: list[str]) -> bool:
         mirror, rules = self._mirror, self._lookups.static_rules
+        # No autoscaler knows of a member that does not exist yet, whether it will have cards or not.
+        if any(room.node == node for room, _ in expected_in(mirror.rooms.nominations())):
+            return True
 
         def holders() -> list[str]:
             keys = (
