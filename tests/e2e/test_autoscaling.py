@@ -30,13 +30,19 @@ def autoscaler(cluster, make_node):
     """Adds a node for each pod that the default scheduler cannot place. Yields the nodes' names."""
     system, served, stop = Cluster(cluster.site, NAMESPACE), {}, threading.Event()
 
+    def refused():
+        """Return none until a round's placeholders are all tried, or a late one would take another's node."""
+        if not any(one.get("status", {}).get("wanted") for one in system.list("nodetemplates")):
+            return []
+        unbound = [one for one in system.list("pods") if "nodeName" not in one["spec"]]
+        tried = all(condition(one, "PodScheduled").get("reason") == "Unschedulable" for one in unbound)
+        return unbound if tried else []
+
     def scan():
         while not stop.wait(0.2):
-            for one in system.list("pods"):
-                refused = condition(one, "PodScheduled").get("reason") == "Unschedulable"
+            for one in refused():
                 if (
-                    refused
-                    and one["spec"]["schedulerName"] == "default-scheduler"
+                    one["spec"]["schedulerName"] == "default-scheduler"
                     and one["metadata"]["uid"] not in served
                 ):
                     name = served[one["metadata"]["uid"]] = f"new-{len(served)}"
