@@ -266,5 +266,6 @@ class Cluster:
                 self.call("DELETE", plural, item["metadata"]["name"])
             return not items
 
+        # With the last provider, the extender forgets the mix of pods that would steer the next test's.
         for plural in (*STEERING, "nodes", "devicereports", "resourceproviders", "inventories"):
             until(lambda plural=plural: none_left(plural))

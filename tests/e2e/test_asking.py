@@ -101,6 +101,7 @@ def test_a_soft_preference_outweighs_packing(cluster):
 
 
 def test_a_deployment_is_packed_and_collected(cluster):
+    """One node is the best only for a mix without pods that want most of a node's CPU, such as a new one."""
     cluster.add_nodes(node("a", 2), node("b", 2))
     template = {"metadata": {"labels": {"app": "x"}}, "spec": pod(limits={MILLI: 500, "cpu": 1})["spec"]}
     spec = {"replicas": 4, "selector": {"matchLabels": {"app": "x"}}, "template": template}

@@ -1,5 +1,7 @@
 """Filter, prioritize and the nudge, on the API server in memory."""
 
+import pytest
+
 from kubeplace.extender.holds import HOLD_SECONDS
 from tests.manifests import GPU, MILLI, SPECS, node, room
 from tests.memory.cluster import Cluster
@@ -100,3 +102,18 @@ async def test_a_waiting_gang_is_counted_as_such_and_nudged_in_the_turn_of_its_p
     cluster.add(node("b", 1), *(room(f"r{card}", "a", card, selector={}) for card in (0, 1)))
     await cluster.wait(1)
     assert order == ["x", "y", "low"]
+
+
+@pytest.mark.parametrize(("emptied", "nodes"), [(False, 2), (True, 1)])
+@in_virtual_time
+async def test_earlier_pods_steer_the_packing_until_their_whole_fleet_is_gone(emptied, nodes):
+    cluster = Cluster(node("old", 1), waiting("hungry", {GPU: 1, "cpu": 60}))
+    extender = await cluster.extender()
+    await extender.filter("hungry")
+    for _, name in list(cluster.api.objects["resourceproviders"]) if emptied else ():
+        cluster.api.remove("resourceproviders", name, "")
+    cluster.add(node("a", 2), node("b", 2), [waiting(name, {MILLI: 500, "cpu": 1}) for name in "wxyz"])
+    for name in "wxyz":
+        scores = await extender.prioritize(name, (await extender.filter(name, ["a", "b"])).node_names)
+        await extender.bind(name, max(scores, key=scores.get))
+    assert len({cluster.api.pod(name)["spec"]["nodeName"] for name in "wxyz"}) == nodes

@@ -38,6 +38,10 @@ class Fragmentation(Weigher):
             self._models.clear()
         return changed
 
+    def forget(self) -> None:
+        self._mix = Mix()
+        self._models.clear()
+
     def weigh(self, shape: Shape, layout: Layout, before: Free, after: Free) -> Values:
         model = self._model(layout)
         if model is None:

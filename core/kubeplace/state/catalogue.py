@@ -136,6 +136,11 @@ class Catalogue:
         if self.fragmentation.observe(shape):
             self._forget_values()
 
+    def forget_mix(self) -> None:
+        """Go on as if no pod had been seen yet."""
+        self.fragmentation.forget()
+        self._forget_values()
+
     def _forget_values(self) -> None:
         for placer in (*self._placers.values(), *self._placers_without_metrics.values()):
             placer.forget_values()

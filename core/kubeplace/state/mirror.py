@@ -93,6 +93,9 @@ class Mirror:
     def set_provider(self, name: str, manifest: Json | None) -> None:
         spec = manifest and read_spec(ProviderSpec, manifest.get("spec"), strict=self._strict)
         self._ledger.set_provider(name, _compact_provider(spec.to_core(intern(name))) if spec else None)
+        # The pods of a fleet that is gone, such as an earlier replay's, must not steer those of the next.
+        if not self._ledger.forest.providers:
+            self.catalogue.forget_mix()
 
     def set_inventory(self, name: str, manifest: Json | None) -> None:
         spec = manifest and read_spec(InventorySpec, manifest.get("spec"), strict=self._strict)
