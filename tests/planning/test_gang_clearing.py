@@ -52,7 +52,7 @@ def test_two_moves_make_room_for_a_gang_of_two_nodes():
 @pytest.mark.parametrize(
     ("objects", "spec", "words"),
     [
-        ([*scattered(), gang(8, 8)], {"maxMoves": 1}, "no 1 or fewer moves make room for all of it"),
+        ([*scattered(), gang(8, 8)], {"maxMoves": 1}, "it would take 2 moves, and maxMoves leaves 1"),
         ([*scattered(), gang(8, 8, 8)], {}, "it needs 24 cards at once, and 21 are free in all"),
         ([*scattered(), gang(8, size=2)], {}, "1 more of its members must be created first"),
         ([*scattered(), gang(8, 8, wishes=IN_A_RACK)], {}, "no move helps it"),

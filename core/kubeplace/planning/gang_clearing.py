@@ -60,7 +60,12 @@ class GangClearing:
         lack = self._lack(gang)
         if lack:
             return lack
-        way = self._cheapest(gang)
+        movable = self._movable()
+        grant = self._grant(gang, gang.needed, Means.WAIT, movable)
+        moves = len(self._to_move(grant)) if grant else 0
+        if moves > board.moves_left:
+            return f"it would take {moves} moves, and maxMoves leaves {board.moves_left}"
+        way = self._cheapest(gang, grant, movable)
         if way is None:
             return self._why_not(gang)
         for step in way.steps:
@@ -79,10 +84,10 @@ class GangClearing:
             )
         return ""
 
-    def _cheapest(self, gang: WaitingGang) -> _Way | None:
-        board, members, movable, ways = self._board, gang.needed, self._movable(), list[_Way]()
+    def _cheapest(self, gang: WaitingGang, grant: Grant | None, movable: set[str]) -> _Way | None:
+        """Return the best way that works, beginning with this grant and leaving ever fewer pods movable."""
+        board, members, ways = self._board, gang.needed, list[_Way]()
         for _ in range(_TRIES):
-            grant = self._grant(gang, members, Means.WAIT, movable)
             moved = self._to_move(grant) if grant else []
             if not (grant and 0 < len(moved) <= board.moves_left):
                 break
@@ -99,6 +104,7 @@ class GangClearing:
                     ways.append(_Way((len(moved), *cost_of_moving(board, moved)), steps))
                 dearest = max(cost_of_moving(board, [key]) for key in moved)
                 movable = {key for key in movable if cost_of_moving(board, [key]) < dearest}
+            grant = self._grant(gang, members, Means.WAIT, movable)
         else:
             self._gave_up = True
         return min(ways, key=lambda way: way.cost, default=None)
@@ -193,7 +199,7 @@ class GangClearing:
         return quota_refusal(quotas, gang.workload.first.namespace, grant.places.values()) is not None
 
     def _why_not(self, gang: WaitingGang) -> str:
-        """Return what stands in the way of the gang's best place, if every pod could move."""
+        """Return what stands in the way of the place that it would get if every pod could move."""
         board = self._board
         grant = self._grant(gang, gang.needed, Means.WAIT, board.origins.keys() - board.planned.keys())
         if self._gave_up:
