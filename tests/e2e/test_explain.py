@@ -264,6 +264,8 @@ def test_every_kind_of_rejection_has_a_case():
         kind.__name__
         for kind in Rejection.__subclasses__()
         if getattr(sys.modules[kind.__module__], kind.__name__) is kind
+        # These are about whole gangs, and tests/scheduling/test_gang_reasons.py has them.
+        and kind.__module__ != "kubeplace.scheduling.gang_reasons"
     }
     # No pod can ask for the first two, and the others have tests of their own.
     assert found - set(CASES) == {

@@ -134,7 +134,7 @@ async def test_a_tenant_holds_only_so_much_for_members_to_come():
     controller = Controller(cluster, leader_first(groups=8, leader=SMALL))
     controller.sync()
     assert len(await bind_all(cluster, extender)) == 4
-    assert "its tenant holds 50% of the cluster" in told(cluster)
+    assert "its tenant may hold 50% of the cluster" in told(cluster)
     await play(cluster, extender, controller)
     controller.run(*(f"serve-{group}" for group in range(4)))
     await play(cluster, extender, controller)

@@ -13,7 +13,7 @@ from kubeplace.scheduling.gangs import Means, WorkloadPlacer
 from kubeplace.scheduling.members import Member
 from kubeplace.scheduling.outcomes import Unreadable
 from kubeplace.scheduling.preemption import Budgets
-from kubeplace.scheduling.rooms import is_provided_for, take_room
+from kubeplace.scheduling.rooms import is_provided_for, take_room, with_reservations
 from kubeplace.scheduling.snapshot import Snapshot
 from kubeplace.state.claims import Holding
 from kubeplace.state.mirror import Mirror
@@ -39,6 +39,8 @@ class GangRoom:
     """`places` are those of the waiting and the expected members. There are none if the gang cannot start."""
 
     def __init__(self, world: Snapshot, progress: GangProgress, policy: str = "") -> None:
+        if progress.waiting:
+            progress = with_reservations(world.mirror, progress)
         self._world, self._policy, self.progress = world, policy, progress
         self._placer = WorkloadPlacer(world.mirror, world.names, world.rules, Budgets())
         self._members: list[Member] = []

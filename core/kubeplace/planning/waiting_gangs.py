@@ -10,7 +10,7 @@ from kubeplace.scheduling.expected import with_expected
 from kubeplace.scheduling.gang_progress import progress_of
 from kubeplace.scheduling.members import Member
 from kubeplace.scheduling.queue import PendingWorkload
-from kubeplace.scheduling.rooms import is_provided_for
+from kubeplace.scheduling.rooms import is_provided_for, with_reservations
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +45,7 @@ def waiting_gang(board: Board, workload: PendingWorkload) -> WaitingGang | None:
         raise InputError("no PodGroup or other owner gives its size")
     if is_provided_for(mirror, next((pod for pod in workload.pods if pod.has_cards), workload.first), gang):
         return None
-    progress = progress_of(mirror, workload.name, gang, workload.pods)
+    progress = with_reservations(mirror, progress_of(mirror, workload.name, gang, workload.pods))
     if progress.missing:
         raise InputError(f"{progress.missing} more of its members must be created first")
     anywhere, pods = board.mask(lambda _: True), board.world.pods

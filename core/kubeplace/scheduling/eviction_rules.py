@@ -94,8 +94,12 @@ def gang_at_bind(mirror: Mirror, key: str) -> list[str]:
         claim = mirror.claims.get(member)
         if not (claim and mirror.pods[member].node):
             return False
-        at_bind = claim.holding.at_bind
-        return at_bind.gang == gang.name if at_bind else not gang.inferred
+        at_bind, standing = claim.holding.at_bind, mirror.pods[member].standing
+        if at_bind is None:
+            return not gang.inferred
+        # Earlier releases named a declared gang after its Job or its ReplicaSet.
+        former = () if gang.inferred else (standing.gang_name, "-".join(standing.revision or ()))
+        return bool(at_bind.gang) and at_bind.gang in (gang.name, *former)
 
     members = sorted(filter(belongs, mirror.roster.members(claim_key(pod.namespace, gang.name))))
     return members if key in members else [key]
@@ -112,7 +116,7 @@ def can_go_on(mirror: Mirror, members: Sequence[str], leaving: Container[str]) -
     if len(staying) < gang.size:
         return False
     by_role = by_roles(staying)
-    return all(len(by_role[role.name]) >= role.minimum for role in gang.roles)
+    return all(len(by_role[role.name]) >= gang.minimum_of(role) for role in gang.roles)
 
 
 def grounds(

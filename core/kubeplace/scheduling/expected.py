@@ -9,7 +9,8 @@ import numpy as np
 from kubeplace.api.names import Json
 from kubeplace.api.resources import Expected, Nominee
 from kubeplace.placement.providers import Cell
-from kubeplace.scheduling.gang_progress import GangProgress
+from kubeplace.policy.quotas import Item
+from kubeplace.scheduling.gang_progress import GangProgress, examples_of
 from kubeplace.scheduling.members import Member
 from kubeplace.scheduling.rooms import case_without_metrics
 from kubeplace.state.claims import Room
@@ -19,8 +20,8 @@ from kubeplace.workload.owners.kinds import expected_pod
 from kubeplace.workload.owners.model import Role
 from kubeplace.workload.pods import read_pod
 
-# The API server sets the first two from the priority class, and a webhook may set the scheduler.
-_FROM_A_SIBLING = "priority", "preemptionPolicy", "schedulerName"
+# A template names its priority class, whose value only the API server fills in.
+_LOWEST_PRIORITY = -(2**31)
 
 
 def with_expected(mirror: Mirror, progress: GangProgress, waiting: Sequence[Member]) -> list[Member]:
@@ -45,11 +46,35 @@ def _manifest_of(sibling: Member, role: Role, index: int, number: int) -> Json:
         "namespace": sibling.pod.namespace,
         "uid": f"{sibling.pod.uid}-expected-{number}",
     }
-    given = {key: value for key, value in sibling.manifest["spec"].items() if key in _FROM_A_SIBLING}
     # The claim of an ephemeral volume is made only after its pod.
     volumes = [volume for volume in pod["spec"].get("volumes") or () if "ephemeral" not in volume]
-    spec = pod["spec"] | given | {"volumes": volumes, "schedulingGates": []}
+    spec = _as_admitted(pod["spec"], sibling.manifest["spec"]) | {"volumes": volumes, "schedulingGates": []}
     return pod | {"metadata": pod["metadata"] | identity, "spec": spec, "status": {}}
+
+
+def _as_admitted(spec: Json, sibling: Json) -> Json:
+    """Return a template's spec with what admission will add, as far as a member that exists shows that."""
+    tolerations, given = list(spec.get("tolerations") or ()), ["schedulerName"]
+    if spec.get("priorityClassName", "") == sibling.get("priorityClassName", ""):
+        given += "priority", "preemptionPolicy"
+    else:
+        spec = spec | {"priority": _LOWEST_PRIORITY}
+    if spec.get("runtimeClassName") and spec["runtimeClassName"] == sibling.get("runtimeClassName"):
+        given.append("overhead")
+        tolerations += sibling.get("tolerations") or ()
+    # The plugin ExtendedResourceToleration is on, unless the sibling lacks what it would have added.
+    tolerated = {one.get("key") for one in sibling.get("tolerations") or ()}
+    if _extended_resources(sibling) <= tolerated:
+        names = sorted(_extended_resources(spec))
+        tolerations += [{"key": name, "operator": "Exists", "effect": "NoSchedule"} for name in names]
+    return spec | {key: sibling[key] for key in given if key in sibling} | {"tolerations": tolerations}
+
+
+def _extended_resources(spec: Json) -> set[str]:
+    containers = *spec.get("containers", ()), *(spec.get("initContainers") or ())
+    return {
+        name for one in containers for name in (one.get("resources") or {}).get("limits") or () if "/" in name
+    }
 
 
 def expected_in(rooms: Sequence[Room]) -> list[tuple[Room, Nominee]]:
@@ -74,6 +99,15 @@ def arrivals(
             if place:
                 found.append((pod, *place))
     return found
+
+
+def expected_share(mirror: Mirror, progress: GangProgress) -> float:
+    """Return the largest share of any resource that its expected members ask for. Raises InputError."""
+    quotas, wanted = mirror.hosts.quotas, Counter[Item]()
+    for _, example, count in examples_of(progress):
+        for group in case_without_metrics(mirror, example).shape.request.groups:
+            wanted.update({(ask.resource_class, ""): ask.amount * count for ask in group.asks})
+    return quotas.share_of(quotas.tenant(progress.waiting[0].namespace), wanted)
 
 
 def held_share(mirror: Mirror, namespace: str) -> float:

@@ -1,13 +1,15 @@
 """How far a gang has come, and what it needs next. This is read from its controller and the ledger."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from kubeplace.state.mirror import Mirror
 from kubeplace.state.pods import LivePod
 from kubeplace.workload.gangs import Gang
+from kubeplace.workload.owners.kinds import expected_pod
 from kubeplace.workload.owners.model import Role
+from kubeplace.workload.pods import read_pod
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class GangProgress:
     expected: list[tuple[Role, int]] = field(default_factory=list)
     # How many members must still be created before any gets room.
     missing: int = 0
+    # How many members to come are not among the expected, because Reservations hold their room.
+    reserved: int = 0
 
 
 def progress_of(
@@ -43,7 +47,7 @@ def progress_of(
     for role in gang.roles:
         own = by_role[role.name]
         waits = sorted((pod for pod in own if not pod.node), key=lambda pod: (pod.ordinal or (), pod.name))
-        lacking = max(role.minimum - done[role.name] - (len(own) - len(waits)), 0)
+        lacking = max(gang.minimum_of(role) - done[role.name] - (len(own) - len(waits)), 0)
         late, absent = _still_to_come(role, own, done[role.name]), max(lacking - len(waits), 0)
         required.update(pod.key for pod in waits[:lacking])
         expected += late[:absent]
@@ -53,6 +57,33 @@ def progress_of(
     expected += optional[: max(need - len(waiting) - len(expected) - missing, 0)]
     missing = max(missing, need - len(waiting) - len(expected))
     return GangProgress(gang, running, list(waiting), finished, need, frozenset(required), expected, missing)
+
+
+def short_groups(mirror: Mirror, pod: LivePod) -> list[GangProgress]:
+    """Return the other gangs of the pod's owner that run in part, and have no nomination for the rest."""
+    own, found = mirror.roster.gang_of(pod), []
+    for name, gang in mirror.roster.gangs_of_owner(pod).items():
+        if (own and own.name == gang.name) or mirror.rooms.nominated_for(name):
+            continue
+        progress = progress_of(mirror, name, gang, waiting_members(mirror, name))
+        if progress.running and len(progress.running) + progress.finished < progress.gang.size:
+            found.append(progress)
+    return found
+
+
+def examples_of(progress: GangProgress) -> list[tuple[Role, LivePod, int]]:
+    """Return each role that has expected members, with a pod like them and their number."""
+    if not progress.expected:
+        return []
+    membership = (*progress.waiting, *progress.running)[0].standing.membership
+    assert membership
+    counts, found = Counter(role.name for role, _ in progress.expected), []
+    for role in progress.gang.roles:
+        if counts[role.name]:
+            manifest = expected_pod(replace(membership, role=role.name), role, (0, 0), {})
+            manifest["metadata"]["name"] = f"{membership.owner}-{role.name}"
+            found.append((role, LivePod.of(read_pod(manifest)), counts[role.name]))
+    return found
 
 
 def waiting_members(mirror: Mirror, name: str) -> list[LivePod]:
@@ -71,7 +102,7 @@ def as_started(mirror: Mirror, gang: Gang, running: Iterable[LivePod]) -> Gang:
     claims = (mirror.claims.get(pod.key) for pod in running)
     records = (claim.holding.at_bind for claim in claims if claim and not claim.adopted)
     size = min((max(record.gang_size, 1) if record else 1 for record in records), default=gang.size)
-    return gang.of_size(size) if size < gang.size else gang
+    return replace(gang, size=size) if size < gang.size else gang
 
 
 def by_roles(pods: Iterable[LivePod]) -> defaultdict[str, list[LivePod]]:

@@ -8,13 +8,19 @@ from kubeplace.api.resources import RESERVED
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.keys import claim_key, name_in
 from kubeplace.policy.placer import Decision
-from kubeplace.scheduling.gang_progress import GangProgress, progress_of, waiting_members
+from kubeplace.scheduling.gang_progress import (
+    GangProgress,
+    examples_of,
+    progress_of,
+    short_groups,
+    waiting_members,
+)
 from kubeplace.state.catalogue import Case
 from kubeplace.state.claims import Claim, Holding, Room, RoomKind
 from kubeplace.state.mirror import Mirror
 from kubeplace.state.pods import LivePod
 from kubeplace.state.rooms import matches
-from kubeplace.workload.gangs import Gang
+from kubeplace.workload.gangs import OF_A_GANG, Gang
 
 # The choices of cards that are compared with the room's own.
 _CHOICES = 32
@@ -45,35 +51,68 @@ def take_room(
 
 
 def is_provided_for(mirror: Mirror, pod: LivePod, gang: Gang) -> bool:
-    """Return whether all of the gang is there, and Reservations have room for all that it still lacks."""
-    rooms = [
-        room
-        for room in mirror.rooms.reserved_in(pod.namespace)
-        if not mirror.rooms.takers(room) and matches(room.held_for, pod)
-    ]
+    """Return whether Reservations have room for all that the gang lacks, and none of it is missing."""
+    rooms = _reserved_for(mirror, pod)
     if not (rooms and gang.size):
         return False
     progress = _progress_with(mirror, pod, gang)
+    lacking = max(_rooms_needed(mirror, progress, rooms), 1)
+    if progress.missing or len(rooms) < lacking:
+        return False
+    if progress.expected and not progress.running:
+        lacking += sum(_rooms_needed(mirror, other, rooms) for other in short_groups(mirror, pod))
+    return len(_fitting(mirror, pod, rooms)) >= lacking
+
+
+def with_reservations(mirror: Mirror, progress: GangProgress) -> GangProgress:
+    """Return the progress without its expected members that have cards, if Reservations hold their room."""
+    members = [*progress.waiting, *progress.running]
+    if not (progress.expected and mirror.rooms.reserved_in(members[0].namespace)):
+        return progress
+    usable, roles = dict[str, Room](), set[str]()
+    for role, example, count in examples_of(progress):
+        if example.has_cards:
+            own = _fitting(mirror, example, _reserved_for(mirror, example))
+            if len(own) < count:
+                return progress
+            usable |= {room.key: room for room in own}
+            roles.add(role.name)
+    expected = [(role, index) for role, index in progress.expected if role.name not in roles]
+    reserved, rooms = len(progress.expected) - len(expected), list(usable.values())
+    others = [] if progress.running else short_groups(mirror, members[0])
+    if len(rooms) < reserved + sum(_rooms_needed(mirror, other, rooms) for other in others):
+        return progress
+    return replace(progress, need=max(progress.need - reserved, 1), expected=expected, reserved=reserved)
+
+
+def _reserved_for(mirror: Mirror, pod: LivePod) -> list[Room]:
+    rooms = mirror.rooms.reserved_in(pod.namespace)
+    return [room for room in rooms if not mirror.rooms.takers(room) and matches(room.held_for, pod)]
+
+
+def _rooms_needed(mirror: Mirror, progress: GangProgress, rooms: list[Room]) -> int:
+    """A launcher with no cards, which the Reservation does not select, needs none and gets free room."""
 
     def needs_none(member: LivePod) -> bool:
-        """A launcher with no cards, which the Reservation does not select, gets free room afterwards."""
         is_selected = any(matches(room.held_for, member) for room in rooms)
         return member.key in mirror.claims or not (is_selected or member.has_cards)
 
-    lacking = max(progress.need - sum(map(needs_none, progress.waiting)), 1)
-    if progress.missing or len(rooms) < lacking:
-        return False
+    to_come = sum(count for _, example, count in examples_of(progress) if needs_none(example))
+    return progress.need - to_come - sum(map(needs_none, progress.waiting))
+
+
+def _fitting(mirror: Mirror, pod: LivePod, rooms: list[Room]) -> list[Room]:
     try:
         case = case_without_metrics(mirror, pod)
     except InputError:
-        return False
+        return []
     # The rooms of one Reservation are alike, so one that fits speaks for all.
     usable = {
         name
         for name in {room.consumer for room in rooms}
         if any(fit_in(mirror, room, pod.key, case) for room in rooms if room.consumer == name)
     }
-    return sum(room.consumer in usable for room in rooms) >= lacking
+    return [room for room in rooms if room.consumer in usable]
 
 
 def case_without_metrics(mirror: Mirror, pod: LivePod) -> Case:
@@ -85,11 +124,12 @@ def gang_state(mirror: Mirror, pod: LivePod, gang: Gang) -> str:
     """Return what a member of the gang is waiting for, as a sentence."""
     membership = pod.standing.membership
     if not gang.size and membership:
-        return f"Waiting for {membership.kind}/{membership.owner}, which describes its gang and was not found"
+        owner = f"{membership.kind}/{membership.owner}"
+        return f"Waiting for {owner}, which describes its {OF_A_GANG} and was not found"
     missing = _progress_with(mirror, pod, gang).missing
     if missing:
-        return f"Waiting for {missing} more of its gang {gang.name}"
-    return f"Waiting until there is room for its whole gang {gang.name}"
+        return f"Waiting for {missing} more of its {OF_A_GANG} {gang.name}"
+    return f"Waiting until there is room for its whole {OF_A_GANG} {gang.name}"
 
 
 def _progress_with(mirror: Mirror, pod: LivePod, gang: Gang) -> GangProgress:

@@ -172,6 +172,13 @@ class PodIndex:
         gang = self.gang_of(pod)
         return self.members(claim_key(pod.namespace, gang.name)) if gang else set()
 
+    def gangs_of_owner(self, pod: LivePod) -> dict[str, Gang]:
+        """Return, by their keys, the gangs of the pod's owner that have a bound member."""
+        keys = (key for key in self._of_owner[_owner_key(pod)] if key not in self.unbound)
+        return {
+            claim_key(pod.namespace, gang.name): gang for gang in filter(None, map(self._gangs.get, keys))
+        }
+
     def gangs(self) -> set[str]:
         return set(self._of_gang.names())
 

@@ -8,6 +8,7 @@ from kubeplace.api import names
 from kubeplace.api.names import Json
 from kubeplace.placement.errors import InputError, as_input_error
 from kubeplace.placement.keys import claim_key
+from kubeplace.workload.gangs import OF_A_GANG
 from kubeplace.workload.needs import Needs, needs_of
 from kubeplace.workload.owners.kinds import ordinal_of
 from kubeplace.workload.owners.model import Ordinal
@@ -69,7 +70,7 @@ class LivePod:
             meta.deletion_grace_period_seconds or 0,
             tuple(filter(None, workload)) if needs.hints.queued else (),
             ordinal_of(pod),
-            refusal is not None and " gang " in refusal.message,
+            refusal is not None and OF_A_GANG in refusal.message.split(),
         )
 
     @classmethod

@@ -10,6 +10,9 @@ from kubeplace.workload.owners.model import Membership, Owner, Role, Stage
 from kubeplace.workload.topology import ANYWHERE, Topology, count_of, topology_of
 from kubeplace.workload.topology import MAX_GANG as MAX_GANG
 
+# The extender's refusal of a member has this word, which shows that kube-scheduler's own filters passed it.
+OF_A_GANG = "gang"
+
 
 @dataclass(frozen=True, slots=True)
 class Gang:
@@ -39,10 +42,9 @@ class Gang:
     def roles(self) -> tuple[Role, ...]:
         return self.stage.roles if self.stage else ()
 
-    def of_size(self, size: int) -> "Gang":
-        """Return the gang with another size than its owner's, of which any members will do."""
-        roles = tuple(replace(role, minimum=0) for role in self.roles)
-        return replace(self, size=size, stage=self.stage and replace(self.stage, roles=roles))
+    def minimum_of(self, role: Role) -> int:
+        """Return how many of the role it needs. With another size than its owner's, any members will do."""
+        return role.minimum if self.stage and self.stage.size == self.size else 0
 
     def asking(self, topology: Topology) -> "Gang":
         """Return the gang with these wishes, and with its own wherever they say nothing."""
@@ -80,6 +82,7 @@ def gang_of_owner(membership: Membership, owner: Owner | None, declared: Gang | 
     if owner is None or owner.error:
         error = f"{membership.kind}/{membership.owner}: {owner.error}" if owner else ""
         return Gang(_name(membership), error=error, inferred=inferred)
+    owner = _as_created(owner, membership.size)
     stage, role = _place_in(owner, membership.role)
     if stage is None:
         return declared
@@ -89,16 +92,26 @@ def gang_of_owner(membership: Membership, owner: Owner | None, declared: Gang | 
     stated = declared.size if declared else 0
     # The size on an owner is not for its short stages, such as an initializer's.
     of_owner = owner.stated_size if len(owner.stages) == 1 else min(owner.stated_size, _replicas(stage))
-    size = stated or of_owner or membership.size or stage.size
+    size = stated or of_owner or stage.size
     if size <= 1 and membership.kind != COSCHEDULING:
         return None
     gang = Gang(name, max(size, 1), stage=stage, role=role, inferred=inferred and not of_owner)
-    if size != stage.size:
-        gang = gang.of_size(gang.size)
     if size > MAX_GANG:
         return replace(gang, error=f"its gang {name} has {size} pods, which is above the limit of {MAX_GANG}")
     gang = gang.asking(role.topology if role else ANYWHERE).asking(owner.topology)
     return gang.asking(declared.topology) if declared else gang
+
+
+def _as_created(owner: Owner, size: int) -> Owner:
+    """Return the owner as it was when it wrote this size on a pod. Its last role is the one that scales."""
+    more = size - sum(map(_replicas, owner.stages))
+    if not (size and more and owner.stages and owner.stages[-1].roles):
+        return owner
+    *earlier, stage = owner.stages
+    *others, role = stage.roles
+    replicas = max(role.replicas + more, 0)
+    roles = *others, replace(role, replicas=replicas, minimum=replicas)
+    return replace(owner, stages=(*earlier, replace(stage, size=stage.size + more, roles=roles)))
 
 
 def _replicas(stage: Stage) -> int:

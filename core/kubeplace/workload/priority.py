@@ -45,8 +45,8 @@ class PodPriority:
     membership: Membership | None = None
     # What it asks of the topology if it is in a gang, or why that cannot be read.
     topology: Topology | str = ANYWHERE
-    # The hash of its template, if it is in a gang. Members differ in it during a rolling update.
-    revision: str = ""
+    # If it is in a gang: its Deployment or StatefulSet, and the hash of its template.
+    revision: tuple[str, str] | None = None
 
     @property
     def gang_name(self) -> str:
@@ -79,7 +79,7 @@ def priority_of(pod: Pod) -> PodPriority:
             daemon_set,
             membership,
             _topology(pod),
-            revision if gang and not membership else "",
+            (_controller_of(pod), revision) if gang and revision and not membership else None,
         )
     )
 
@@ -104,13 +104,18 @@ def _gang_and_membership(pod: Pod) -> tuple[Gang | None, Membership | None]:
         return Gang.stated(membership.owner, size, domain), None
     if size is None:
         return None, membership
-    controller = pod.metadata.controller
-    if controller is None:
+    if pod.metadata.controller is None:
         nameless = Gang("", error=f"{names.GANG_SIZE} needs the label {names.GANG}, or a controller")
         return Gang.stated(membership.owner, size, domain) if membership else nameless, membership
-    # The ReplicaSets of a Deployment are one gang, or a rolling update would wait for pods that never come.
-    suffix = f"-{labels.get(_TEMPLATE_HASH)}" if controller.kind == "ReplicaSet" else ""
-    return Gang.stated(controller.name.removesuffix(suffix), size, domain), membership
+    return Gang.stated(_controller_of(pod), size, domain), membership
+
+
+def _controller_of(pod: Pod) -> str:
+    """A Deployment's ReplicaSets count as one, or a rolling update would wait for pods that never come."""
+    controller = pod.metadata.controller
+    if controller and controller.kind == "ReplicaSet":
+        return controller.name.removesuffix(f"-{pod.metadata.labels.get(_TEMPLATE_HASH)}")
+    return controller.name if controller else ""
 
 
 def _topology(pod: Pod) -> Topology | str:

@@ -26,7 +26,7 @@ from kubeplace.scheduling.node_filters.objects import VolumeClaim
 from kubeplace.scheduling.node_filters.placed import Placement
 from kubeplace.scheduling.node_filters.volume_binding import NO_PROVISIONER
 from kubeplace.scheduling.preemption import Budgets
-from kubeplace.scheduling.rooms import case_without_metrics
+from kubeplace.scheduling.rooms import case_without_metrics, with_reservations
 from kubeplace.scheduling.snapshot import key_of
 from kubeplace.state.claims import RoomKind
 from kubeplace.state.mirror import Mirror
@@ -177,8 +177,8 @@ class Lookups:
         progress = progress_of(self._mirror, name, gang, waiting)
         live = [*progress.running, *waiting]
         if live and len(live) + progress.finished < progress.gang.size:
-            return progress_of(self._mirror, name, gang, waiting, await self.succeeded(name, live))
-        return progress
+            progress = progress_of(self._mirror, name, gang, waiting, await self.succeeded(name, live))
+        return with_reservations(self._mirror, progress) if live else progress
 
     async def mark_finishing(self, pods: Sequence[LivePod]) -> None:
         """Record in their claims that a member has succeeded, since its pod may be cleaned away."""

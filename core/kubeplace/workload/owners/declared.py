@@ -10,7 +10,7 @@ from kubeplace.placement.errors import InputError
 from kubeplace.workload.owners.fields import Fields, number_in
 from kubeplace.workload.owners.kubeflow import roles_of
 from kubeplace.workload.owners.model import Membership, Ordinal, Owner, Stage
-from kubeplace.workload.owners.reader import Expected, Reader
+from kubeplace.workload.owners.reader import ExpectedPod, Reader
 from kubeplace.workload.pods import Pod
 
 _Name: TypeAlias = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9.-]*\Z", max_length=253)]
@@ -78,7 +78,7 @@ class Declared(Struct, frozen=True, forbid_unknown_fields=True, rename="camel"):
         index = number_in(pod.metadata.labels, self.index_label)
         return None if index is None else (0, index)
 
-    def _mark(self, pod: Json, expected: Expected) -> None:
+    def _mark(self, pod: Json, expected: ExpectedPod) -> None:
         marks = {
             self.owner_label: expected.membership.owner,
             self.role_label: expected.role.name,

@@ -6,7 +6,7 @@ from kubeplace.api import names
 from kubeplace.api.names import Json
 from kubeplace.workload.owners.fields import Fields, number_in
 from kubeplace.workload.owners.model import Membership, Ordinal, Owner, Role, Stage
-from kubeplace.workload.owners.reader import Expected, Reader, hash_key
+from kubeplace.workload.owners.reader import ExpectedPod, Reader, hash_key
 from kubeplace.workload.owners.templates import keep_exclusive, template_of
 from kubeplace.workload.pods import Pod
 from kubeplace.workload.topology import Topology, topology_of
@@ -28,8 +28,7 @@ _EXCLUSIVE, _BY_SELECTOR, _NAMESPACED_JOB, _TAINT = (
 
 def _read(jobset: Fields) -> Owner:
     jobs = jobset.by_name("spec.replicatedJobs")
-    if _has_a_gang_in_each_job(list(jobs.values())):
-        return Owner()
+    on_their_own = _with_a_gang_in_each_job(jobs)
     statuses = jobset.by_name("status.replicatedJobsStatus")
     in_order = jobset.text("spec.startupPolicy.startupPolicyOrder") == "InOrder"
     # The jobs that must complete before each one starts. Those that wait for the same ones run together.
@@ -40,6 +39,8 @@ def _read(jobset: Fields) -> Owner:
         needs = {other: status for other, status in needs.items() if other in jobs}
         completed = frozenset(other for other in needs if needs[other] == "Complete")
         awaited[name] = completed.union(*(awaited.get(other, ()) for other in needs))
+        if name in on_their_own:
+            continue
         earlier = stages.setdefault(awaited[name], [])
         role = _role(jobset, name, job)
         if any(other.replicas and (in_order or other.name in needs) for other in earlier):
@@ -54,16 +55,16 @@ def _read(jobset: Fields) -> Owner:
     )
 
 
-def _has_a_gang_in_each_job(jobs: list[Fields]) -> bool:
-    """Return whether templates state a gang's size, and every such gang fits in its own Job."""
-    fits = []
-    for job in jobs:
+def _with_a_gang_in_each_job(jobs: dict[str, Fields]) -> set[str]:
+    """Return the jobs whose templates state a gang's size, provided that each such gang fits its own Job."""
+    fits = {}
+    for name, job in jobs.items():
         annotations = job.texts("template.metadata.annotations")
         annotations = annotations | job.texts("template.spec.template.metadata.annotations")
         if names.GANG_SIZE in annotations:
             size = number_in({"size": annotations[names.GANG_SIZE].strip()}, "size")
-            fits.append(size is not None and size <= _pods_of(job))
-    return bool(fits) and all(fits)
+            fits[name] = size is not None and size <= _pods_of(job)
+    return set(fits) if all(fits.values()) else set()
 
 
 def _pods_of(job: Fields) -> int:
@@ -115,7 +116,7 @@ def _ordinal(pod: Pod) -> Ordinal | None:
     return None if job is None or number is None else (job, number)
 
 
-def _mark(pod: Json, expected: Expected) -> None:
+def _mark(pod: Json, expected: ExpectedPod) -> None:
     metadata, spec = pod["metadata"], pod["spec"]
     membership, (job_index, number) = expected.membership, expected.ordinal
     job = f"{membership.owner}-{expected.role.name}-{job_index}"

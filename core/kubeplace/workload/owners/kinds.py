@@ -18,7 +18,7 @@ from kubeplace.workload.owners.model import Membership, Ordinal, Owner, Role, St
 from kubeplace.workload.owners.mpi_job import MPI_JOB
 from kubeplace.workload.owners.pytorch_job import PYTORCH_JOB
 from kubeplace.workload.owners.ray_cluster import RAY_CLUSTER
-from kubeplace.workload.owners.reader import Expected
+from kubeplace.workload.owners.reader import ExpectedPod
 from kubeplace.workload.owners.stages import settled
 from kubeplace.workload.pods import Pod
 from kubeplace.workload.topology import count_of, topology_of
@@ -136,5 +136,5 @@ def expected_pod(membership: Membership, role: Role, ordinal: Ordinal, sibling: 
         "metadata": metadata,
         "spec": dict(role.template.get("spec", {})),
     }
-    READERS[membership.kind].mark(pod, Expected(membership, role, ordinal, sibling))
+    READERS[membership.kind].mark(pod, ExpectedPod(membership, role, ordinal, sibling))
     return pod

@@ -5,7 +5,7 @@ from dataclasses import replace
 from kubeplace.api.names import Json
 from kubeplace.workload.owners.fields import Fields, number_in
 from kubeplace.workload.owners.model import Membership, Ordinal, Owner, Role, Stage
-from kubeplace.workload.owners.reader import Expected, Reader, hash_key
+from kubeplace.workload.owners.reader import ExpectedPod, Reader, hash_key
 from kubeplace.workload.owners.templates import keep_exclusive, template_of
 from kubeplace.workload.pods import Pod
 from kubeplace.workload.topology import MAX_GANG, Topology
@@ -79,7 +79,7 @@ def _ordinal(pod: Pod) -> Ordinal | None:
     return None if index is None else (0, max(index - 1, 0))
 
 
-def _mark(pod: Json, expected: Expected) -> None:
+def _mark(pod: Json, expected: ExpectedPod) -> None:
     labels, annotations = pod["metadata"]["labels"], pod["metadata"]["annotations"]
     membership, group = expected.membership, expected.membership.group.removeprefix("group ")
     leader = f"{membership.owner}-{group}"

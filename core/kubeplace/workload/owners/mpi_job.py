@@ -7,7 +7,7 @@ from kubeplace.workload.owners import kubeflow
 from kubeplace.workload.owners.fields import Fields, number_in
 from kubeplace.workload.owners.kubeflow import JOB_NAME, JOB_ROLE, OPERATOR, REPLICA_INDEX, WORKER
 from kubeplace.workload.owners.model import Membership, Ordinal, Owner
-from kubeplace.workload.owners.reader import Expected, Reader, queue_ignored
+from kubeplace.workload.owners.reader import ExpectedPod, Reader, queue_ignored
 from kubeplace.workload.pods import Pod
 
 _KIND, _CONTROLLER = "mpijob", "mpi-operator"
@@ -45,7 +45,7 @@ def _ordinal(pod: Pod) -> Ordinal | None:
     return None if index is None else (0, index)
 
 
-def _mark(pod: Json, expected: Expected) -> None:
+def _mark(pod: Json, expected: ExpectedPod) -> None:
     labels = pod["metadata"]["labels"]
     labels |= {JOB_NAME: expected.membership.owner, OPERATOR: _CONTROLLER, JOB_ROLE: expected.role.name}
     if expected.role.name == WORKER:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from kubeplace.api.names import MAX_NAME, Json
 from kubeplace.workload.owners.fields import Fields
 from kubeplace.workload.owners.model import Membership, Owner, Role, Stage
-from kubeplace.workload.owners.reader import Expected, Reader, queue_ignored
+from kubeplace.workload.owners.reader import ExpectedPod, Reader, queue_ignored
 from kubeplace.workload.pods import Pod
 from kubeplace.workload.topology import Topology
 
@@ -86,7 +86,7 @@ def _pod_group(
         name = name_on(pod)
         return Membership(kind, name[: MAX_NAME + 1]) if name else None
 
-    def mark(pod: Json, expected: Expected) -> None:
+    def mark(pod: Json, expected: ExpectedPod) -> None:
         write(pod, expected.membership.owner)
 
     return Reader(kind, group, "PodGroup", "podgroups", read, membership, mark, label)
@@ -100,7 +100,7 @@ def _workload_membership(pod: Pod) -> Membership | None:
     return Membership(WORKLOAD.name, named.name, group, role=named.pod_group)
 
 
-def _mark_workload(pod: Json, expected: Expected) -> None:
+def _mark_workload(pod: Json, expected: ExpectedPod) -> None:
     pod["spec"]["workloadRef"] = {
         "name": expected.membership.owner,
         "podGroup": expected.role.name,

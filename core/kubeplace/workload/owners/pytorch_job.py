@@ -5,7 +5,7 @@ from kubeplace.workload.owners import kubeflow
 from kubeplace.workload.owners.fields import Fields, number_in
 from kubeplace.workload.owners.kubeflow import JOB_NAME, OPERATOR, REPLICA_INDEX, REPLICA_TYPE
 from kubeplace.workload.owners.model import Membership, Ordinal, Owner
-from kubeplace.workload.owners.reader import Expected, Reader, queue_ignored
+from kubeplace.workload.owners.reader import ExpectedPod, Reader, queue_ignored
 from kubeplace.workload.pods import Pod
 
 _KIND, _CONTROLLER = "pytorchjob", "pytorchjob-controller"
@@ -32,7 +32,7 @@ def _ordinal(pod: Pod) -> Ordinal | None:
     return None if index is None else (0, index)
 
 
-def _mark(pod: Json, expected: Expected) -> None:
+def _mark(pod: Json, expected: ExpectedPod) -> None:
     labels, role, index = pod["metadata"]["labels"], expected.role, expected.ordinal[1]
     labels |= {JOB_NAME: expected.membership.owner, OPERATOR: _CONTROLLER}
     labels |= {REPLICA_TYPE: role.name, REPLICA_INDEX: str(index)}

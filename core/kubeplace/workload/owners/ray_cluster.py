@@ -3,7 +3,7 @@
 from kubeplace.api.names import Json
 from kubeplace.workload.owners.fields import Fields, number_in
 from kubeplace.workload.owners.model import Membership, Ordinal, Owner, Role, Stage
-from kubeplace.workload.owners.reader import Expected, Reader
+from kubeplace.workload.owners.reader import ExpectedPod, Reader
 from kubeplace.workload.owners.templates import template_of
 from kubeplace.workload.pods import Pod
 
@@ -56,7 +56,7 @@ def _ordinal(pod: Pod) -> Ordinal | None:
     return (0, replica) if host is None else (replica, host)
 
 
-def _mark(pod: Json, expected: Expected) -> None:
+def _mark(pod: Json, expected: ExpectedPod) -> None:
     labels, role, (replica, number) = pod["metadata"]["labels"], expected.role, expected.ordinal
     labels |= {_CLUSTER: expected.membership.owner, **_labels(role.name)}
     if role.per_job:

@@ -11,7 +11,7 @@ from kubeplace.workload.pods import Pod
 
 
 @dataclass(frozen=True, slots=True)
-class Expected:
+class ExpectedPod:
     """A pod that a controller will create. `sibling` are the labels of another member, if one exists."""
 
     membership: Membership
@@ -33,7 +33,7 @@ class Reader:
     read: Callable[[Fields], Owner]
     membership: Callable[[Pod], Membership | None]
     # Writes on a copy of a role's template what the controller would.
-    mark: Callable[[Json, Expected], None]
+    mark: Callable[[Json, ExpectedPod], None]
     # A label that all its pods have. The functions for pods are called only for those that have it.
     label: str = ""
     ordinal: Callable[[Pod], Ordinal | None] | None = None

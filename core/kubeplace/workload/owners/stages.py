@@ -27,11 +27,12 @@ def settled(stages: tuple[Stage, ...]) -> tuple[Stage, ...]:
 
 
 def _by_scheduler(stage: Stage) -> Iterator[Stage]:
-    """Yield one stage for each scheduler, since none can hold back another's pods."""
-    by_scheduler: dict[str, list[Role]] = {}
+    """Yield a stage for each role that opts out, and each scheduler, which holds back only its own pods."""
+    by_scheduler: dict[tuple[str, str], list[Role]] = {}
     for role in stage.roles:
         scheduler = role.template.get("spec", {}).get("schedulerName") or "default-scheduler"
-        by_scheduler.setdefault(scheduler, []).append(role)
+        opts_out = role.template.get("metadata", {}).get("annotations", {}).get(GANG_SIZE, "").strip() == "1"
+        by_scheduler.setdefault((scheduler, role.name if opts_out else ""), []).append(role)
     if len(by_scheduler) <= 1:
         yield stage
         return
@@ -40,7 +41,7 @@ def _by_scheduler(stage: Stage) -> Iterator[Stage]:
         elsewhere = total - sum(role.replicas for role in roles)
         size = max(sum(role.minimum for role in roles), stage.size - elsewhere)
         if all(role.late_from == 0 for role in roles):
-            # The first of them waited for another scheduler's pods, and so for no member of this gang.
+            # The first of them waited for another stage's pods, and so for no member of this gang.
             first = roles[0]
             roles[0] = replace(
                 first, late_from=1 if first.per_job > 1 and first.topology.segment_required else None

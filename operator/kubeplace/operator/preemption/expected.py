@@ -3,7 +3,9 @@
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from kubeplace.operator.preemption.large_gangs import LARGE
 from kubeplace.api.resources import Nominee
 from kubeplace.cluster import claims
 from kubeplace.cluster.batches import for_each
@@ -12,15 +14,16 @@ from kubeplace.cluster.clock import Clock
 from kubeplace.operator.preemption.back_off import BackOff
 from kubeplace.placement.errors import InputError
 from kubeplace.scheduling.eviction_rules import nominees_of
-from kubeplace.scheduling.expected import arrivals, expected_in, held_share
-from kubeplace.scheduling.gang_progress import GangProgress, progress_of, waiting_members
-from kubeplace.scheduling.rooms import case_without_metrics, fit_in
+from kubeplace.scheduling.expected import arrivals, expected_in, expected_share, held_share
+from kubeplace.scheduling.gang_progress import GangProgress, progress_of, short_groups, waiting_members
+from kubeplace.scheduling.rooms import case_without_metrics, fit_in, with_reservations
 from kubeplace.state.claims import Room
 from kubeplace.state.mirror import Mirror
 from kubeplace.state.pods import LivePod
 
-# After its room has expired, a gang waits for this part of the time that it was held, and at most this many.
-_FIRST_WAIT, _LONGEST_WAIT = 0.25, 6
+# When a room has ended unused, its owner waits for this part of the time that it was held, and at most for
+# so many times the limit. A room that was held for a moment only, as when it lost a race, does not count.
+_FIRST_WAIT, _LONGEST_WAIT, _MOMENT = 0.25, 6, 0.05
 
 
 @dataclass(frozen=True)
@@ -31,30 +34,71 @@ class HoldLimits:
     share: float = 0.5
 
 
+class _Hold(NamedTuple):
+    until: float
+    owner: Hashable
+    tenant: str
+
+
 class ExpectedMembers:
     def __init__(self, client: Client, mirror: Mirror, clock: Clock, limits: HoldLimits) -> None:
         self._client, self._mirror, self._clock, self._limits = client, mirror, clock, limits
-        self._expired = BackOff(clock, _LONGEST_WAIT * limits.seconds)
+        # By a gang's key, while its rooms expect members.
+        self._holds: dict[str, _Hold] = {}
+        # By owner, and by tenant.
+        self._unused = BackOff(clock, _LONGEST_WAIT * limits.seconds)
+        # By owner, for this round: the name of one of its gangs that runs in part, or an empty text.
+        self._short: dict[Hashable, str] = {}
 
     def until(self) -> int:
         return round(self._clock.wall() + self._limits.seconds)
+
+    def begin_round(self) -> None:
+        self._short.clear()
+        self._note_ended_holds()
+
+    def _note_ended_holds(self) -> None:
+        for name, hold in list(self._holds.items()):
+            rooms = self._mirror.rooms.nominated_for(name)
+            is_there = bool(rooms) and rooms[0].held_for.until == hold.until
+            if is_there and expected_in(rooms):
+                continue
+            del self._holds[name]
+            seconds = min(self._clock.wall() - hold.until, 0) + self._limits.seconds
+            if not is_there and seconds > _MOMENT * self._limits.seconds:
+                for key in (hold.owner, hold.tenant):
+                    if not self._unused.waits(key):
+                        self._unused.fail(key, _FIRST_WAIT * seconds)
 
     def why_not(self, progress: GangProgress) -> str:
         """Return why no room may be held for the gang's expected members now, or an empty text."""
         if not progress.expected:
             return ""
-        first, name = progress.waiting[0], progress.gang.name
-        if not progress.running and self._expired.waits(_lineage(first)):
+        self._note_ended_holds()
+        mirror, first, name = self._mirror, progress.waiting[0], progress.gang.name
+        wanted, most = expected_share(mirror, progress), self._limits.share
+        if wanted > 1 and len(progress.expected) > LARGE:
+            return f"Its gang {name} expects {len(progress.expected)} members, more than the cluster can hold"
+        if not progress.running and self._unused.waits(_owner(first)):
+            return f"Its gang {name} backs off: room was held for members that its controller did not create"
+        short = "" if progress.running else self._short_group(first)
+        if short:
+            return f"Its gang {name} waits for {short}, which runs in part and needs room first"
+        held = held_share(mirror, first.namespace)
+        # A gang that is larger than the share must get to start too, when it is the only one.
+        is_alone = not held and not self._unused.waits(mirror.hosts.quotas.tenant(first.namespace).name)
+        if held + wanted > most and not is_alone:
             return (
-                f"Its gang {name} backs off: room was held for {self._limits.seconds:g} s, "
-                "and its controller did not create the other members"
-            )
-        if held_share(self._mirror, first.namespace) >= self._limits.share:
-            return (
-                f"Its gang {name} waits for others to start: its tenant holds {self._limits.share:.0%} "
-                "of the cluster for members that do not exist yet"
+                f"Its gang {name} waits for others to start: its tenant may hold {most:.0%} of the cluster "
+                f"for members that do not exist yet, and would hold {held + wanted:.0%}"
             )
         return ""
+
+    def _short_group(self, pod: LivePod) -> str:
+        if _owner(pod) not in self._short:
+            found = (with_reservations(self._mirror, one) for one in short_groups(self._mirror, pod))
+            self._short[_owner(pod)] = next((one.gang.name for one in found if not one.reserved), "")
+        return self._short[_owner(pod)]
 
     async def tend(self, name: str, rooms: list[Room]) -> bool:
         """Name the members that have come in their rooms. Return whether the rooms are still of use."""
@@ -67,9 +111,11 @@ class ExpectedMembers:
         come = arrivals(mirror, rooms, unnamed)
         if come:
             return await self._name(come)
-        if self._clock.wall() >= (rooms[0].held_for.until or 0):
-            if members:
-                self._expired.fail(_lineage(members[0]), _FIRST_WAIT * self._limits.seconds)
+        until = rooms[0].held_for.until or 0
+        if members:
+            tenant = mirror.hosts.quotas.tenant(members[0].namespace).name
+            self._holds[name] = _Hold(until, _owner(members[0]), tenant)
+        if self._clock.wall() >= until:
             return False
         if gang is None:
             return True
@@ -94,7 +140,6 @@ class ExpectedMembers:
         return True
 
 
-def _lineage(pod: LivePod) -> Hashable:
-    """Return a value that is the same for a gang and for those that its owner starts in its place."""
+def _owner(pod: LivePod) -> Hashable:
     named = pod.standing.membership
-    return (pod.namespace, named.kind, named.owner, named.group) if named else pod.key
+    return (pod.namespace, named.kind, named.owner) if named else pod.key

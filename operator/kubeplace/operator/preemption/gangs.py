@@ -61,16 +61,24 @@ class PartialGangs:
         members = [mirror.pods[key] for key in mirror.roster.members(name)]
         ours = self._ours(members)
         gang = mirror.roster.gang_of(ours[0]) if ours else None
-        if gang is None or gang.error or (gang.inferred and not mirror.roster.evicts_inferred_gangs):
+        if gang is None or gang.error:
             return None
+        may_evict = not gang.inferred or mirror.roster.evicts_inferred_gangs
         bound = sum(
             bool(pod.node) and (not pod.deadline or now < pod.deadline + _OVERDUE_SECONDS) for pod in members
         )
-        if bound >= gang.size or len({pod.standing.revision for pod in members} - {""}) > 1:
+        if bound >= gang.size or _is_being_updated(members) or (gang.roles and not may_evict):
             return None
         self._dossiers.refresh()
         counted = progress_of(mirror, name, gang)
         progress = counted if counted.finished else await self._dossiers.progress(name, gang)
-        if progress.finished and not gang.stage:
+        # An owner that has roles counts those that have finished itself.
+        if progress.finished and not gang.roles:
             await self._dossiers.mark_finishing(ours)
-        return None if progress.finished or bound >= progress.gang.size else progress
+        is_short = not progress.finished and bound + progress.reserved < progress.gang.size
+        return progress if is_short and may_evict else None
+
+
+def _is_being_updated(members: Iterable[LivePod]) -> bool:
+    revisions = {pod.standing.revision for pod in members if pod.standing.revision}
+    return len(revisions) > len({controller for controller, _ in revisions})

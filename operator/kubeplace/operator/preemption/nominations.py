@@ -85,6 +85,7 @@ class Nominations:
 
     async def tend(self) -> None:
         """Open the rooms that have become vacant, and release those that are used, broken or overdue."""
+        self._expected.begin_round()
         found = self._mirror.rooms.by_nomination()
         self._states = {name: state for name, state in self._states.items() if name in found}
         self._unbound = {name: count for name, count in self._unbound.items() if name in found}

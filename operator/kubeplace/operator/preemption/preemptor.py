@@ -23,6 +23,7 @@ from kubeplace.operator.nodes import NodeSync
 from kubeplace.operator.preemption.back_off import BackOff
 from kubeplace.operator.preemption.expected import ExpectedMembers, HoldLimits
 from kubeplace.operator.preemption.gangs import PartialGangs
+from kubeplace.operator.preemption.large_gangs import LargeGangs
 from kubeplace.operator.preemption.nominations import Nominations
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.keys import namespace_of
@@ -89,6 +90,7 @@ class Preemptor:
             client, cache.mirror, clock, self._lookups.is_provisioning, self._expected
         )
         self._gangs = PartialGangs(cache.mirror, self._lookups, evictor, scheduler, gang_seconds, clock)
+        self._large_gangs = LargeGangs(clock)
         # By the key of a workload's first pod.
         self._resting = BackOff(clock, _LONGEST_REST_SECONDS)
         self._explained = BackOff(clock, _LONGEST_REASON_SECONDS)
@@ -133,6 +135,7 @@ class Preemptor:
             await self._evict_borrowers()
         waiting = pending_workloads(mirror, self._scheduler)
         self._forget_all_but({workload.name for workload in waiting})
+        self._large_gangs.begin_round(waiting)
         if waiting:
             self._lookups.refresh()
         tenants = {workload.first.namespace for workload in waiting}
@@ -158,7 +161,7 @@ class Preemptor:
             await asyncio.sleep(0)
 
     def _must_wait(self, workload: PendingWorkload) -> bool:
-        if self._resting.waits(workload.first.key):
+        if self._resting.waits(workload.first.key) or self._large_gangs.rests(workload):
             return True
         untaken = (self._nominations.untaken.waits(pod.key) for pod in workload.pods)
         return bool(workload.gang) and (len(self._due) >= _MAX_DUE or any(untaken))
@@ -182,7 +185,7 @@ class Preemptor:
             await self._evictor.evict({one.key: (one, message) for one in borrowers})
 
     def _forget_all_but(self, names: set[str]) -> None:
-        nominated = self._nominations.names()
+        nominated = self._mirror.rooms.by_nomination()
         self._fitting = {name: since for name, since in self._fitting.items() if name in names}
         self._told = {name: text for name, text in self._told.items() if name in names}
         self._anchors = {name: keys for name, keys in self._anchors.items() if name in nominated}
@@ -229,6 +232,7 @@ class Preemptor:
                 return False
         self._fitting.pop(workload.name, None)
         if workload.gang:
+            self._large_gangs.found_nothing(workload)
             await self._tell_why(workload, workload.gang, members, need)
         elif checkable:
             self._hopeless.add(likeness)
