@@ -78,7 +78,8 @@ class Cluster:
     async def operator(self, *, evicts_inferred_gangs=False):
         nodes = SimpleNamespace(nodes=self.nodes, version=0, filter_inputs=FilterInputs())
         self._node_syncs.append(nodes)
-        cache = await self.cache(filter_inputs=nodes.filter_inputs)
+        # With an observer, as in the real operator, changes to labels are seen too.
+        cache = await self.cache(observer=lambda *_: None, filter_inputs=nodes.filter_inputs)
         cache.mirror.roster.evicts_inferred_gangs = evicts_inferred_gangs
         evictor = Evictor(self.api, CollectorRegistry())
         preemptor = Preemptor(

@@ -133,3 +133,17 @@ async def test_members_that_have_finished_and_gone_neither_block_a_replacement_n
     cluster.add(of_job("replacement"))
     await cluster.wait(1)
     assert cluster.rooms() == ["a"]
+
+
+@in_virtual_time
+async def test_a_namespaces_large_gangs_that_find_no_room_take_turns_and_one_that_fits_starts():
+    hopeless = [members(name, 100, cards=2) for name in "abc"]
+    cluster, tried = Cluster([node(f"n{number}", 1) for number in range(70)], hopeless), []
+    cluster.add(members("z", 70))
+    await cluster.operator()
+    for _ in range(2):
+        await cluster.wait(0.2)
+        tried.append(len(cluster.events()))
+    assert tried == [1, 1]
+    await cluster.wait(3)
+    assert nominated(cluster) == {"z"}

@@ -5,13 +5,13 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kubeplace.operator.preemption.large_gangs import LARGE
 from kubeplace.api.resources import Nominee
 from kubeplace.cluster import claims
 from kubeplace.cluster.batches import for_each
 from kubeplace.cluster.client import Client
 from kubeplace.cluster.clock import Clock
 from kubeplace.operator.preemption.back_off import BackOff
+from kubeplace.operator.preemption.large_gangs import LARGE
 from kubeplace.placement.errors import InputError
 from kubeplace.scheduling.eviction_rules import nominees_of
 from kubeplace.scheduling.expected import arrivals, expected_in, expected_share, held_share

@@ -1,10 +1,6 @@
 """Spaces out the searches for one namespace's large gangs, so that they leave time for everybody else."""
 
-import math
-from collections import Counter
 from collections.abc import Iterable
-
-from cachetools import TLRUCache
 
 from kubeplace.cluster.clock import Clock
 from kubeplace.scheduling.queue import PendingWorkload
@@ -17,26 +13,43 @@ _MEMBERS_A_SECOND = 200
 class LargeGangs:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        # By namespace: the members of its large gangs that wait.
-        self._members = Counter[str]()
-        # By namespace, and by the key of a gang: until when it rests.
-        self._resting = TLRUCache[str, float](math.inf, lambda _, until, __: until, clock.monotonic)
+        # By a gang's key: when it last had its turn. And the keys of those that then found nothing.
+        self._turns: dict[str, float] = {}
+        self._failed: set[str] = set()
+        # By namespace: until when it rests, and the earliest of its gangs' last turns.
+        self._resting: dict[str, float] = {}
+        self._earliest: dict[str, float] = {}
+
+    def is_due(self) -> bool:
+        """Return whether a rest has ended, and a gang that it kept from its turn is still untried."""
+        has_ended = any(until <= self._clock.monotonic() for until in self._resting.values())
+        return has_ended and len(self._failed) < len(self._turns)
 
     def begin_round(self, waiting: Iterable[PendingWorkload]) -> None:
-        self._members.clear()
-        for workload in waiting:
-            self._members[workload.first.namespace] += _size_if_large(workload)
+        large, now = list(filter(_size_if_large, waiting)), self._clock.monotonic()
+        self._turns = {one.name: self._turns.get(one.name, -1.0) for one in large}
+        self._failed &= self._turns.keys()
+        self._resting = {namespace: until for namespace, until in self._resting.items() if until > now}
+        latest_first = sorted(large, key=lambda one: -self._turns[one.name])
+        self._earliest = {one.first.namespace: self._turns[one.name] for one in latest_first}
 
-    def rests(self, workload: PendingWorkload) -> bool:
-        keys = workload.name, workload.first.namespace
-        return bool(_size_if_large(workload)) and any(key in self._resting for key in keys)
+    def takes_turn(self, workload: PendingWorkload) -> bool:
+        """Return whether it may be tried now. One that has found nothing lets the others go first."""
+        if not _size_if_large(workload):
+            return True
+        name, namespace = workload.name, workload.first.namespace
+        if namespace in self._resting or (
+            name in self._failed and self._turns[name] > self._earliest[namespace]
+        ):
+            return False
+        self._turns[name] = self._clock.monotonic()
+        return True
 
     def found_nothing(self, workload: PendingWorkload) -> None:
-        """Let its namespace rest for its sake, and the gang itself until the others there have had a turn."""
-        size, namespace, now = _size_if_large(workload), workload.first.namespace, self._clock.monotonic()
+        size = _size_if_large(workload)
         if size:
-            self._resting[namespace] = now + size / _MEMBERS_A_SECOND
-            self._resting[workload.name] = now + self._members[namespace] / _MEMBERS_A_SECOND
+            self._failed.add(workload.name)
+            self._resting[workload.first.namespace] = self._clock.monotonic() + size / _MEMBERS_A_SECOND
 
 
 def _size_if_large(workload: PendingWorkload) -> int:

@@ -115,7 +115,8 @@ class Preemptor:
             state = *versions, mirror.ledger.relief, len(mirror.rooms.by_uid)
             try:
                 await self._nominations.tend()
-                if state != seen or self._clock.monotonic() - looked > _LOOK_AGAIN_SECONDS:
+                is_due = self._clock.monotonic() - looked > _LOOK_AGAIN_SECONDS or self._large_gangs.is_due()
+                if state != seen or is_due:
                     seen, looked = state, self._clock.monotonic()
                     await self._round()
                 if self._evicts:
@@ -161,7 +162,7 @@ class Preemptor:
             await asyncio.sleep(0)
 
     def _must_wait(self, workload: PendingWorkload) -> bool:
-        if self._resting.waits(workload.first.key) or self._large_gangs.rests(workload):
+        if not self._large_gangs.takes_turn(workload) or self._resting.waits(workload.first.key):
             return True
         untaken = (self._nominations.untaken.waits(pod.key) for pod in workload.pods)
         return bool(workload.gang) and (len(self._due) >= _MAX_DUE or any(untaken))
