@@ -17,6 +17,7 @@ from benchmarks.api_writes import writes
 from benchmarks.harness import Targets, trace_files
 from benchmarks.throughput import CONTENDERS, PODS, control_plane, faults_of, servers, store_fleet
 from kubeplace.api import names
+from kubeplace.cluster.client import path
 from kubeplace.cluster.watch import Watch
 from kubeplace.sandbox.chart import render
 from kubeplace.sandbox.control import prepare
@@ -58,6 +59,10 @@ async def seconds_to_bind(plane, chart, pods, targets):
     targets.report(f"  created after {created:.1f} s, the first bound after {first:.1f}, the last {last:.1f}")
     targets.report(f"  CPU seconds: {_listed(cpu)}")
     targets.report(f"  writes: {_listed(await writes(plane.client) - written)}")
+    async with asyncio.timeout(PATIENCE_SECONDS):
+        while len(await plane.items(path("allocations"))) > len(pods):  # noqa: ASYNC110
+            await asyncio.sleep(1)
+    targets.report(f"  no room is held any more after {time.monotonic() - began:.0f} s")
     faults = await faults_of(KUBEPLACE, plane)
     targets.report(f"  {len(faults)} faults {faults[:3]}", "no fault", not faults)
     return last

@@ -117,3 +117,15 @@ async def test_earlier_pods_steer_the_packing_until_their_whole_fleet_is_gone(em
         scores = await extender.prioritize(name, (await extender.filter(name, ["a", "b"])).node_names)
         await extender.bind(name, max(scores, key=scores.get))
     assert len({cluster.api.pod(name)["spec"]["nodeName"] for name in "wxyz"}) == nodes
+
+
+@in_virtual_time
+async def test_a_large_gang_lingers_for_its_room_only_as_long_as_its_size_allows():
+    members = [waiting(f"m{number}", {GPU: 1}, **gang("g", 300)) for number in range(300)]
+    cluster = Cluster([node(f"n{number}", 1) for number in range(300)], members)
+    extender, seconds = await cluster.extender(), []
+    for name in ("m0", "m1", "m2"):
+        began = cluster.clock.monotonic()
+        assert (await extender.filter(name)).node_names == []
+        seconds.append(round(cluster.clock.monotonic() - began, 1))
+    assert seconds == [0.5, 0.2, 0]

@@ -9,6 +9,7 @@ import numpy as np
 from cachetools import LRUCache
 
 from kubeplace.extender.holds import Holds
+from kubeplace.extender.lingering import Lingering
 from kubeplace.extender.metrics import Metrics
 from kubeplace.extender.plugins import Answer, Plugins
 from kubeplace.extender.waiting import Waiting
@@ -65,6 +66,7 @@ class Decisions:
     ) -> None:
         self._mirror, self._holds, self._waiting, self._plugins = mirror, holds, waiting, plugins
         self._metrics, self._best_only = metrics, best_only
+        self._lingering = Lingering(mirror)
         # The waiting pods that have been counted into the workload's mix.
         self._observed = LRUCache[str, None](_REMEMBERED_PODS)
         self._filtered = LRUCache[str, _Filtered](_OPEN_CYCLES)
@@ -91,6 +93,7 @@ class Decisions:
     async def filter(self, offer: Offer) -> FilterReply:
         """Decide on the pod, and then hold its room or park it."""
         nodes, pod = offer.names(), self._live(offer.pod)
+        await self._lingering.for_room(pod, len(nodes))
         allowances = self._waiting.allowances
         self._holds.drop(pod.key)
         self._waiting.remove(pod.key)
