@@ -6,7 +6,6 @@ the creation of the first pod to the Binding of the last. There are no kubelets.
 
 import argparse
 import asyncio
-import shutil
 import sys
 import tempfile
 import time
@@ -15,13 +14,10 @@ from statistics import median
 
 from benchmarks.api_writes import writes
 from benchmarks.harness import Targets, trace_files
-from benchmarks.throughput import CONTENDERS, PODS, control_plane, faults_of, servers, store_fleet
+from benchmarks.throughput import CONTENDERS, PODS, faults_of, planes_with, servers
 from kubeplace.api import names
 from kubeplace.cluster.client import path
 from kubeplace.cluster.watch import Watch
-from kubeplace.sandbox.chart import render
-from kubeplace.sandbox.control import prepare
-from kubeplace.sandbox.files import Folder
 from kubeplace.simulator.trace import TracePod, read_trace
 
 KUBEPLACE, PATIENCE_SECONDS = CONTENDERS["kubeplace"], 600
@@ -74,24 +70,16 @@ def _listed(counts):
 
 async def main(options, scratch, targets):
     nodes = read_trace(*trace_files()).nodes
-    folder, fleet = Folder(scratch / "cluster"), scratch / f"fleet-{len(nodes)}"
-    programs = await asyncio.to_thread(prepare, folder, print, fresh=True)
-    chart = render(programs / "helm")
-    if not fleet.exists():
-        async with control_plane(folder, programs, chart) as plane:
-            await store_fleet(plane, nodes)
-        folder.etcd.rename(fleet)
+    chart, fresh_plane = await planes_with(nodes, scratch)
     for cards in options.cards:
         seconds = {False: [], True: []}
         # In turns, since a shared machine's speed drifts.
         for as_gang in (False, True) * options.rounds:
             kind = "a gang" if as_gang else "single pods"
             targets.report(f"{len(nodes)} nodes, {options.pods} pods of {cards} cards, as {kind}")
-            shutil.copytree(fleet, folder.etcd)
-            async with control_plane(folder, programs, chart) as plane:
+            async with fresh_plane() as plane:
                 pods = list(pods_of(options.pods, cards, as_gang=as_gang))
                 seconds[as_gang].append(await seconds_to_bind(plane, chart, pods, targets))
-            shutil.rmtree(folder.etcd)
         single, gang = median(seconds[False]), median(seconds[True])
         figure = (
             f"pods of {cards} cards: the gang takes {gang:.1f} s to {single:.1f}, {gang / single:.2f} times"

@@ -151,6 +151,26 @@ async def store_fleet(plane, nodes):
     await plane.reported(nodes, [])
 
 
+async def planes_with(nodes, scratch):
+    """Stores the nodes once. Returns the chart, and a function that starts a control plane on a copy."""
+    folder, fleet = Folder(scratch / "cluster"), scratch / f"fleet-{len(nodes)}"
+    programs = await asyncio.to_thread(prepare, folder, print, fresh=True)
+    chart = render(programs / "helm")
+    if not fleet.exists():
+        async with control_plane(folder, programs, chart) as plane:
+            await store_fleet(plane, nodes)
+        folder.etcd.rename(fleet)
+
+    @asynccontextmanager
+    async def fresh_plane():
+        shutil.copytree(fleet, folder.etcd)
+        async with control_plane(folder, programs, chart) as plane:
+            yield plane
+        shutil.rmtree(folder.etcd)
+
+    return chart, fresh_plane
+
+
 def scheduler_config(contender, chart):
     config = dict(chart.scheduler_config)
     if not contender.extender:
@@ -263,23 +283,15 @@ async def main(options, scratch, targets):
     nodes = [trace.nodes[at * len(trace.nodes) // options.nodes] for at in range(options.nodes)]
     count = options.pods or 1500 * len(nodes) // len(trace.nodes)
     whole = [replace(pod, gpu_milli=1000) for pod in trace.pods if pod.gpus]
-    folder, fleet = Folder(scratch / "cluster"), scratch / f"fleet-{len(nodes)}"
-    programs = await asyncio.to_thread(prepare, folder, print, fresh=True)
-    chart = render(programs / "helm")
-    if not fleet.exists():
-        async with control_plane(folder, programs, chart) as plane:
-            await store_fleet(plane, nodes)
-        folder.etcd.rename(fleet)
+    chart, fresh_plane = await planes_with(nodes, scratch)
     targets.report(f"{len(nodes)} nodes, {sum(node.gpus for node in nodes)} cards, {count} waiting pods")
     rates = {name: [] for name in options.only}
     # In turns, since a shared machine's speed drifts.
     for name in options.only * options.rounds:
         contender = CONTENDERS[name]
-        shutil.copytree(fleet, folder.etcd)
-        async with control_plane(folder, programs, chart) as plane:
+        async with fresh_plane() as plane:
             pods = (whole if contender.whole_cards else trace.pods)[:count]
             rates[name].append(await run(contender, plane, chart, nodes, pods, targets))
-        shutil.rmtree(folder.etcd)
     for ours, other, target, met in RATIOS:
         if {ours, other} <= rates.keys():
             mine, theirs = median(rates[ours]), median(rates[other])
