@@ -7,6 +7,9 @@ metadata:
 spec:
   completions: 3
   parallelism: 3
+  # Without this, each pod that is preempted counts against backoffLimit.
+  podFailurePolicy:
+    rules: [{action: Ignore, onPodConditions: [{type: DisruptionTarget}]}]
   template:
     spec:
       schedulerName: kubeplace

@@ -15,6 +15,9 @@ spec:
   completionMode: Indexed
   completions: 2
   parallelism: 2
+  # Without this, each pod that is preempted counts against backoffLimit.
+  podFailurePolicy:
+    rules: [{action: Ignore, onPodConditions: [{type: DisruptionTarget}]}]
   template:
     metadata:
       annotations: {kubeplace.io/run-time: 6h}

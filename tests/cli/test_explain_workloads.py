@@ -169,3 +169,46 @@ def test_labels_that_are_no_map_are_bad_input():
     given = InFiles([{"kind": "Deployment", "metadata": {"name": "web", "labels": 3}}])
     with pytest.raises(InputError, match="default/web: its labels must be a map"):
         list(given.everything(lambda _: True))
+
+
+def plain_job(**annotations):
+    spec = {"parallelism": 2, "template": WORKER}
+    metadata = {"name": "x", "namespace": "default", "annotations": annotations}
+    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}
+
+
+@pytest.mark.parametrize(
+    ("condition", "said"),
+    [
+        ({"type": "Failed", "reason": "BackoffLimitExceeded"}, "It has failed: BackoffLimitExceeded."),
+        ({"type": "Complete"}, "It has completed."),
+    ],
+)
+def test_a_job_that_has_ended_says_so_and_is_not_tried_again(condition, said):
+    ended = plain_job() | {"status": {"conditions": [condition | {"status": "True"}]}}
+    assert explained("job/x", ended).endswith(said)
+
+
+def test_a_suspended_job_says_so_and_whether_it_would_fit():
+    suspended = plain_job()
+    suspended["spec"]["suspend"] = True
+    assert "It is suspended.\nIf they were created now:\nJob " in explained("job/x", suspended)
+
+
+@pytest.mark.parametrize(
+    ("annotations", "said"),
+    [
+        (
+            {"kubeplace.io/gang-topology": "rack"},
+            "is ignored, as it is in no gang: add kubeplace.io/gang-size",
+        ),
+        ({"kubeplace.io/gang-size": "5"}, "its gang-size is 5, but its Job runs at most 2 at once"),
+    ],
+)
+def test_a_job_is_told_of_an_annotation_that_cannot_work(annotations, said):
+    assert said in explained("job/x", plain_job(**annotations), waiting("x", {GPU: 8}, owner="Job"))
+
+
+def test_a_gang_is_not_advised_to_wait_for_what_would_let_one_member_in():
+    busy = [running(f"b{n}", f"r1-{n}", 0) for n in range(2)]
+    assert "wait for" not in explained("gang/g", *busy, *gang(2))

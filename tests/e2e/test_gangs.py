@@ -49,9 +49,14 @@ def test_an_elastic_job_gives_up_one_member_for_one_card(cluster):
     cluster.add_nodes(node("n", 4))
     template = {"spec": pod(limits={GPU: 1}, restartPolicy="Never")["spec"]}
     metadata = {"name": "elastic", "annotations": {SIZE: "2"}}
-    spec = {"parallelism": 4, "completions": 4, "template": template}
+    spec = {"parallelism": 4, "completions": 4, "template": template, "backoffLimit": 0}
+    spec["podFailurePolicy"] = {
+        "rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]
+    }
     cluster.create({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec})
     before = until(lambda: len(bound := names(cluster)) == 4 and bound)
     cluster.create(pod("urgent", {GPU: 1}, **HIGH))
     cluster.bound("urgent")
+    # The Job goes on, and makes a replacement.
+    until(lambda: names(cluster, bound=False))
     assert len(set(before) & set(names(cluster))) == 3

@@ -116,3 +116,10 @@ def test_a_pod_affinity_does_not_strand_a_gang_in_the_rack_of_its_first_member()
     term = {"topologyKey": "rack", "labelSelector": {"matchLabels": {"kubeplace.io/gang": "g"}}}
     together = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
     assert racks_of(fleet(aa=1, ab=2), members(2, {}, affinity=together)) == ["ab", "ab"]
+
+
+@pytest.mark.parametrize(("count", "rack"), [(2, "aa"), (3, "ab"), (9, "ac")])
+def test_an_elastic_gang_takes_the_tightest_domain_for_all_of_it_or_else_the_roomiest(count, rack):
+    elastic = members(2, {f"{OURS}topology": "rack"}, range(count))
+    grant = granted([fleet(aa=2, ab=3, ac=4), elastic], Means.FREE, need=2)
+    assert [holding.node[:2] for holding in grant.places.values()] == [rack] * min(count, 4)

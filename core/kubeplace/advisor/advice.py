@@ -155,3 +155,8 @@ def _actions(world: Snapshot, pod: Json, refused: list[int]) -> Iterator[Advice]
             if node:
                 yield {"text": text.format(node), "node": node, "action": action}
                 break
+
+
+def for_a_gang(advice: list[Advice]) -> list[Advice]:
+    """Return it without the pods to wait for, whose end would make room for one member only."""
+    return [one for one in advice if "waitFor" not in one]

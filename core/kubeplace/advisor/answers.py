@@ -125,6 +125,8 @@ class WorkloadAnswer(TypedDict):
     ignored: list[str]
     gangs: list[GangAnswer]
     pods: list[PendingPod]
+    # Why it has no pods, if its controller says so.
+    why: NotRequired[str]
     fit: NotRequired[WorkloadFit]
 
 

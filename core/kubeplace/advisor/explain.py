@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from kubeplace.advisor import edits
-from kubeplace.advisor.advice import advise, checked
+from kubeplace.advisor.advice import advise, checked, for_a_gang
 from kubeplace.advisor.answers import Advice, BoundPod, EvictedPod, FinishedPod, GangAnswer, PendingPod, Step
 from kubeplace.advisor.gang_room import gang_key
 from kubeplace.advisor.gangs import GangAnswers
@@ -147,6 +147,8 @@ def pending(
     gang = gang_of(world, pod, gangs)
     if gang:
         found["gang"] = gang
+        if gang["size"] - gang["running"] > 1:
+            found["advice"] = for_a_gang(advice)
     return found
 
 

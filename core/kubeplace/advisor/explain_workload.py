@@ -1,6 +1,7 @@
 """Why a workload waits: what each of its gangs needs, and what keeps its other pods from a node."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 
 from kubeplace.advisor.answers import WorkloadAnswer
@@ -12,7 +13,9 @@ from kubeplace.advisor.slips import is_ours, notes, our_scheduler
 from kubeplace.advisor.supposed import SupposedWorkload, is_workload
 from kubeplace.api.names import Json
 from kubeplace.cluster.clock import stamp
+from kubeplace.placement.errors import InputError
 from kubeplace.scheduling.snapshot import Snapshot, key_of, name_of
+from kubeplace.workload.owners.fields import Fields
 
 # So many different waiting pods are explained.
 _EXAMPLES = 3
@@ -72,7 +75,29 @@ def without_pods(world: Snapshot, workload: str, manifest: Json) -> WorkloadAnsw
         "gangs": [],
         "pods": [],
     }
-    if is_workload(manifest):
+    ended = _ended(manifest)
+    if ended or _is_suspended(manifest):
+        answer["why"] = ended or "It is suspended"
+    if is_workload(manifest) and not ended:
         for fit in fit_all(Snapshot(world.objects), (), [SupposedWorkload(manifest, namespace)])["workloads"]:
             answer["fit"], answer["gangs"] = fit, fit.get("gangs", [])
     return answer
+
+
+def _ended(manifest: Json) -> str:
+    """Return how the workload has ended, or an empty text. Jobs and their likes share these conditions."""
+    with suppress(InputError):
+        for condition in Fields(manifest).each("status.conditions"):
+            if condition.text("status") != "True":
+                continue
+            if condition.text("type") == "Failed":
+                return f"It has failed: {condition.text('message') or condition.text('reason')}"
+            if condition.text("type") in ("Complete", "Completed", "Succeeded"):
+                return "It has completed"
+    return ""
+
+
+def _is_suspended(manifest: Json) -> bool:
+    with suppress(InputError):
+        return any(map(Fields(manifest).flag, ("spec.suspend", "spec.runPolicy.suspend")))
+    return False

@@ -5,7 +5,7 @@ from copy import deepcopy
 from itertools import chain
 from typing import Any
 
-from kubeplace.advisor.advice import advise
+from kubeplace.advisor.advice import advise, for_a_gang
 from kubeplace.advisor.answers import Fit, WorkloadFit
 from kubeplace.advisor.arrivals import Arrivals
 from kubeplace.advisor.explain import funnel
@@ -161,6 +161,8 @@ def _fit_one(world: Snapshot, workload: SupposedWorkload, arrivals: Arrivals, po
         if not trial.placed:
             result["funnel"] = list(funnel(world, trial))
             result["advice"] = [] if placed or policy else advise(world, pod, trial)
+            if result.get("gangs"):
+                result["advice"] = for_a_gang(result["advice"])
             break
     return result
 

@@ -69,11 +69,17 @@ def answer_for(mirror: Mirror, key: str, room: GangRoom) -> GangAnswer:
         "finished": progress.finished,
         "expected": len(progress.expected),
         "rule": type(why).__name__ if why else "",
-        "reason": no_room(progress.gang.name, shortage) if shortage else str(why or ""),
+        "reason": no_room(progress, shortage) if shortage else str(why or _unheld(progress)),
         "details": _details(why),
         "nodes": sorted({place.holding.node or "" for place in room.places}),
         "ignored": list(_idle_preferences(mirror, progress)),
     }
+
+
+def _unheld(progress: GangProgress) -> str:
+    if progress.expected and progress.running and not progress.waiting:
+        return "No room is held for its members to come: it has expired, or gone to a better claim"
+    return ""
 
 
 def _details(why: Rejection | None) -> Json:

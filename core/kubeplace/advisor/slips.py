@@ -30,7 +30,9 @@ def notes(world: Snapshot, pod: Json) -> list[str]:
     asked = only_we_read(keys)
     if asked and not is_ours(world, pod):
         found.append(wrong_scheduler(asked[0], _scheduler_of(pod), our_scheduler(world)))
-    return found + (_of_its_owner(world, live) if is_ours(world, pod) else [])
+    return found + (
+        [*_of_its_owner(world, live), *_beyond_its_job(world, live)] if is_ours(world, pod) else []
+    )
 
 
 def _of_its_owner(world: Snapshot, live: LivePod) -> list[str]:
@@ -42,6 +44,16 @@ def _of_its_owner(world: Snapshot, live: LivePod) -> list[str]:
             "but that kind is not installed, or you may not list it"
         ]
     return list(owner.ignored) if owner else []
+
+
+def _beyond_its_job(world: Snapshot, live: LivePod) -> Iterator[str]:
+    gang, name = world.mirror.roster.gang_of(live), live.standing.job
+    job = world.jobs.get(f"{live.namespace}/{name}")
+    if gang and gang.name == name and job and isinstance(job.get("spec"), dict):
+        counts = job["spec"].get("parallelism", 1), job["spec"].get("completions")
+        most = min((count for count in counts if isinstance(count, int)), default=gang.size)
+        if most < gang.size:
+            yield f"It can never start: its gang-size is {gang.size}, but its Job runs at most {most} at once"
 
 
 def blocker(world: Snapshot, pod: Json) -> Blocker | None:

@@ -138,7 +138,7 @@ def _nodes(found: PendingPod, *, wide: bool) -> Iterator[str]:
     if found["nearestMisses"]:
         yield from ("", "Nearest misses:")
         yield from (f"  {miss['node']}: {miss['reason']}" for miss in found["nearestMisses"])
-    if found["advice"] or not found["fitsOn"]:
+    if found["advice"] or not (found["fitsOn"] or "gang" in found):
         yield from ("", *_advice(found["advice"]))
     yield from _caveat(found["unchecked"])
 
@@ -147,6 +147,8 @@ def workload(found: WorkloadAnswer, *, wide: bool) -> Iterator[str]:
     subject = f"{found['workload']} in the namespace {found['namespace']}"
     if found["state"] == "NoPods":
         yield f"{subject} has no pods that run or wait."
+        if "why" in found:
+            yield f"{found['why']}."
         if "fit" in found:
             yield from ("If they were created now:", *_workload_fit(found["fit"], wide=wide))
         return
@@ -168,6 +170,8 @@ def workload(found: WorkloadAnswer, *, wide: bool) -> Iterator[str]:
 
 def _gang(gang: GangAnswer) -> Iterator[str]:
     counts = [f"running {gang['running']:,}" + (f" of {gang['size']:,}" if gang["size"] else "")]
+    if gang["size"] and gang["running"] + gang["waiting"] > gang["size"]:
+        counts = [f"running {gang['running']:,} (it needs {gang['size']:,})"]
     others = {
         "waiting": gang["waiting"],
         "behind scheduling gates": gang["gated"],
@@ -226,7 +230,10 @@ def _workload_fit(one: WorkloadFit, *, wide: bool) -> Iterator[str]:
     if not wide and len(rows) > _SHOWN:
         yield f"  and {len(rows) - _SHOWN:,} more; -o wide lists all"
     if one["funnel"]:
-        yield from ("The next does not fit:", *_funnel(one["funnel"], wide=wide))
+        yield from (
+            f"The {'next' if one['fit'] else 'first'} does not fit:",
+            *_funnel(one["funnel"], wide=wide),
+        )
     if one["advice"]:
         yield from _advice(one["advice"])
     yield from _caveat(one["unchecked"])

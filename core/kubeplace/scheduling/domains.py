@@ -19,12 +19,14 @@ def domains_for(
     wider: Sequence[str] = (),
     times: int = 1,
     vacant: bool = False,
+    roomiest: bool = False,
 ) -> Iterator[Mask]:
     """Yield the nodes of each domain that may hold so many members of each kind. The largest kind is first.
 
     Yield none unless the domains may hold them so many `times`, as when equal segments are still to come.
     With `vacant`, running pods may leave, and the domains with the most free cards come first. Of equally
-    tight domains, the one in the fuller domain of the `wider` levels is taken.
+    tight domains, the one in the fuller domain of the `wider` levels is taken. Members that are more
+    than any domain holds want the `roomiest` instead.
     """
     names, numbers = pool.domains(level)
     among = among & (numbers > 0)
@@ -43,6 +45,8 @@ def domains_for(
         number, position = domain
         if vacant:
             return -cards[number], names[position]
+        if roomiest:
+            return -rooms[0][number], cards[number], names[position]
         return rooms[0][number], cards[number], *(sums[position] for sums in around), names[position]
 
     roomy = [domain for domain in zip(present.tolist(), positions.tolist(), strict=True) if holds[domain[0]]]

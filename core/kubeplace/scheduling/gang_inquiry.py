@@ -59,7 +59,8 @@ def why_not_tried(mirror: Mirror, progress: GangProgress) -> Rejection | None:
     if held and (bound or any(one.uid in waiting for _, one in held)):
         leaving = {key for room in rooms for key in room.held_for.after} & mirror.claims.keys()
         expected = sum(bool(one.expected) for _, one in held)
-        return RoomHeld(len({node for node, _ in held}), len(held), expected, len(leaving))
+        nodes, until = {node for node, _ in held}, rooms[0].held_for.until or 0
+        return RoomHeld(len(nodes), len(held), expected, len(leaving), until)
     if progress.waiting and not gang.size:
         return OwnerNotFound(gang_state(mirror, members[0], gang))
     if progress.missing and (progress.waiting or len(members) + progress.finished < gang.size):

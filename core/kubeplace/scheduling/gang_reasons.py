@@ -1,9 +1,11 @@
 """The reasons for which a gang waits. Each keeps its numbers until somebody prints it."""
 
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from kubeplace.placement.rejections import Rejection
 from kubeplace.policy.server_groups import HOST
+from kubeplace.scheduling.gang_progress import GangProgress
 from kubeplace.scheduling.outcomes import Barrier
 
 
@@ -23,11 +25,15 @@ class RoomHeld(Rejection):
     members: int
     expected: int
     leaving: int
+    # When the room for those that do not exist yet expires, in seconds since 1970.
+    until: int = 0
 
     def __str__(self) -> str:
         text = f"Room is held on {_count(self.nodes, 'node')} for {self.members} of its members"
         if self.expected:
             text += f", of which its controller has yet to create {self.expected}"
+        if self.expected and self.until:
+            text += f" (until {datetime.fromtimestamp(self.until, UTC):%H:%M:%S} UTC)"
         return text + (f"; {_count(self.leaving, 'other pod')} must end first" if self.leaving else "")
 
 
@@ -145,9 +151,12 @@ class SearchGaveUp(Rejection):
         return f"{text}. As far as it came, {self.so_far}" if self.so_far else text
 
 
-def no_room(gang: str, why: Rejection) -> str:
+def no_room(progress: GangProgress, why: Rejection) -> str:
     """Return the sentence that tells a member of the gang what `why_no_room` has found."""
-    return f"There is no room for its whole gang {gang}: {why}"
+    gang = progress.gang
+    if len(progress.running) >= gang.size:
+        return f"There is no room for a further member of its gang {gang.name}: {why}"
+    return f"There is no room for its whole gang {gang.name}: {why}"
 
 
 def _a_member(role: str) -> str:

@@ -181,6 +181,7 @@ class GangSearch:
             wider=preferred[: preferred.index(tie.level)][::-1] if tie.level in preferred else preferred,
             times=self._equal_segments(first) if tied == [first] and tie == first.ties[-1] else 1,
             vacant=vacant,
+            roomiest=tie.scope != SEGMENT and self._must_place(tied) < sum(len(one.members) for one in tied),
         )
 
     def _wanted_by(self, tied: Sequence[_Twins]) -> Counter[Kind]:

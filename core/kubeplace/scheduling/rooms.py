@@ -129,7 +129,7 @@ def gang_state(mirror: Mirror, pod: LivePod, gang: Gang) -> str:
     missing = _progress_with(mirror, pod, gang).missing
     if missing:
         return f"Waiting for {missing} more of its {OF_A_GANG} {gang.name}"
-    return f"Waiting until there is room for its whole {OF_A_GANG} {gang.name}"
+    return f"Waiting until there is room for its whole {OF_A_GANG} {gang.name} (see kubectl place explain)"
 
 
 def _progress_with(mirror: Mirror, pod: LivePod, gang: Gang) -> GangProgress:

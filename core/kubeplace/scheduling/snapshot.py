@@ -107,6 +107,11 @@ class Snapshot:
         return [item for item in self.objects if item["kind"] == kind]
 
     @cached_property
+    def jobs(self) -> dict[str, Json]:
+        """By namespace and name."""
+        return {name_of(job): job for job in self.of_kind("Job")}
+
+    @cached_property
     def listed_resources(self) -> set[str]:
         """The names of the resources of which some Node has any to give."""
         amounts = ((node.get("status") or {}).get("allocatable") or {} for node in self.nodes.values())

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
-from kubeplace.api.names import Json
+from kubeplace.api.names import GANG_SIZE, Json
 from kubeplace.placement.keys import KeyIndex, claim_key, name_in
 from kubeplace.policy.hosts import Hosts
 from kubeplace.state.pods import LivePod
@@ -12,6 +12,8 @@ from kubeplace.workload.gangs import Gang, gang_of_job, gang_of_owner
 from kubeplace.workload.mistakes import Key, keys_of_job, slips_of_job
 from kubeplace.workload.owners.kinds import COSCHEDULING
 from kubeplace.workload.owners.model import Owner
+from kubeplace.workload.topology import ANNOTATIONS as TOPOLOGY_ANNOTATIONS
+from kubeplace.workload.topology import ANYWHERE
 
 
 class PodIndex:
@@ -29,6 +31,7 @@ class PodIndex:
         # Whether a gang that nobody declared is evicted whole, as a declared one is.
         self.evicts_inferred_gangs = False
         self._jobs: dict[str, Gang] = {}
+        self._jobs_with_topology: set[str] = set()
         self._job_succeeded: dict[str, int] = {}
         self._stray_keys: dict[str, tuple[Key, ...]] = {}
         # By kind, for each that the cluster serves.
@@ -47,6 +50,9 @@ class PodIndex:
         self.version += self._job_succeeded.pop(key, 0) != succeeded
         if gang:
             self._jobs[key] = gang
+        self._jobs_with_topology.discard(key)
+        if not TOPOLOGY_ANNOTATIONS.isdisjoint(metadata.get("annotations") or ()):
+            self._jobs_with_topology.add(key)
         if stray:
             self._stray_keys[key] = stray
         if succeeded:
@@ -84,9 +90,13 @@ class PodIndex:
         return self._job_succeeded.get(claim_key(namespace, job), 0)
 
     def slips_of_job(self, pod: LivePod) -> list[str]:
-        """Return what to say of each key under our prefix that means nothing on the pod's Job."""
-        job = pod.standing.job
-        return list(slips_of_job(job, self._stray_keys.get(claim_key(pod.namespace, job), ()))) if job else []
+        """Return what to say of each key that means nothing on the pod's Job, or without a gang."""
+        standing, job = pod.standing, claim_key(pod.namespace, pod.standing.job)
+        found = list(slips_of_job(standing.job, self._stray_keys.get(job, ()))) if standing.job else []
+        has_wishes = job in self._jobs_with_topology or standing.topology != ANYWHERE
+        if has_wishes and not (self.gang_of(pod) or standing.membership or pod.needs.hints.queued):
+            found.append(f"The topology that it asks for is ignored, as it is in no gang: add {GANG_SIZE}")
+        return found
 
     def replace(self, key: str, former: LivePod | None, pod: LivePod | None) -> None:
         self.version += 1

@@ -30,6 +30,7 @@ from kubeplace.placement.keys import namespace_of
 from kubeplace.scheduling.borrowers import borrowers_to_evict, owners_waiting
 from kubeplace.scheduling.expected import with_expected
 from kubeplace.scheduling.gang_inquiry import why_no_room
+from kubeplace.scheduling.gang_progress import GangProgress
 from kubeplace.scheduling.gang_reasons import no_room
 from kubeplace.scheduling.gangs import EFFORT, Grant, Means, Member, WorkloadPlacer
 from kubeplace.scheduling.nominations import nominations_for
@@ -63,6 +64,7 @@ class _Request(NamedTuple):
     need: int
     # Whether all that decides where its members land is known.
     checkable: bool
+    progress: GangProgress | None = None
 
 
 class Preemptor:
@@ -214,7 +216,7 @@ class Preemptor:
         )
         if request is None:
             return False
-        members, need, checkable = request
+        members, need, checkable, progress = request
         first = members[0]
         filtered = self._lookups.static_rules.equivalence_key(first.manifest), first.allowed.tobytes()
         likeness = first.pod.equivalence_key, first.pod.standing, filtered, *means
@@ -232,18 +234,18 @@ class Preemptor:
                     self._due.append((first, grant.places[first.pod.key]))
                 return False
         self._fitting.pop(workload.name, None)
-        if workload.gang:
+        if progress:
             self._large_gangs.found_nothing(workload)
-            await self._tell_why(workload, workload.gang, members, need)
+            await self._tell_why(workload, progress, members)
         elif checkable:
             self._hopeless.add(likeness)
         return False
 
     async def _tell_why(
-        self, workload: PendingWorkload, gang: Gang, members: list[Member], need: int
+        self, workload: PendingWorkload, progress: GangProgress, members: list[Member]
     ) -> None:
         """Tell the gang why there is no room, unless only pods that are about to be bound are in its way."""
-        first = workload.first
+        first, need = workload.first, progress.need
         is_busy = self._explained_in_round >= _MAX_EXPLAINED or first.namespace in self._tiring
         if is_busy or self._explained.waits(first.key):
             return
@@ -252,7 +254,7 @@ class Preemptor:
         filters = await self._lookups.rules(members)
         placer = WorkloadPlacer(self._mirror, list(self._lookups.nodes), filters, Budgets())
         if all(map(self._is_waiting, workload.pods)) and not placer.grant(members, need, Means.FREE):
-            await self._tell(workload, no_room(gang.name, why_no_room(placer, members, need)))
+            await self._tell(workload, no_room(progress, why_no_room(placer, members, need)))
 
     async def _request(self, workload: PendingWorkload) -> _Request | None:
         """Return what a single pod asks for, or None if a room is held for it."""
@@ -276,7 +278,8 @@ class Preemptor:
         # Where our filters cannot tell, kube-scheduler's own must have passed the pod for some node.
         if not all(member.expected or member.pod.waits_for_gang for member in unchecked):
             return None
-        return _Request(members, progress.need, not unchecked and all(known for _, known in found))
+        checkable = not unchecked and all(known for _, known in found)
+        return _Request(members, progress.need, checkable, progress)
 
     async def _member(self, pod: LivePod) -> tuple[Member, bool]:
         """Return the pod as a member, and whether all that decides where it lands is known."""
