@@ -64,7 +64,7 @@ gangs:
   evictInferred: false
   # How long room is held for members that their controller creates later, such as a leader's workers.
   holdSeconds: 600
-  # A tenant that holds this share of any resource for such members gets no more held.
+  # The share of any resource that one tenant may hold for such members, unless it is for a single gang.
   heldShare: 0.5
   # More kinds whose pods are a gang.
   #   - group: kubeflow.org

@@ -7,7 +7,7 @@
 - {apiGroups: [ray.io], resources: [rayclusters], verbs: [list, watch]}
 - {apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh, scheduling.run.ai], resources: [podgroups], verbs: [list, watch]}
 - {apiGroups: [scheduling.k8s.io], resources: [podgroups, workloads], verbs: [list, watch]}
-{{- range .Values.gangs.kinds }}
+{{- range (.Values.gangs).kinds }}
 - {apiGroups: [{{ quote .group }}], resources: [{{ quote .plural }}], verbs: [list, watch]}
 {{- end }}
 {{- end }}

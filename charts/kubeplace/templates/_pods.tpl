@@ -69,7 +69,7 @@ env:
 {{ include "kubeplace.image" . }}
 env:
 {{ include "kubeplace.env" . }}
-{{- with .Values.gangs.kinds }}
+{{- with (.Values.gangs).kinds }}
 - name: KUBEPLACE_GANG_KINDS
   value: {{ toJson . | quote }}
 {{- end }}

@@ -5,8 +5,8 @@
 {{- $crd := $.Files.Get $path | fromYaml }}
 {{- $_ := set $crd.metadata "annotations" $keep }}
 {{- /* The command line reads the declared kinds from here. */}}
-{{- if and $.Values.gangs.kinds (eq $crd.metadata.name "allocations.kubeplace.io") }}
-{{- $_ := set $crd.metadata "annotations" (merge (dict "kubeplace.io/gang-kinds" (toJson $.Values.gangs.kinds)) $keep) }}
+{{- if and ($.Values.gangs).kinds (eq $crd.metadata.name "allocations.kubeplace.io") }}
+{{- $_ := set $crd.metadata "annotations" (merge (dict "kubeplace.io/gang-kinds" (toJson ($.Values.gangs).kinds)) $keep) }}
 {{- end }}
 {{- $_ := set $crd.metadata "labels" (dict "app.kubernetes.io/name" "kubeplace") }}
 ---

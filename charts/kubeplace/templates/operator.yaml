@@ -31,9 +31,9 @@ spec:
         {{- end }}
         - --{{ ternary "" "no-" .Values.preemption.enabled }}preemption
         - --gang-seconds={{ .Values.preemption.gangSeconds }}
-        - --gang-hold-seconds={{ .Values.gangs.holdSeconds }}
-        - --gang-held-share={{ .Values.gangs.heldShare }}
-        {{- if .Values.gangs.evictInferred }}
+        - --gang-hold-seconds={{ dig "holdSeconds" 600 (.Values.gangs | default dict) }}
+        - --gang-held-share={{ dig "heldShare" 0.5 (.Values.gangs | default dict) }}
+        {{- if (.Values.gangs).evictInferred }}
         - --evict-inferred-gangs
         {{- end }}
         {{- if .Values.operator.evictOverShare }}

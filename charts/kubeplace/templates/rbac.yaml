@@ -121,7 +121,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
 - {apiGroups: [kubeplace.io], resources: [resourceproviders, inventories, allocations, devicereports, placementpolicies, flavors, servergroups, aggregates, noderules, customnames, reservations, audits, actionplans, placementquotas, nodetemplates], verbs: [get, list, watch]}
-{{- if .Values.gangs.kinds }}
+{{- if (.Values.gangs).kinds }}
 # Its annotation tells the command line which kinds are gangs.
 - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], resourceNames: [allocations.kubeplace.io], verbs: [get]}
 {{- end }}
