@@ -1,7 +1,6 @@
-"""What tenants hold: each PlacementQuota's status, and the counters of card-seconds and cost."""
+"""What tenants hold: the counters of card-seconds and cost."""
 
 import asyncio
-import logging
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -13,16 +12,13 @@ from prometheus_client.core import CounterMetricFamily
 from prometheus_client.registry import Collector
 
 from kubeplace.api.models import ModelNames
-from kubeplace.api.names import Json
-from kubeplace.cluster.client import Client, ClusterError, path
-from kubeplace.placement.amounts import ONE, format_amount
+from kubeplace.cluster.client import Client
+from kubeplace.placement.amounts import ONE
 from kubeplace.placement.keys import namespace_of
 from kubeplace.placement.measure import CARD_KINDS, measured
 from kubeplace.policy.cost import holding_cost
 from kubeplace.state.claims import Room, RoomKind
 from kubeplace.state.mirror import Mirror
-
-log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 2.0
 _BATCH = 500
@@ -55,7 +51,6 @@ class Accounts(Collector):
         self._last_active: dict[tuple[str, str, str | None], float] = {}
         self._priced = False
         self._counted_until = time.monotonic()
-        self._written: dict[str, tuple[object, Json]] = {}
 
     def consumer_changed(self, key: str) -> None:
         if key in self._rates or key in self._mirror.claims:
@@ -84,10 +79,6 @@ class Accounts(Collector):
                 for key in batch:
                     self._update_rates(key)
                 await asyncio.sleep(0)
-            try:
-                await self._write_quota_statuses()
-            except ClusterError as error:
-                log.warning("cannot write a quota's status: %s", error)
             await asyncio.sleep(_TICK_SECONDS)
 
     def _update_rates(self, key: str) -> None:
@@ -132,24 +123,3 @@ class Accounts(Collector):
             else:
                 cards.add_metric([namespace, supply, model], total)
         yield from (cards, cost)
-
-    async def _write_quota_statuses(self) -> None:
-        quotas, specs = self._mirror.hosts.quotas, self._mirror.catalogue.quotas
-        self._written = {name: entry for name, entry in self._written.items() if name in specs}
-        for quota in quotas.quotas:
-            spec = specs.get(quota.name)
-            entries = spec.resources if spec else ()
-            used, summary = [], []
-            for entry in entries:
-                amount = format_amount(quotas.used(quota, entry.item))
-                model = {"model": entry.model} if entry.model else {}
-                used.append({"resourceClass": entry.resource_class, "used": amount, **model})
-                limit = quota.limits.get(entry.item)
-                of_limit = "" if limit is None else f"/{format_amount(limit)}"
-                summary.append(f"{entry.model or entry.resource_class} {amount}{of_limit}")
-            status = {"share": f"{quotas.share(quota):.0%}", "summary": ", ".join(summary), "resources": used}
-            known = self._written.get(quota.name)
-            if not (known and known[0] is spec and known[1] == status):
-                address = path("placementquotas", quota.name, "", "status")
-                await self._client.patch(address, {"status": status})
-                self._written[quota.name] = spec, status

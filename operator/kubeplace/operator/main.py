@@ -30,6 +30,7 @@ from kubeplace.operator.optimising.optimiser import Optimiser
 from kubeplace.operator.preemption.expected import HoldLimits
 from kubeplace.operator.preemption.overdrafts import Overdrafts
 from kubeplace.operator.preemption.preemptor import Preemptor
+from kubeplace.operator.quota_status import QuotaStatuses
 from kubeplace.operator.scaling.demand import Scaling
 from kubeplace.operator.scaling.placeholders import PlaceholderSettings
 from kubeplace.operator.sources import Sources
@@ -199,7 +200,7 @@ class Operator:
             holds=settings.holds,
         )
         jobs = [self._optimiser.run(), accounts.run(), arbiter.run(), self._overdrafts.queue.run()]
-        jobs.append(self._notices.queue.run())
+        jobs += [self._notices.queue.run(), QuotaStatuses(client, mirror).run()]
         if settings.placeholders:
             jobs.append(
                 Scaling(client, mirror, self._nodes, settings.scheduler_name, settings.placeholders).run()
