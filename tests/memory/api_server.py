@@ -129,6 +129,11 @@ class MemoryClient(Client):
             raise ClusterError(404, "not found")
         if method == "GET":
             return stored
+        if isinstance(body, list) and part == "status":
+            values = {one["path"]: one["value"] for one in body}
+            if values["/metadata/resourceVersion"] != stored["metadata"]["resourceVersion"]:
+                raise ClusterError(409, "the object has been modified")
+            return self._store("MODIFIED", plural, stored | {"status": values["/status"]})
         if isinstance(body, list):
             return self._store("MODIFIED", plural, with_spec_fields(stored, body))
         expected = body.get("deleteOptions", body).get("preconditions") or body.get("metadata", {})

@@ -16,12 +16,13 @@ from tests.controllers.controller import Controller
 from tests.controllers.samples import SAMPLES, SMALL, WORKER
 from tests.controllers.waves import template as pod_template
 from tests.manifests import node, resource, room
-from tests.memory.cluster import UNSCHEDULABLE, Cluster
+from tests.memory.cluster import UNSCHEDULABLE, Cluster, refused
 from tests.memory.loop import in_virtual_time
 from tests.operator.test_workloads import NEEDS, play, started
 from tests.planning.clusters import running
 from tests.planning.test_gang_clearing import IN_A_RACK, gang
 from tests.scheduling.test_gang_topology import SEGMENTS, marks
+from tests.scheduling.test_quota_tree import asks, research
 
 KEPT = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 ON_A_NODE = {"kubeplace.io/gang-topology": "host"}
@@ -91,6 +92,12 @@ async def test_a_launcher_that_no_new_node_takes_does_not_hold_back_the_workers(
     cluster = Cluster()
     Controller(cluster, job).sync()
     assert await asked(cluster) == ([2], "")
+
+
+@in_virtual_time
+async def test_two_teams_get_no_more_nodes_than_their_departments_limit_allows():
+    cluster = Cluster(research(limit=8), *(refused(asks(name, 8)) for name in ("vision", "speech")))
+    assert await asked(cluster) == ([1], "")
 
 
 def quota(limit):

@@ -38,12 +38,8 @@ class QuotaEntry(Model):
 
 
 class QuotaSpec(Model):
-    model_config = ConfigDict(
-        json_schema_extra=rules(
-            ("has(self.namespaces) || has(self.namespaceSelector)", "give namespaces or a namespaceSelector")
-        )
-    )
-
+    parent: Name | None = None
+    """The quota above it in the tree, which may have 8 levels. A parent needs no namespaces of its own."""
     namespaces: Annotated[list[Name], Field(max_length=4096, json_schema_extra=SET)] = []
     namespace_selector: Selector | None = None
     weight: Annotated[float, Field(ge=0.001, le=1e6)] = 1
@@ -55,7 +51,7 @@ class QuotaSpec(Model):
 
     def to_core(self, name: str, labels_by_namespace: Mapping[str, Mapping[str, str]]) -> Quota:
         selector = self.namespace_selector.manifest() if self.namespace_selector else None
-        selected = (key for key, labels in labels_by_namespace.items() if selects(selector, labels))
+        selected = [key for key, labels in labels_by_namespace.items() if selects(selector, labels)]
         guarantees, limits = dict[Item, int](), dict[Item, int]()
         for entry in self.resources:
             for amounts, amount in ((guarantees, entry.guarantee), (limits, entry.limit)):
@@ -68,6 +64,7 @@ class QuotaSpec(Model):
             guarantees,
             limits,
             self.patience_seconds,
+            parent=self.parent or "",
         )
 
 
@@ -85,13 +82,17 @@ class QuotaStatus(Status):
 
 
 class PlacementQuota(Resource):
-    """A tenant: its namespaces, what it is guaranteed, what it is limited to, and its weight."""
+    """A tenant, or a department of several: its namespaces, guarantees, limits and weight."""
 
     plural, short_name = "placementquotas", "pq"
     columns = (
         ("Weight", ".spec.weight", False),
         ("Share", ".status.share", False),
         ("Used", ".status.summary", False),
+        ("Parent", ".spec.parent", False),
+        ("Ready", '.status.conditions[?(@.type=="Ready")].status', False),
+        ("Reason", '.status.conditions[?(@.type=="Ready")].reason', False),
+        ("Message", '.status.conditions[?(@.type=="Ready")].message', True),
     )
 
     spec: QuotaSpec

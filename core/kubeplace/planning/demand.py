@@ -148,9 +148,9 @@ class _Packing:
         """Place the pods that the unit needs and as many more as fit, or else none."""
         if self._template in unit.barred:
             return False
-        world, tenant = self._world, self._quotas.tenant(unit.namespace).name
+        world = self._world
         mark, opened = world.changes.mark(), self.opened
-        charged, left = self._place(unit, self._charged.get(tenant, Counter()))
+        charged, left = self._place(unit)
         unkept = _unkept_tie(unit, labels_of(world.nodes[world.names[0]]))
         if left:
             self._say_why(unit, left, was_empty=not opened)
@@ -160,21 +160,24 @@ class _Packing:
             first = name_of(unit.pods[0])
             self.fault = f"{first} fits this template, but not its empty nodes: see `kubectl place explain`"
         else:
-            self._charged[tenant] = charged
+            for quota in self._quotas.counting(unit.namespace):
+                self._charged.setdefault(quota.name, Counter()).update(charged)
             return True
         world.changes.rollback(mark)
         self.opened = opened
         return False
 
-    def _place(self, unit: Unit, charged: Counter[Item]) -> tuple[Counter[Item], list[Json]]:
-        """Place its parts until one fails. Return its tenant's charge, and that part if it is needed."""
-        changes, placed = self._world.changes, 0
+    def _place(self, unit: Unit) -> tuple[Counter[Item], list[Json]]:
+        """Place its parts until one fails. Return their charge, and that part if it is needed."""
+        changes, charged, placed = self._world.changes, Counter[Item](), 0
         for part in _parts(unit):
             mark, opened = changes.mark(), self.opened
             holdings = self._place_part(part)
             charges = (self._world.mirror.hosts.quotas.charge(holding.uses) for holding in holdings)
             total = charged if unit.queued else sum(map(Counter, map(dict, charges)), charged)
-            is_over = not unit.queued and self._quotas.refusal(unit.namespace, tuple(total.items()))
+            is_over = not unit.queued and self._quotas.refusal(
+                unit.namespace, tuple(total.items()), self._charged
+            )
             if is_over or not holdings:
                 changes.rollback(mark)
                 self.opened = opened

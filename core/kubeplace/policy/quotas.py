@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
-from functools import lru_cache, partial
-from math import ceil
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
+from math import ceil, inf
 from typing import NamedTuple, TypeAlias
 
 from kubeplace.placement.amounts import ONE, Amount, Exact, format_amount
@@ -16,24 +16,15 @@ from kubeplace.placement.names import FPGA, MEMORY, PGPU, VCPU
 from kubeplace.placement.providers import Uses
 from kubeplace.placement.rejections import Rejection
 from kubeplace.placement.what_if import Undo
+from kubeplace.policy.quota_tree import MODEL_PREFIX, QuotaTree
+from kubeplace.policy.quota_tree import Item as Item
+from kubeplace.policy.quota_tree import Quota as Quota
 
-# A class, and the trait of a card's model or nothing.
-Item: TypeAlias = tuple[str, str]
 Charge: TypeAlias = tuple[tuple[Item, Exact], ...]
+# By a quota's name, what its guarantees cover of a request. A quota that covers nothing is left out.
+Cover: TypeAlias = Mapping[str, frozenset[Item]]
 
-_MODEL = "CUSTOM_GPU_"
 _DOMINANT = PGPU, FPGA, VCPU, MEMORY
-
-
-@dataclass(frozen=True)
-class Quota:
-    name: str
-    namespaces: frozenset[str] = frozenset()
-    weight: float = 1
-    guarantees: Mapping[Item, Amount] = field(default_factory=dict)
-    limits: Mapping[Item, Amount] = field(default_factory=dict)
-    # Seconds that a large pod waits before room is held for it.
-    patience: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +37,7 @@ class OverQuota(Rejection):
     def __str__(self) -> str:
         resource_class, model = self.item
         unit = f"card{'s' * (self.excess != ONE)}" if resource_class in (PGPU, FPGA) else resource_class
-        what = f"{model.removeprefix(_MODEL)} {unit}".strip()
+        what = f"{model.removeprefix(MODEL_PREFIX)} {unit}".strip()
         limit = f"PlacementQuota {self.quota} has a limit of {format_amount(self.limit)}"
         return f"Over quota by {self.excess / ONE:.10g} {what}: {limit}"
 
@@ -84,7 +75,7 @@ def _shared(entry: _Entry) -> _Entry:
 class Quotas:
     """Consumers go by namespace/name. Nothing is counted while there is no quota.
 
-    A namespace is held to the limits of all its quotas. Its tenant is the first of them, or else itself.
+    A namespace is held to the limits of all its quotas, and of those above them in the `tree`.
     """
 
     def __init__(self, ledger: Ledger) -> None:
@@ -93,8 +84,6 @@ class Quotas:
         # Called when the first quota appears, to count every consumer.
         self.recount: Callable[[], None] = lambda: None
         self._entries: dict[str, _Entry] = {}
-        self._of_namespace: dict[str, list[Quota]] = {}
-        self._accounts = defaultdict[str, _Account](_Account)
         self._capacity = -1, dict[str, Exact]()
 
     def __bool__(self) -> bool:
@@ -103,29 +92,40 @@ class Quotas:
     def configure(self, quotas: Sequence[Quota]) -> None:
         if quotas == self.quotas:
             return
-        first, entries = not self.quotas, self._entries if quotas else {}
-        self.quotas, self._entries, self._of_namespace = quotas, {}, {}
-        self._accounts.clear()
-        for quota in quotas:
-            for namespace in quota.namespaces:
-                self._of_namespace.setdefault(namespace, []).append(quota)
-        for consumer, entry in entries.items():
-            self._put(consumer, entry)
-        if first and quotas:
+        first, self.quotas = not self.quotas, quotas
+        # These are made when they are next needed, so that a list of many quotas makes them once.
+        vars(self).pop("tree", None)
+        vars(self).pop("_accounts", None)
+        if not quotas:
+            self._entries = {}
+        elif first:
             self.recount()
+
+    @cached_property
+    def tree(self) -> QuotaTree:
+        return QuotaTree(self.quotas)
+
+    @cached_property
+    def _accounts(self) -> defaultdict[str, _Account]:
+        accounts = defaultdict[str, _Account](_Account)
+        for consumer, entry in self._entries.items():
+            for quota in self.counting(namespace_of(consumer)):
+                accounts[quota.name].add(entry, 1)
+        return accounts
 
     def count(self, consumer: str, uses: Uses, *, tentative: bool = False, spot: bool = False) -> None:
         if self.quotas:
             self._put(consumer, _shared(_Entry(self.charge(uses), tentative, spot)) if uses else None)
 
     def _put(self, consumer: str, entry: _Entry | None) -> None:
+        accounts = self._accounts
         former = self._entries.pop(consumer, None)
         self._entries.update({consumer: entry} if entry else {})
         if former or entry:
-            for quota in self._quotas_of(namespace_of(consumer)):
+            for quota in self.counting(namespace_of(consumer)):
                 for version, sign in ((former, -1), (entry, 1)):
                     if version:
-                        self._accounts[quota.name].add(version, sign)
+                        accounts[quota.name].add(version, sign)
 
     def saved(self, consumer: str) -> Undo:
         """Return a function that charges the consumer what it is charged now."""
@@ -143,49 +143,59 @@ class Quotas:
         forest, charge = self._ledger.forest, defaultdict[Item, Exact](int)
         for (name, resource_class), amount in measured(forest, uses).items():
             providers = filter(None, map(forest.providers.get, {name, card_of(forest, name)}))
-            models = {trait for one in providers for trait in one.traits if trait.startswith(_MODEL)}
+            models = {trait for one in providers for trait in one.traits if trait.startswith(MODEL_PREFIX)}
             for model in ("", *models):
                 charge[resource_class, model] += amount
         return tuple(sorted(charge.items()))
 
-    def _quotas_of(self, namespace: str) -> list[Quota]:
-        return self._of_namespace.get(namespace) or [Quota(f"namespace {namespace}")]
+    def counting(self, namespace: str) -> Sequence[Quota]:
+        """Return all the quotas that count what the namespace holds, the nearest first."""
+        return self.tree.lineage(namespace).counting
 
     def tenant(self, namespace: str) -> Quota:
-        return self._quotas_of(namespace)[0]
+        return self.tree.lineage(namespace).tenant
 
     def used(self, quota: Quota, item: Item) -> Amount:
         return round(self._accounts[quota.name].all[item])
 
     def limits(self, namespace: str) -> bool:
-        return any(quota.limits for quota in self._of_namespace.get(namespace, ()))
+        return any(quota.limits for quota in self.counting(namespace))
 
     def is_capped(self, namespace: str) -> bool:
         """Return whether it is within one unit of a limit. Its share then says nothing of what it is owed."""
-        limits = ((quota, *limit) for quota in self._quotas_of(namespace) for limit in quota.limits.items())
+        limits = ((quota, *limit) for quota in self.counting(namespace) for limit in quota.limits.items())
         return any(self.used(quota, item) + ONE > limit for quota, item, limit in limits)
 
-    def refusal(self, namespace: str, charge: Charge) -> Rejection | None:
-        """Return the limit that the namespace would pass if it held this much more."""
-        return self._excess(namespace, charge, lambda account, item, amount: account.all[item] + amount)
+    def refusal(
+        self, namespace: str, charge: Charge, planned: Mapping[str, Mapping[Item, Exact]] | None = None
+    ) -> OverQuota | None:
+        """Return the limit that the namespace would pass if it held this much more.
+
+        `planned` has, by a quota's name, what is to count in it besides what it holds.
+        """
+
+        def total(name: str, item: Item, amount: Exact) -> Exact:
+            besides = planned.get(name, {}).get(item, 0) if planned else 0
+            return self._accounts[name].all[item] + besides + amount
+
+        return self._excess(namespace, charge, total)
 
     def conflict(self, consumer: str) -> Rejection | None:
         """Return the limit that this claim passes. Holds are one process's own, so they do not count."""
-        charge = entry.charge if (entry := self._entries.get(consumer)) else ()
-        return self._excess(
-            namespace_of(consumer), charge, lambda a, item, _: a.all[item] - a.tentative[item]
-        )
+
+        def total(name: str, item: Item, _: Exact) -> Exact:
+            return self._accounts[name].all[item] - self._accounts[name].tentative[item]
+
+        entry = self._entries.get(consumer)
+        return self._excess(namespace_of(consumer), entry.charge, total) if entry else None
 
     def _excess(
-        self, namespace: str, charge: Charge, total: Callable[[_Account, Item, Exact], Exact]
-    ) -> Rejection | None:
-        for quota in self._of_namespace.get(namespace, ()):
+        self, namespace: str, charge: Charge, total: Callable[[str, Item, Exact], Exact]
+    ) -> OverQuota | None:
+        for quota in self.counting(namespace):
             for item, amount in charge:
                 limit = quota.limits.get(item)
-                if (
-                    limit is not None
-                    and (excess := total(self._accounts[quota.name], item, amount) - limit) > 0
-                ):
+                if limit is not None and (excess := total(quota.name, item, amount) - limit) > 0:
                     return OverQuota(quota.name, item, ceil(excess), limit, curable=True)
         return None
 
@@ -203,29 +213,78 @@ class Quotas:
         return float(max(shares, default=0))
 
     def rank(self, namespace: str) -> tuple[bool, float]:
-        """Return a value that puts tenants below a guarantee first, and then small weighted shares."""
-        if not self.quotas:
-            return True, 0
-        tenant = self.tenant(namespace)
-        account = self._accounts[tenant.name]
-        short = any(account.firm(item) < amount for item, amount in tenant.guarantees.items())
-        return not short, self.share(tenant) / tenant.weight
+        """Return the first of its `ranks`, which is all of them where no quota has a parent."""
+        return self.ranks(namespace)[0]
 
-    def entitlement(self, namespace: str, charge: Charge) -> frozenset[Item]:
-        """Return what of this is guaranteed: nothing if it passes a guarantee, or if its cards have none."""
-        tenant = self.tenant(namespace)
-        covered = {item: amount for item, amount in charge if item in tenant.guarantees}
-        account = self._accounts[tenant.name]
+    def ranks(self, namespace: str) -> tuple[tuple[bool, float], ...]:
+        """Return a value for each level of the tree, from the top down, and the lower goes first.
+
+        Each says whether all guarantees from that level down are met, and then gives the weighted share.
+        """
+        if not self.quotas:
+            return ((True, 0),)
+        lineage = self.tree.lineage(namespace)
+        short = {quota.name for quota in lineage.guaranteeing if self._is_short(quota)}
+        ranks = []
+        for quota in lineage.weighing:
+            ranks.append((not short, self.share(quota) / quota.weight))
+            short.discard(quota.name)
+        return tuple(ranks)
+
+    def _is_short(self, quota: Quota) -> bool:
+        account = self._accounts[quota.name]
+        return any(account.firm(item) < amount for item, amount in quota.guarantees.items())
+
+    def steps_behind(self, namespace: str, other: str, charge: Charge) -> float:
+        """Return how often the namespace may get this charge before it has drawn level with the other.
+
+        They are compared at the level where their branches part. An unmet guarantee there makes it infinite.
+        """
+        own, theirs = self.tree.lineage(namespace).weighing, self.tree.lineage(other).weighing
+        levels = zip(own, theirs, self.ranks(namespace), self.ranks(other), strict=False)
+        for quota, rival, (served, share), (rival_served, rival_share) in levels:
+            if quota.name != rival.name:
+                if served != rival_served:
+                    return 0 if served else inf
+                step = self.share_of(quota, dict(charge)) / quota.weight
+                return max(ceil((rival_share - share) / step), 0) if step else 0
+        return 0
+
+    def guarantors(self, namespace: str, against: str | None = None) -> Sequence[Quota]:
+        """Return the quotas whose guarantees the namespace may use, from the bottom up.
+
+        `against` another namespace, those that the two have in common decide nothing, and are left out.
+        """
+        own = self.tree.lineage(namespace).guaranteeing
+        if against is None:
+            return own
+        common = {quota.name for quota in self.tree.lineage(against).guaranteeing}
+        return [quota for quota in own if quota.name not in common]
+
+    def cover(self, namespace: str, charge: Charge) -> Cover:
+        """Return what of this is guaranteed at each level."""
+        levels = ((quota.name, self._covered_by(quota, charge)) for quota in self.guarantors(namespace))
+        return {name: items for name, items in levels if items}
+
+    def _covered_by(self, quota: Quota, charge: Charge) -> frozenset[Item]:
+        """Return what of this it guarantees: nothing if it passes a guarantee, or if its cards have none."""
+        covered = {item: amount for item, amount in charge if item in quota.guarantees}
+        account = self._accounts[quota.name]
         within = all(
-            account.firm(item) + amount <= tenant.guarantees[item] for item, amount in covered.items()
+            account.firm(item) + amount <= quota.guarantees[item] for item, amount in covered.items()
         )
         cards = {item for item, _ in charge if item[0] in (PGPU, FPGA)}
         return frozenset(covered if within and (not cards or cards & covered.keys()) else ())
 
+    def entitlement(self, namespace: str, charge: Charge) -> frozenset[Item]:
+        """Return what of this is guaranteed at any level."""
+        return frozenset[Item]().union(*self.cover(namespace, charge).values())
+
     def items_of(self, consumer: str) -> set[Item]:
         return {item for item, _ in entry.charge} if (entry := self._entries.get(consumer)) else set()
 
-    def is_guaranteed(self, consumer: str) -> bool:
-        """Return whether it holds something that its tenant is guaranteed, and has not borrowed."""
+    def is_guaranteed(self, consumer: str, against: str | None = None) -> bool:
+        """Return whether one of its `guarantors` covers what it holds, so that it has not borrowed that."""
         nothing_more = tuple((item, 0) for item in self.items_of(consumer))
-        return bool(self.entitlement(namespace_of(consumer), nothing_more))
+        guarantors = self.guarantors(namespace_of(consumer), against)
+        return any(self._covered_by(quota, nothing_more) for quota in guarantors)

@@ -67,7 +67,9 @@ def _by_charge(
         candidate = choose(node)
         if isinstance(candidate, Candidate):
             uses = requested_uses(hosts.ledger.forest, node, candidate.uses, look.pod.hints.requests)
-            why = hosts.quotas.refusal(namespace, hosts.quotas.charge(uses)) if limited else None
+            why: Rejection | None = None
+            if limited:
+                why = hosts.quotas.refusal(namespace, hosts.quotas.charge(uses))
             price = round(holding_cost(hosts, node, uses, "spot"), 9) if bid < math.inf else 0
             if price > bid:
                 why = Outbid(price, bid)

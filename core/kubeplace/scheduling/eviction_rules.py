@@ -1,8 +1,9 @@
 """Who goes first, and who may evict whom.
 
 No two pods can evict each other in turn: spot pods yield to all others and to a higher bid; what a guarantee
-covers yields to no other tenant; and a tenant is cut back only while it borrows, so that no victim's
-replacement is covered by a guarantee. What is left is decided by priority.
+covers yields to nobody outside that quota; and a quota is cut back only while it borrows, so that no victim's
+replacement is covered by a guarantee. What is left is decided by priority. Between two pods, only the quotas
+below the point where their branches of the tree part count, and those are the same in both directions.
 """
 
 from collections.abc import Container, Iterable, Sequence, Set
@@ -10,10 +11,10 @@ from itertools import chain
 from typing import NamedTuple
 
 from kubeplace.placement.amounts import Exact
-from kubeplace.placement.keys import claim_key
+from kubeplace.placement.keys import claim_key, namespace_of
 from kubeplace.placement.measure import cards_held
 from kubeplace.placement.names import VCPU
-from kubeplace.policy.quotas import Charge, Item, Quotas
+from kubeplace.policy.quotas import Charge, Cover, Item, Quotas
 from kubeplace.scheduling.gang_progress import as_started, by_roles
 from kubeplace.state.claims import Claim, Room, RoomKind
 from kubeplace.state.mirror import Mirror
@@ -31,8 +32,10 @@ class Rank(NamedTuple):
     urgency: float
     # Whether its tenant has all that it is guaranteed.
     served: bool
-    # Its tenant's dominant share, divided by the tenant's weight.
+    # The dominant share of its quota at the top of the tree, divided by that quota's weight.
     share: float
+    # The last two again, for each further level down to its tenant.
+    below: tuple[tuple[bool, float], ...] = ()
 
     @property
     def precedence(self) -> tuple[bool, float, bool]:
@@ -41,17 +44,20 @@ class Rank(NamedTuple):
 
 
 def rank_of(quotas: Quotas, namespace: str, priority: int, bid: float | None) -> Rank:
-    return Rank(bid is not None, -priority if bid is None else -bid, *quotas.rank(namespace))
+    ranks = quotas.ranks(namespace)
+    return Rank(bid is not None, -priority if bid is None else -bid, *ranks[0], below=ranks[1:])
 
 
 def rank(mirror: Mirror, pod: LivePod) -> Rank:
     return rank_of(mirror.hosts.quotas, pod.namespace, pod.standing.priority, pod.needs.hints.bid)
 
 
-def right_to_evict(mirror: Mirror, pod: LivePod, entitlement: frozenset[Item], victim: LivePod) -> str:
+def right_to_evict(
+    mirror: Mirror, pod: LivePod, entitlement: Cover | frozenset[Item], victim: LivePod
+) -> str:
     """Return the ground on which `pod` may evict `victim`, or an empty text if it may not.
 
-    `entitlement` is what a guarantee covers of the pod's request.
+    `entitlement` is what guarantees cover of the pod's request. A plain set is what its nearest quota covers.
     """
     quotas, bid, theirs = mirror.hosts.quotas, pod.needs.hints.bid, victim.needs.hints.bid
     if not pod.standing.preempts or any(map(mirror.roster.is_queued, (pod, victim))):
@@ -63,16 +69,41 @@ def right_to_evict(mirror: Mirror, pod: LivePod, entitlement: frozenset[Item], v
         return "spot pods yield" if bid is None else "it bids more"
     if bid is not None:
         return ""
-    if quotas and (tenant := quotas.tenant(pod.namespace)).name != quotas.tenant(victim.namespace).name:
-        judged = _judged_by(mirror, victim)
-        if quotas.is_guaranteed(judged):
+    if quotas:
+        if quotas.is_guaranteed(_judged_by(mirror, victim), against=pod.namespace):
             return ""
-        # Elsewhere, the replacement of another scheduler's pod would take the room back.
-        governed = victim.cards is not None or mirror.ledger.is_managed(victim.node)
-        if governed and victim.standing.priority < _SYSTEM_PRIORITY and entitlement & quotas.items_of(judged):
-            return f"PlacementQuota {tenant.name} takes back its guarantee"
+        if isinstance(entitlement, frozenset):
+            entitlement = {quotas.guarantors(pod.namespace)[0].name: entitlement}
+        lender = lender_to(mirror, victim, pod, entitlement)
+        if lender:
+            return f"PlacementQuota {lender} takes back its guarantee"
     lower = victim.standing.priority < pod.standing.priority and not victim.standing.rooted
     return "it has a higher priority" if lower else ""
+
+
+def lender_to(mirror: Mirror, victim: LivePod, pod: LivePod, cover: Cover) -> str:
+    """Return the quota whose guarantee `pod` would take back from `victim`, or an empty text if none."""
+    # Elsewhere, the replacement of another scheduler's pod would take the room back.
+    governed = victim.cards is not None or mirror.ledger.is_managed(victim.node)
+    if not (cover and governed and victim.standing.priority < _SYSTEM_PRIORITY):
+        return ""
+    return _lender(mirror.hosts.quotas, _judged_by(mirror, victim), pod.namespace, cover)
+
+
+def _lender(quotas: Quotas, consumer: str, namespace: str, cover: Cover) -> str:
+    held = quotas.items_of(consumer)
+    names = (quota.name for quota in quotas.guarantors(namespace, against=namespace_of(consumer)))
+    return next((name for name in names if not held.isdisjoint(cover.get(name, ()))), "")
+
+
+def is_last_resort(mirror: Mirror, victim: LivePod, pod: LivePod, cover: Cover) -> bool:
+    """Return whether the victim is an outsider whose room would take the pod's department past its guarantee.
+
+    The pod's team is then owed that room by its siblings first.
+    """
+    if victim.needs.hints.bid is not None or not lender_to(mirror, victim, pod, cover):
+        return False
+    return mirror.hosts.quotas.guarantors(pod.namespace, against=victim.namespace)[-1].name not in cover
 
 
 def _judged_by(mirror: Mirror, pod: LivePod) -> str:
@@ -120,7 +151,7 @@ def can_go_on(mirror: Mirror, members: Sequence[str], leaving: Container[str]) -
 
 
 def grounds(
-    mirror: Mirror, pod: LivePod, entitlement: frozenset[Item], units: Iterable[list[str]]
+    mirror: Mirror, pod: LivePod, entitlement: Cover | frozenset[Item], units: Iterable[list[str]]
 ) -> dict[str, str]:
     """Return the ground for evicting each of these pods, or nothing if one must stay. A gang is one unit."""
 
@@ -131,6 +162,12 @@ def grounds(
 
     found: dict[str, str] = {}
     with mirror.what_if() as trial:
+        if mirror.hosts.quotas:
+            # What earlier preemptions have taken from a borrower must not be taken a second time.
+            rooms = mirror.rooms.of_kind(RoomKind.PREEMPTION)
+            trial.uncharge(
+                *(key for room in rooms for key in room.held_for.after if key in mirror.roster.leaving)
+            )
         for unit in sorted(units, key=size, reverse=True):
             found |= {key: right_to_evict(mirror, pod, entitlement, mirror.pods[key]) for key in unit}
             trial.uncharge(*unit)
@@ -163,7 +200,7 @@ def yielding_rooms(mirror: Mirror, pod: LivePod, charge: Charge = ()) -> list[Ro
     its pods are being bound.
     """
     quotas, own = mirror.hosts.quotas, rank(mirror, pod).precedence
-    entitlement = quotas.entitlement(pod.namespace, charge) if pod.needs.hints.bid is None else frozenset()
+    cover = quotas.cover(pod.namespace, charge) if pod.needs.hints.bid is None else {}
 
     def gives_way(rooms: list[Room]) -> bool:
         holder = _holder_of(mirror, rooms)
@@ -171,9 +208,9 @@ def yielding_rooms(mirror: Mirror, pod: LivePod, charge: Charge = ()) -> list[Ro
             return False
         if quotas and quotas.tenant(holder.namespace).name != quotas.tenant(pod.namespace).name:
             is_firm = holder.needs.hints.bid is None and rooms[0].kind is not RoomKind.DRAIN
-            if is_firm and any(quotas.is_guaranteed(room.key) for room in rooms):
+            if is_firm and any(quotas.is_guaranteed(room.key, against=pod.namespace) for room in rooms):
                 return False
-            if is_firm and any(entitlement & quotas.items_of(room.key) for room in rooms):
+            if is_firm and any(_lender(quotas, room.key, pod.namespace, cover) for room in rooms):
                 return holder.standing.priority < _SYSTEM_PRIORITY
             if is_firm:
                 # Its own room may be what has brought its tenant up to its guarantee.
@@ -202,4 +239,8 @@ def might_evict(mirror: Mirror, pod: LivePod) -> bool:
     if pod.needs.hints.bid is not None:
         return any(not on_demand for on_demand, _ in mirror.roster.ranks)
     lower = any(other < (True, pod.standing.priority) for other in mirror.roster.ranks)
-    return lower or not rank(mirror, pod).served or bool(yielding_rooms(mirror, pod))
+    if lower or not rank(mirror, pod).served or yielding_rooms(mirror, pod):
+        return True
+    # A room that drains for it may be what has brought its tenant up to its guarantee.
+    is_guaranteed = any(quota.guarantees for quota in mirror.hosts.quotas.guarantors(pod.namespace))
+    return is_guaranteed and bool(patient_rooms_of(mirror, {pod.key}))

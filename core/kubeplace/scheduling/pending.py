@@ -55,11 +55,11 @@ def means_of(mirror: Mirror, petition: PendingWorkload, tenants: set[str], now: 
     if enough_drain or patient_rooms_of(mirror, {member.key for member in petition.pods}):
         return means
     rivals = [
-        quotas.rank(other)
+        quotas.ranks(other)
         for other in tenants
         if quotas.tenant(other).name != tenant.name and not quotas.is_capped(other)
     ]
-    return [*means, Means.WAIT] if not rivals or quotas.rank(pod.namespace) <= max(rivals) else means
+    return [*means, Means.WAIT] if not rivals or quotas.ranks(pod.namespace) <= max(rivals) else means
 
 
 def is_worth_it(petition: PendingWorkload, means: Means, grant: Grant) -> bool:

@@ -9,12 +9,19 @@ from typing import NamedTuple
 
 from kubeplace.api.names import Json
 from kubeplace.placement.amounts import Exact
+from kubeplace.placement.keys import namespace_of
 from kubeplace.placement.measure import cards_held
 from kubeplace.placement.plan import Candidate
 from kubeplace.placement.trees import Layout
-from kubeplace.policy.quotas import Charge, Item
+from kubeplace.policy.quotas import Charge, Cover, Item
 from kubeplace.scheduling.cycle import fit_on
-from kubeplace.scheduling.eviction_rules import can_go_on, gang_at_bind, grounds, right_to_evict
+from kubeplace.scheduling.eviction_rules import (
+    can_go_on,
+    gang_at_bind,
+    grounds,
+    is_last_resort,
+    right_to_evict,
+)
 from kubeplace.scheduling.minimiser import minimal_victims, pool_users
 from kubeplace.scheduling.node_filters import NodeFilters, required_terms
 from kubeplace.scheduling.victims import Victims, Wanted
@@ -25,7 +32,7 @@ from kubeplace.state.pods import LivePod
 
 # The most nodes on which victims are looked for, and the most on which the slower minimiser finds some.
 _MAX_NODES, _MAX_MINIMISED_NODES = 200, 16
-# The most users of a shared pool, on other nodes, that are considered as victims.
+# The most users of a shared pool or of a department's limit, on other nodes, that are considered as victims.
 _MAX_ELSEWHERE = 256
 
 
@@ -72,7 +79,16 @@ class _Option(NamedTuple):
 
     node: str
     keys: list[str]
-    entitlement: frozenset[Item]
+    entitlement: Cover
+
+
+class _Vacancy(NamedTuple):
+    """What the pod would take of an empty node, and what its quotas would say to that."""
+
+    wanted: Wanted | None = None
+    entitlement: Cover = {}
+    # The quota above its tenant whose limit it would pass, if any.
+    full_department: str = ""
 
 
 class Preemption:
@@ -102,15 +118,36 @@ class Preemption:
         self._gone, self._evicted, self._barred = gone, evicted, barred
         self._check = check
         self._filters = check.filters if check else None
-        self._vacant: dict[Layout, tuple[Wanted | None, frozenset[Item]]] = {}
+        self._vacant: dict[Layout, _Vacancy] = {}
 
     def cheapest(self, nodes: Sequence[str]) -> Eviction | None:
         """Return the cheapest eviction after which the pod can land on one of these nodes."""
         options = []
         for node in nodes:
-            entitlement = self._on_vacant(node)[1]
+            entitlement = self._on_vacant(node).entitlement
             keys = [key for key in sorted(self._mirror.keys_on(node)) if self._may_go(key, entitlement)]
             options.append(_Option(node, keys, entitlement))
+        nearer = [self._without_last_resorts(option) for option in options]
+        return (self._cheapest_of(nearer) if nearer != options else None) or self._cheapest_of(options)
+
+    def _without_last_resorts(self, option: _Option) -> _Option:
+        mirror, cover = self._mirror, option.entitlement
+        if self._patient or not cover:
+            return option
+        keys = [key for key in option.keys if not is_last_resort(mirror, mirror.pods[key], self._pod, cover)]
+        return option._replace(keys=keys)
+
+    def _under_full_departments(self) -> list[str]:
+        """Return the consumers, on any node, under a department whose limit keeps the pod out."""
+        quotas = self._mirror.hosts.quotas
+        full = {vacancy.full_department for vacancy in self._vacant.values()} - {""}
+        if not full or self._patient:
+            return []
+        namespaces = set(map(namespace_of, self._mirror.claims))
+        inside = {one for one in namespaces if any(quota.name in full for quota in quotas.counting(one))}
+        return sorted(key for key in self._mirror.claims if namespace_of(key) in inside)
+
+    def _cheapest_of(self, options: Sequence[_Option]) -> Eviction | None:
         blocked = self._check.blocked if self._check else ()
         elsewhere = pool_users(self._mirror, self._case)
         if elsewhere:
@@ -120,6 +157,10 @@ class Preemption:
         # The sets know nothing of a pool, a group, a quota or a node filter. The minimiser asks them all.
         slow = [option for option in options if option.node in blocked and option.keys]
         slow = sorted(slow, key=_fewest_first)[:_MAX_NODES]
+        siblings = self._under_full_departments() if best is None else []
+        if siblings and not elsewhere:
+            unsolved = self._with_room_enough([option for option in options if option.node not in blocked])
+        elsewhere = list(dict.fromkeys([*elsewhere, *siblings]))
         if best is None:
             slow += sorted(unsolved, key=_fewest_first)[:_MAX_MINIMISED_NODES]
         found = islice(
@@ -127,16 +168,28 @@ class Preemption:
         )
         return min(filter(None, (best, *found)), key=lambda eviction: eviction.cost, default=None)
 
+    def _with_room_enough(self, options: Sequence[_Option]) -> list[_Option]:
+        """Return the first few nodes that would hold the pod, limits aside, if all who may leave them did."""
+        roomy = filter(self._victims_on, sorted(options, key=_fewest_first))
+        return list(islice(roomy, _MAX_MINIMISED_NODES))
+
+    def _victims_on(self, option: _Option) -> Victims | None:
+        """Return the search for sets of victims, or None if all who may leave the node do not free enough."""
+        ledger = self._mirror.ledger
+        wanted, tree = self._on_vacant(option.node).wanted, ledger.tree_of_node(option.node)
+        if not (wanted and tree):
+            return None
+        victims = Victims(ledger, tree, wanted, {key: ledger.uses_of(key) for key in option.keys})
+        return victims if victims.possible else None
+
     def _by_sets(self, options: Sequence[_Option]) -> tuple[Eviction | None, list[_Option]]:
         """Try the sets of pods that free enough. Return the best, and the nodes that have such a set."""
-        ledger, bounds = self._mirror.ledger, []
+        bounds = []
         for option in options:
-            wanted, tree = self._on_vacant(option.node)[0], ledger.tree_of_node(option.node)
-            if option.keys and wanted and tree:
-                victims = Victims(ledger, tree, wanted, {key: ledger.uses_of(key) for key in option.keys})
-                if victims.possible:
-                    least = min(self._cost([key])[1:] for key in option.keys)
-                    bounds.append((victims.fewest(), least, option, victims))
+            victims = self._victims_on(option) if option.keys else None
+            if victims:
+                least = min(self._cost([key])[1:] for key in option.keys)
+                bounds.append((victims.fewest(), least, option, victims))
         best, tried = None, []
         for fewest, _, option, victims in sorted(bounds)[:_MAX_NODES]:
             if best and fewest > best.cost[0]:
@@ -149,15 +202,14 @@ class Preemption:
             tried.append(option)
         return best, tried
 
-    def _on_vacant(self, node: str) -> tuple[Wanted | None, frozenset[Item]]:
-        """Return what the pod would take of this node if it were empty, and what of that is guaranteed."""
+    def _on_vacant(self, node: str) -> _Vacancy:
         tree, quotas, shape = (
             self._mirror.ledger.tree_of_node(node),
             self._mirror.hosts.quotas,
             self._case.shape,
         )
         if tree is None:
-            return None, frozenset()
+            return _Vacancy()
         if tree.state.layout not in self._vacant:
             found, wanted = self._case.placer.on_vacant(shape, tree), None
             # A full pool refuses it even here, and the request itself must then say what it takes.
@@ -169,13 +221,17 @@ class Preemption:
             total = defaultdict[Item, Exact](int)
             for item, amount in charge:
                 total[item] += amount * self._copies
-            self._vacant[tree.state.layout] = (
+            namespace = self._pod.namespace
+            refusal = quotas.refusal(namespace, charge)
+            is_above = refusal and refusal.quota in (quota.parent for quota in quotas.counting(namespace))
+            self._vacant[tree.state.layout] = _Vacancy(
                 wanted,
-                quotas.entitlement(self._pod.namespace, tuple(total.items())),
+                quotas.cover(namespace, tuple(total.items())),
+                refusal.quota if refusal and is_above else "",
             )
         return self._vacant[tree.state.layout]
 
-    def _may_go(self, key: str, entitlement: frozenset[Item]) -> bool:
+    def _may_go(self, key: str, entitlement: Cover) -> bool:
         pod = self._mirror.pods.get(key)
         if not (pod and pod.node and key in self._mirror.claims) or key in self._gone or key in self._barred:
             return False
@@ -183,7 +239,7 @@ class Preemption:
             return not pod.standing.rooted
         return bool(right_to_evict(self._mirror, self._pod, entitlement, pod)) and self._budgets.allow([key])
 
-    def _units(self, keys: Iterable[str], entitlement: frozenset[Item]) -> list[list[str]]:
+    def _units(self, keys: Iterable[str], entitlement: Cover) -> list[list[str]]:
         """Return the pods, each alone or with the rest of its gang, which would be of no use without them.
 
         A member that may not be evicted stays, and does not protect the others.
@@ -200,7 +256,7 @@ class Preemption:
                 units.append([one for one in members if one in chosen or self._follows(one, entitlement)])
         return units
 
-    def _follows(self, key: str, entitlement: frozenset[Item]) -> bool:
+    def _follows(self, key: str, entitlement: Cover) -> bool:
         """Return whether this member may be evicted with the rest of its gang."""
         if key in self._gone or key in self._barred:
             return False
@@ -210,7 +266,7 @@ class Preemption:
         members = gang_at_bind(self._mirror, key)
         return len(members) > 1 and can_go_on(self._mirror, members, {key, *self._gone})
 
-    def _whole(self, keys: Iterable[str], entitlement: frozenset[Item]) -> list[str]:
+    def _whole(self, keys: Iterable[str], entitlement: Cover) -> list[str]:
         return sorted(member for unit in self._units(keys, entitlement) for member in unit)
 
     def _cost(self, keys: Sequence[str]) -> tuple[float, ...]:

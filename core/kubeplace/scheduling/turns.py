@@ -3,7 +3,6 @@
 kube-scheduler tries pods in an order of its own, so ours can only be kept by making the others wait.
 """
 
-import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 
@@ -83,7 +82,7 @@ class Turns:
             if theirs >= own or (group.needs.elaborate and self.allowances.is_spent(group.namespace)):
                 continue
             with self.allowances.charging(group.namespace, group.needs):
-                rows = self._wanted_by(group, taken, theirs, own, now)
+                rows = self._wanted_by(group, taken, theirs, own, case.pod.namespace, now)
             if len(rows):
                 taken[rows], first = True, first or quotas.tenant(group.namespace).name
         yields = frozenset(np.flatnonzero(taken).tolist()), first
@@ -97,9 +96,12 @@ class Turns:
         return self._mirror.ledger.relief, self._mirror.hosts.relief, self._mirror.catalogue.version
 
     def _wanted_by(
-        self, group: _EquivalenceClass, taken: Mask, theirs: Rank, own: Rank, now: float
+        self, group: _EquivalenceClass, taken: Mask, theirs: Rank, own: Rank, namespace: str, now: float
     ) -> Indexes:
-        """Return the rows that these pods would use now, apart from those that are `taken` already."""
+        """Return the rows that these pods would use now, apart from those that are `taken` already.
+
+        `own` is the rank of the pod that would yield to them, and `namespace` is that pod's.
+        """
         mirror, quotas, none = self._mirror, self._mirror.hosts.quotas, group.offered[:0]
         try:
             case = mirror.catalogue.case(group.namespace, "", group.needs)
@@ -118,8 +120,7 @@ class Turns:
         rows, count = group.offered[decision.passed[np.argsort(-decision.weights)]], len(group.keys)
         chosen = case.placer.choose(case.shape, mirror.hosts.names()[rows[0]], case.pod)
         if theirs.precedence == own.precedence and isinstance(chosen, Candidate):
-            tenant = quotas.tenant(group.namespace)
-            step = quotas.share_of(tenant, dict(quotas.charge(chosen.uses))) / tenant.weight
-            count = min(count, math.ceil((own.share - theirs.share) / step)) if step else 0
+            steps = quotas.steps_behind(group.namespace, namespace, quotas.charge(chosen.uses))
+            count = int(min(count, steps))
         wanted: Indexes = rows[~taken[rows]][:count]
         return wanted

@@ -8,6 +8,7 @@ from kubeplace.api.names import Json
 from kubeplace.api.policy_kinds import AggregateSpec, FlavorSpec, GroupSpec, PolicySpec
 from kubeplace.api.quotas import QuotaSpec
 from kubeplace.api.schema import read_spec
+from kubeplace.api.selectors import selects
 from kubeplace.placement.errors import InputError, quote
 from kubeplace.policy.fragmentation import Fragmentation
 from kubeplace.policy.hosts import Hosts
@@ -15,6 +16,7 @@ from kubeplace.policy.interfaces import HostFilter, Shape, Subject
 from kubeplace.policy.json_filter import JsonFilter, metrics_in
 from kubeplace.policy.metrics import MetricsFilter
 from kubeplace.policy.placer import Placer
+from kubeplace.policy.quotas import Quota
 from kubeplace.state.policies import build
 from kubeplace.workload.needs import Needs, with_flavor
 
@@ -42,6 +44,8 @@ class Catalogue:
         self.version = 0
         self._flavors: dict[str, dict[str, str]] = {}
         self.quotas: dict[str, QuotaSpec] = {}
+        # The same quotas, with the namespaces that they select.
+        self._resolved: dict[str, Quota] = {}
         self._namespaces: dict[str, dict[str, str]] = {}
         self._policy_of: dict[str, str] = {}
         self._placers: dict[str, Placer] = {}
@@ -107,15 +111,30 @@ class Catalogue:
                 self.set_quota(name, {"spec": unweighted})
             raise
         self.quotas.pop(name, None)
+        self._resolved.pop(name, None)
         if spec:
             self.quotas[name] = spec
+            self._resolved[name] = spec.to_core(name, self._namespaces)
         self._apply_quotas()
 
     def _apply_quotas(self) -> None:
         """Configure the quotas with the narrowest first, which is the tenant of a namespace in several."""
         self.version += 1
-        quotas = (spec.to_core(name, self._namespaces) for name, spec in self.quotas.items())
+        quotas = self._resolved.values()
         self._hosts.quotas.configure(sorted(quotas, key=lambda quota: (len(quota.namespaces), quota.name)))
+
+    def _select_again(self, namespace: str) -> None:
+        """Put the namespace into the quotas that select it now, and take it out of the others."""
+        labels, changed = self._namespaces.get(namespace), False
+        for name, spec in self.quotas.items():
+            if spec.namespace_selector and namespace not in spec.namespaces:
+                quota = self._resolved[name]
+                is_selected = labels is not None and selects(spec.namespace_selector.manifest(), labels)
+                if is_selected != (namespace in quota.namespaces):
+                    self._resolved[name] = replace(quota, namespaces=quota.namespaces ^ {namespace})
+                    changed = True
+        if changed:
+            self._apply_quotas()
 
     def set_namespace(self, name: str, manifest: Json | None) -> None:
         metadata = manifest["metadata"] if manifest else {}
@@ -124,8 +143,7 @@ class Catalogue:
         self._namespaces.pop(name, None)
         if manifest:
             self._namespaces[name] = labels
-        if any(spec.namespace_selector for spec in self.quotas.values()):
-            self._apply_quotas()
+        self._select_again(name)
         if self._policy_of.pop(name, None) != policy:
             self.version += 1
         if policy:

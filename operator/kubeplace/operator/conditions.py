@@ -1,10 +1,11 @@
 """Status conditions in Kubernetes' form, and the Ready condition that says why an object is invalid."""
 
 from collections.abc import Callable
+from http import HTTPStatus
 from typing import NamedTuple, TypeVar
 
 from kubeplace.api.names import Json
-from kubeplace.cluster.client import Client
+from kubeplace.cluster.client import JSON_PATCH, Client, ClusterError, path
 from kubeplace.cluster.clock import stamp
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.forest import Fault
@@ -63,6 +64,24 @@ def stamped(conditions: list[Condition], status: Json, generation: int) -> list[
         }
         for condition in conditions
     ]
+
+
+async def replace_status(client: Client, plural: str, manifest: Json, status: Json) -> None:
+    """Write the status of a watched object if it differs, unless the object has changed since it was read."""
+    if status == manifest.get("status"):
+        return
+    metadata = manifest["metadata"]
+    # A status may have a second writer, whose fields must not be set back.
+    patch: list[Json] = [
+        {"op": "replace", "path": "/metadata/resourceVersion", "value": metadata["resourceVersion"]},
+        {"op": "add", "path": "/status", "value": status},
+    ]
+    try:
+        await client.patch(path(plural, metadata["name"], "", "status"), patch, JSON_PATCH)
+    except ClusterError as error:
+        # An object that has changed comes through the watch again.
+        if error.status != HTTPStatus.CONFLICT:
+            raise
 
 
 async def write_status(

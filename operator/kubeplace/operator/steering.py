@@ -3,20 +3,19 @@
 import asyncio
 from collections.abc import Callable
 from functools import partial
-from http import HTTPStatus
 
 import msgspec
 from msgspec import Raw
 
 from kubeplace.api.names import Json
 from kubeplace.api.policy_kinds import FlavorSpec, PolicySpec, RuleSpec
-from kubeplace.api.quotas import QuotaSpec
 from kubeplace.api.schema import read_spec, reading
-from kubeplace.cluster.client import JSON_PATCH, Client, ClusterError, path
+from kubeplace.cluster.client import Client
 from kubeplace.cluster.queue import WorkQueue
 from kubeplace.cluster.watch import Watch, Watches
 from kubeplace.discovery.node_rules import check_rule
-from kubeplace.operator.conditions import attempt, validity
+from kubeplace.operator.conditions import attempt, replace_status, validity
+from kubeplace.operator.quota_conditions import QuotaConditions
 from kubeplace.placement.forest import Fault
 from kubeplace.policy.json_filter import parse_query
 from kubeplace.state.policies import build
@@ -43,7 +42,6 @@ _CHECKS: dict[str, Callable[[Json], object]] = {
     "placementpolicies": _check_policy,
     "flavors": _check_flavor,
     "noderules": lambda spec: check_rule(read_spec(RuleSpec, spec)),
-    "placementquotas": lambda spec: read_spec(QuotaSpec, spec).to_core("", {}),
 }
 _WITH_LAST_GOOD = "placementpolicies", "noderules"
 
@@ -52,29 +50,30 @@ class Steering:
     def __init__(self, client: Client, rules_changed: Callable[[], None]) -> None:
         self._client, self._rules_changed = client, rules_changed
         self.rules: dict[str, RuleSpec] = {}
-        # By "plural name": the patch that its status needs.
-        self._patches: dict[str, list[Json]] = {}
+        # By "plural name": the object, and the status that it needs.
+        self._outdated: dict[str, tuple[Json, Json]] = {}
         self._queue = WorkQueue("status of", self._report, 1)
-        self.watches = Watches(*(Watch(client, plural, partial(self._set, plural)) for plural in _CHECKS))
+        self._quotas = QuotaConditions(client)
+        watches = (Watch(client, plural, partial(self._set, plural)) for plural in _CHECKS)
+        self.watches = Watches(*watches, Watch(client, "placementquotas", self._quotas.set))
 
     async def run(self) -> None:
-        await asyncio.gather(self._queue.run(), self.watches.run())
+        await asyncio.gather(self._queue.run(), self.watches.run(), self._judge_quotas())
+
+    async def _judge_quotas(self) -> None:
+        await self.watches.wait_synced()
+        await self._quotas.queue.run()
 
     def _set(self, plural: str, name: str, raw: Raw | None) -> None:
         item = f"{plural} {name}"
         good = None
-        self._patches.pop(item, None)
+        self._outdated.pop(item, None)
         if raw is not None:
             manifest = msgspec.json.decode(raw, type=Json)
             status = _status(plural, manifest)
             good = status.get("lastGood")
             if status != manifest.get("status"):
-                # A quota's status has a second writer, whose fields must not be set back.
-                version = manifest["metadata"]["resourceVersion"]
-                self._patches[item] = [
-                    {"op": "replace", "path": "/metadata/resourceVersion", "value": version},
-                    {"op": "add", "path": "/status", "value": status},
-                ]
+                self._outdated[item] = manifest, status
                 self._queue.add(item)
         if plural == "noderules":
             former = self.rules.pop(name, None)
@@ -84,15 +83,8 @@ class Steering:
                 self._rules_changed()
 
     async def _report(self, item: str) -> None:
-        patch = self._patches.get(item)
-        if patch:
-            plural, name = item.split()
-            try:
-                await self._client.patch(path(plural, name, "", "status"), patch, JSON_PATCH)
-            except ClusterError as error:
-                # An object that has changed comes through the watch again.
-                if error.status != HTTPStatus.CONFLICT:
-                    raise
+        if item in self._outdated:
+            await replace_status(self._client, item.split()[0], *self._outdated[item])
 
 
 def _status(plural: str, manifest: Json) -> Json:

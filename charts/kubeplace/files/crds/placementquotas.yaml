@@ -30,12 +30,25 @@ spec:
     - name: Used
       type: string
       jsonPath: .status.summary
+    - name: Parent
+      type: string
+      jsonPath: .spec.parent
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+      priority: 1
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
     schema:
       openAPIV3Schema:
-        description: 'A tenant: its namespaces, what it is guaranteed, what it is limited to, and its weight.'
+        description: 'A tenant, or a department of several: its namespaces, guarantees, limits and weight.'
         properties:
           apiVersion:
             type: string
@@ -45,6 +58,12 @@ spec:
             type: object
           spec:
             properties:
+              parent:
+                description: The quota above it in the tree, which may have 8 levels. A parent needs no namespaces
+                  of its own.
+                maxLength: 253
+                minLength: 1
+                type: string
               namespaces:
                 items:
                   maxLength: 253
@@ -135,9 +154,6 @@ spec:
                 minimum: 0
                 type: integer
             type: object
-            x-kubernetes-validations:
-            - message: give namespaces or a namespaceSelector
-              rule: has(self.namespaces) || has(self.namespaceSelector)
           status:
             properties:
               conditions:
