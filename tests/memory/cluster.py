@@ -1,6 +1,7 @@
 """The real extender and the real operator's reconcilers, on the API server in memory."""
 
 import asyncio
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import msgspec
@@ -16,8 +17,10 @@ from kubeplace.extender.holds import Holds
 from kubeplace.extender.metrics import Metrics
 from kubeplace.extender.waiting import Waiting
 from kubeplace.extender.wire import BindRequest, Offer
+from kubeplace.operator.accounts import Accounts
 from kubeplace.operator.allocations import AllocationSync
 from kubeplace.operator.evictor import Evictor
+from kubeplace.operator.history import History
 from kubeplace.operator.preemption.preemptor import Preemptor
 from kubeplace.workload.owners.kinds import membership_of
 from tests.memory.api_server import MemoryClient
@@ -61,6 +64,14 @@ class Cluster:
         while self._tasks:
             self._tasks.pop().cancel()
 
+    @contextmanager
+    def briefly(self):
+        """End whatever is started in the block, at its end."""
+        before = len(self._tasks)
+        yield
+        while len(self._tasks) > before:
+            self._tasks.pop().cancel()
+
     async def wait(self, seconds=0.01):
         await asyncio.sleep(seconds)
         for task in self._tasks:
@@ -89,6 +100,18 @@ class Cluster:
         cache.mirror.watchers.append(allocations.queue.add)
         self.start(preemptor.run())
         self.start(allocations.queue.run())
+        await allocations.sweep()
+
+    async def accountant(self):
+        """Start the parts of an operator that release claims and keep history, which are cheap for hours."""
+        cache = await self.cache(observer=lambda *_: None)
+        allocations = AllocationSync(self.api, cache, lambda _: False, "kubeplace", 30)
+        accounts = Accounts(self.api, cache.mirror, self.clock)
+        history = History(self.api, accounts, self.clock)
+        cache.mirror.watchers += [allocations.queue.add, accounts.consumer_changed]
+        allocations.before_release.append(history.before_release)
+        for job in (allocations.queue.run(), accounts.run(), history.run()):
+            self.start(job)
         await allocations.sweep()
 
     async def evicted(self, seconds=10):

@@ -47,6 +47,7 @@ rules:
 - {apiGroups: [kubeplace.io], resources: [placementpolicies/status, flavors/status, noderules/status, reservations/status, audits/status, placementquotas/status], verbs: [patch]}
 - {apiGroups: [kubeplace.io], resources: [resourceproviders, inventories], verbs: [list, watch, create, patch, delete]}
 - {apiGroups: [kubeplace.io], resources: [resourceproviders/status, inventories/status, allocations/status], verbs: [patch]}
+- {apiGroups: [kubeplace.io], resources: [usagerecords], verbs: [get, list, create, patch, delete]}
 # To check that a pod's volumes can be mounted where room is made for it.
 - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [list, watch]}
 - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, csidrivers, csistoragecapacities], verbs: [list, watch]}
@@ -121,6 +122,8 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
 - {apiGroups: [kubeplace.io], resources: [resourceproviders, inventories, allocations, devicereports, placementpolicies, flavors, servergroups, aggregates, noderules, customnames, reservations, audits, actionplans, placementquotas, nodetemplates], verbs: [get, list, watch]}
+# These have no namespace, so only those read them who may view every namespace's pods anyway.
+- {apiGroups: [kubeplace.io], resources: [usagerecords], verbs: [get, list, watch]}
 {{- if (.Values.gangs).kinds }}
 # Its annotation tells the command line which kinds are gangs.
 - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], resourceNames: [allocations.kubeplace.io], verbs: [get]}
@@ -135,6 +138,7 @@ rules:
 - apiGroups: [kubeplace.io]
   resources: [resourceproviders, inventories, allocations, devicereports, placementpolicies, flavors, servergroups, aggregates, noderules, customnames, reservations, audits, actionplans, placementquotas, nodetemplates]
   verbs: [get, list, watch, create, update, patch, delete]
+- {apiGroups: [kubeplace.io], resources: [usagerecords], verbs: [get, list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

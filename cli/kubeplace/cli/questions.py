@@ -13,6 +13,7 @@ import typer
 from kubeplace.advisor import wording
 from kubeplace.advisor.answers import Explanation, Fit, WorkloadAnswer
 from kubeplace.api.names import Json
+from kubeplace.cli.history import show_history
 from kubeplace.cli.ledger import Files, read_objects
 from kubeplace.cli.options import (
     AllNamespaces,
@@ -44,6 +45,7 @@ class Table(StrEnum):
     MODEL = "model"
     NAMESPACE = "namespace"
     USER = "user"
+    QUOTA = "quota"
 
 
 def _collect_rarely() -> None:
@@ -88,20 +90,33 @@ def usage(
     output: Report = Form.TEXT,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
+    since: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Show the card-hours and cost of the last 7d, 12h or the like."),
+    ] = None,
 ) -> None:
     """Show who holds how much, what it costs, and what is stranded. Works without installing."""
     from kubeplace.advisor.usage import usage as add_up
 
+    if since is not None:
+        if files or selector or user_key:
+            raise InputError("--since reads sums by namespace from the cluster: omit -f, -l and --user-key")
+        where = "" if all_namespaces else namespace or ""
+        show_history(since, by, where, output, kubeconfig, context, as_csv=as_csv)
+        return
+    if by is Table.QUOTA:
+        raise InputError("--by quota needs --since; `kubectl get pq` shows what each quota holds now")
     counts = _scope(namespace, all_namespaces, selector)
     world = _world(files, kubeconfig, context)
     used = add_up(world, counts, user_key)
+    tables: Json = dict(used)
     if as_csv:
-        print_csv(used[(by or Table.NAMESPACE).value])
-    elif not print_data(used[by.value] if by else used, output):
-        tables = [by] if by else [t for t in Table if t is not Table.USER or user_key or output is Form.WIDE]
-        for table in tables:
-            if used[table.value]:
-                print_lines([*wording.columns(used[table.value]), ""])
+        print_csv(tables[(by or Table.NAMESPACE).value])
+    elif not print_data(tables[by.value] if by else used, output):
+        shown = ["class", "model", "namespace", *(["user"] if user_key or output is Form.WIDE else [])]
+        for table in [by.value] if by else shown:
+            if tables[table]:
+                print_lines([*wording.columns(tables[table]), ""])
         print_lines(wording.summary(used))
     raise typer.Exit(BAD_INPUT if files and world.problems else 0)
 

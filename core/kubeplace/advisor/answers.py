@@ -152,3 +152,16 @@ Usage = TypedDict(
         "waiting": dict[str, int],
     },
 )
+
+
+class PastUsage(TypedDict):
+    """Card-hours and cost in a period. It is not `complete` if the records stop long before now."""
+
+    since: str
+    until: str
+    complete: bool
+    cardHours: float
+    cost: float
+    quota: list[Json]
+    namespace: list[Json]
+    model: list[Json]

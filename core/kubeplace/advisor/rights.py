@@ -26,10 +26,11 @@ _SERVERS = (
 )
 _PROVIDERS = f"patch {GROUP} resourceproviders", f"patch {GROUP} inventories"
 _STORAGE = "watch . persistentvolumeclaims", "watch storage.k8s.io csinodes"
+_HISTORY = f"list {GROUP} usagerecords", f"create {GROUP} usagerecords"
 _EVICTING = "create . pods/eviction", "list policy poddisruptionbudgets"
 _ALWAYS = {
     "extender": (*_SERVERS, "create . pods/binding"),
-    "operator": (*_SERVERS, *_PROVIDERS, f"watch {GROUP} reservations", *_STORAGE),
+    "operator": (*_SERVERS, *_PROVIDERS, f"watch {GROUP} reservations", *_STORAGE, *_HISTORY),
     "agent": ("watch . pods", "watch . nodes", f"get {GROUP} allocations", f"patch {GROUP} devicereports"),
     "rest": (
         *_PROVIDERS,

@@ -9,6 +9,7 @@ from kubeplace.advisor.answers import (
     Explanation,
     Fit,
     GangAnswer,
+    PastUsage,
     PendingPod,
     Step,
     Usage,
@@ -21,6 +22,7 @@ HEADINGS = {
     "memoryMib": "memory (MiB)",
     "costPerHour": "cost an hour",
     "idleSince": "idle since",
+    "cardHours": "card-hours",
     "gpus": "GPUs",
     "fpgas": "FPGAs",
     "cpus": "CPUs",
@@ -59,6 +61,16 @@ def summary(used: Usage) -> Iterator[str]:
         )
     elif waiting["pods"]:
         yield f"Waiting pods: {waiting['pods']:,}."
+
+
+def past_usage(used: PastUsage, tables: Sequence[Sequence[Json]]) -> Iterator[str]:
+    for rows in filter(None, tables):
+        yield from columns([row | {k: f"{row[k]:,.2f}" for k in ("cardHours", "cost")} for row in rows])
+        yield ""
+    cost = f", which cost {used['cost']:,.2f}" if used["cost"] else ""
+    yield f"From {used['since']} to {used['until']}: {used['cardHours']:,.2f} card-hours{cost}."
+    if not used["complete"]:
+        yield "The operator has recorded nothing since then. It catches up when it runs again."
 
 
 def explained(found: Explanation | WorkloadAnswer, *, wide: bool) -> Iterator[str]:

@@ -18,6 +18,7 @@ from kubeplace.api.reports import DeviceReport
 from kubeplace.api.reservations import Reservation
 from kubeplace.api.resources import Allocation, Inventory, ResourceProvider
 from kubeplace.api.schema import Resource
+from kubeplace.api.usage_records import UsageRecord
 
 KINDS: tuple[type[Resource], ...] = (
     ResourceProvider,
@@ -35,6 +36,7 @@ KINDS: tuple[type[Resource], ...] = (
     ActionPlan,
     PlacementQuota,
     NodeTemplate,
+    UsageRecord,
 )
 
 

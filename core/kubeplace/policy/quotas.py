@@ -81,6 +81,7 @@ class Quotas:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self.quotas: Sequence[Quota] = ()
+        self._names: set[str] = set()
         # Called when the first quota appears, to count every consumer.
         self.recount: Callable[[], None] = lambda: None
         self._entries: dict[str, _Entry] = {}
@@ -93,6 +94,7 @@ class Quotas:
         if quotas == self.quotas:
             return
         first, self.quotas = not self.quotas, quotas
+        self._names = {quota.name for quota in quotas}
         # These are made when they are next needed, so that a list of many quotas makes them once.
         vars(self).pop("tree", None)
         vars(self).pop("_accounts", None)
@@ -151,6 +153,10 @@ class Quotas:
     def counting(self, namespace: str) -> Sequence[Quota]:
         """Return all the quotas that count what the namespace holds, the nearest first."""
         return self.tree.lineage(namespace).counting
+
+    def names_of(self, namespace: str) -> tuple[str, ...]:
+        """Return the names of the PlacementQuotas that count the namespace, which may be none."""
+        return tuple(quota.name for quota in self.counting(namespace) if quota.name in self._names)
 
     def tenant(self, namespace: str) -> Quota:
         return self.tree.lineage(namespace).tenant

@@ -163,6 +163,9 @@ class Claim:
     verified: bool = False
     # A member of its pod's gang has succeeded, and no controller counts that.
     finishing: bool = False
+    # In seconds since 1970, or 0: when it was stored, and when it was marked for deletion.
+    created: float = 0
+    deleted: float = 0
 
     @property
     def namespace(self) -> str:

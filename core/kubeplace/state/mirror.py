@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from datetime import datetime
 from functools import lru_cache
 from sys import intern
 from typing import NamedTuple, TypeVar
@@ -161,6 +162,8 @@ class Mirror:
             spec.server_group or "",
             (spec.held_for or HeldFor()) if is_room else None,
             finishing=finishing,
+            created=_seconds(metadata.get("creationTimestamp")),
+            deleted=_seconds(metadata.get("deletionTimestamp")),
         )
         self.rooms.replace(former, claim)
         # A waiting pod may match it now.
@@ -469,6 +472,14 @@ _Value = TypeVar("_Value")
 def _shared(value: _Value) -> _Value:
     """Return one object for equal values, of which a large fleet has few."""
     return value
+
+
+def _seconds(stamp: object) -> float:
+    """Return a timestamp in seconds since 1970, or 0 for what is none."""
+    try:
+        return datetime.fromisoformat(stamp).timestamp() if isinstance(stamp, str) else 0
+    except (ValueError, OverflowError):
+        return 0
 
 
 def _compact_provider(provider: Provider) -> Provider:

@@ -1,11 +1,11 @@
 """Reads a pod's priority, whether it may preempt or be evicted, and its gang."""
 
-import re
 from dataclasses import dataclass
 from functools import lru_cache
 
 from kubeplace.api import names
-from kubeplace.placement.errors import InputError, quote
+from kubeplace.placement.durations import seconds_in
+from kubeplace.placement.errors import InputError
 from kubeplace.workload.gangs import Gang
 from kubeplace.workload.owners.kinds import COSCHEDULING, membership_of
 from kubeplace.workload.owners.model import Membership
@@ -20,7 +20,6 @@ _MAX_TEXT = 1024
 # The older labels of the coscheduling plugin, which need no PodGroup.
 _OLD_NAME, _OLD_SIZE = (f"pod-group.scheduling.sigs.k8s.io/{key}" for key in ("name", "min-available"))
 _TEMPLATE_HASH, _REVISION_HASH = "pod-template-hash", "controller-revision-hash"
-_DURATION = re.compile(r"(?:(\d{1,4})d)?(?:(\d{1,6})h)?(?:(\d{1,8})m)?(?:(\d{1,9})s?)?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +60,7 @@ def priority_of(pod: Pod) -> PodPriority:
     seconds, error = spec.active_deadline_seconds, ""
     try:
         if names.RUN_TIME in meta.annotations:
-            seconds = _seconds(meta.annotations[names.RUN_TIME][:_MAX_TEXT])
+            seconds = seconds_in(meta.annotations[names.RUN_TIME][:_MAX_TEXT], names.RUN_TIME)
     except InputError as unreadable:
         error = str(unreadable)
     revision = meta.labels.get(_TEMPLATE_HASH) or meta.labels.get(_REVISION_HASH, "")
@@ -123,10 +122,3 @@ def _topology(pod: Pod) -> Topology | str:
         return topology_of(pod.metadata.annotations)
     except InputError as error:
         return str(error)
-
-
-def _seconds(text: str) -> int:
-    match = _DURATION.fullmatch(text.strip().lower())
-    if not (match and any(match.groups())):
-        raise InputError(f"{names.RUN_TIME}: {quote(text)} is not a time such as 90m, 1h30m or 2d")
-    return sum(int(part or 0) * unit for part, unit in zip(match.groups(), (86400, 3600, 60, 1), strict=True))

@@ -1,7 +1,7 @@
 """Keeps Allocations in step with their pods: release, fence, adopt, correct and resize."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 
 from kubeplace.api import names
@@ -49,6 +49,8 @@ class AllocationSync:
         # The pods whose claims were seen to go, and have been written again.
         self._restored: set[str] = set()
         self._confirms, self._gate = confirms, QuotaGate(client, cache.mirror)
+        # Each is awaited before the claim of a pod that has ended is released.
+        self.before_release: list[Callable[[], Awaitable[None]]] = []
         self.queue = WorkQueue("allocation", self._sync, _WORKERS)
 
     def report_changed(self, node: str, report: ReportSpec | None) -> None:
@@ -95,6 +97,8 @@ class AllocationSync:
             namespace = claim.namespace
             pod = await claims.fetch_pod(self._client, namespace, claim.consumer, claim.pod_uid or "")
         if pod is None:
+            for prepare in self.before_release:
+                await prepare()
             await claims.release(self._client, claim.key, claim.uid)
             self._suspect[claim.key] = released, asyncio.get_running_loop().time()
         elif pod.key == claim.key and self._has_lasted(claim.key, claim.uid, self._stale_seconds):

@@ -23,6 +23,7 @@ from kubeplace.operator.accounts import Accounts
 from kubeplace.operator.allocations import AllocationSync
 from kubeplace.operator.dra import ResourceClaimSync
 from kubeplace.operator.evictor import Evictor
+from kubeplace.operator.history import History
 from kubeplace.operator.metrics import LedgerMetrics
 from kubeplace.operator.nodes import NodeSync
 from kubeplace.operator.notices import Notices
@@ -113,6 +114,8 @@ class Operator:
             settings.stale_claim_seconds,
             confirms=not settings.only_the_ledger,
         )
+        self._accounts = Accounts(client, mirror)
+        self._history = History(client, self._accounts)
         self._evictor = Evictor(client, self._monitor.registry)
         self._overdrafts = Overdrafts(mirror, self._sources.reports, self._evictor)
         self._optimiser = Optimiser(client, self._cache, self._nodes, settings.planner, settings.holds)
@@ -145,6 +148,7 @@ class Operator:
                 self._starting = False
                 self._monitor.registry.register(LedgerMetrics(self._cache.mirror))
                 await self._run_kopf(stop)
+                await self._history.flush()
             for task in background:
                 task.cancel()
 
@@ -186,7 +190,8 @@ class Operator:
 
     def _beyond_the_ledger(self) -> list[Coroutine[None, None, None]]:
         client, mirror, settings = self._client, self._cache.mirror, self._settings
-        accounts = Accounts(client, mirror)
+        accounts = self._accounts
+        self._allocations.before_release.append(self._history.before_release)
         mirror.watchers.append(accounts.consumer_changed)
         self._monitor.registry.register(accounts)
         arbiter = Preemptor(
@@ -201,6 +206,7 @@ class Operator:
         )
         jobs = [self._optimiser.run(), accounts.run(), arbiter.run(), self._overdrafts.queue.run()]
         jobs += [self._notices.queue.run(), QuotaStatuses(client, mirror).run()]
+        jobs.append(self._history.run())
         if settings.placeholders:
             jobs.append(
                 Scaling(client, mirror, self._nodes, settings.scheduler_name, settings.placeholders).run()
