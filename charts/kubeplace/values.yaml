@@ -48,6 +48,8 @@ operator:
   requireAgent: true
   # Evict a pod that uses more of a card's memory than its share. It gets an Event in any case.
   evictOverShare: false
+  # After this long, past use counts half in a quota's fair share: see docs/history.md.
+  halfLifeSeconds: 86400
   resources:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 2Gi}

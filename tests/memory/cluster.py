@@ -21,7 +21,9 @@ from kubeplace.operator.accounts import Accounts
 from kubeplace.operator.allocations import AllocationSync
 from kubeplace.operator.evictor import Evictor
 from kubeplace.operator.history import History
+from kubeplace.operator.meters import Meters
 from kubeplace.operator.preemption.preemptor import Preemptor
+from kubeplace.policy.meters import HALF_LIFE_SECONDS
 from kubeplace.workload.owners.kinds import membership_of
 from tests.memory.api_server import MemoryClient
 from tests.memory.loop import LoopClock
@@ -102,7 +104,7 @@ class Cluster:
         self.start(allocations.queue.run())
         await allocations.sweep()
 
-    async def accountant(self):
+    async def accountant(self, half_life=HALF_LIFE_SECONDS):
         """Start the parts of an operator that release claims and keep history, which are cheap for hours."""
         cache = await self.cache(observer=lambda *_: None)
         allocations = AllocationSync(self.api, cache, lambda _: False, "kubeplace", 30)
@@ -110,7 +112,8 @@ class Cluster:
         history = History(self.api, accounts, self.clock)
         cache.mirror.watchers += [allocations.queue.add, accounts.consumer_changed]
         allocations.before_release.append(history.before_release)
-        for job in (allocations.queue.run(), accounts.run(), history.run()):
+        meters = Meters(self.api, cache.mirror, accounts, half_life, self.clock)
+        for job in (allocations.queue.run(), accounts.run(), history.run(), meters.run()):
             self.start(job)
         await allocations.sweep()
 

@@ -33,6 +33,7 @@ spec:
         - --gang-seconds={{ .Values.preemption.gangSeconds }}
         - --gang-hold-seconds={{ dig "holdSeconds" 600 (.Values.gangs | default dict) }}
         - --gang-held-share={{ dig "heldShare" 0.5 (.Values.gangs | default dict) }}
+        - --half-life-seconds={{ int .Values.operator.halfLifeSeconds }}
         {{- if (.Values.gangs).evictInferred }}
         - --evict-inferred-gangs
         {{- end }}

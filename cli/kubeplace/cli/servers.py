@@ -115,6 +115,9 @@ def operator(
             min=0.001, max=1, help="Hold no more such room for a tenant that holds this share of all."
         ),
     ] = 0.5,
+    half_life_seconds: Annotated[
+        float, typer.Option(min=60, help="Count past use half in a quota's fair share after this long.")
+    ] = 86400,
 ) -> None:
     """Keep providers in step with Nodes, and Allocations with pods and Reservations."""
     from kubeplace.cluster.monitor import MonitorAddress
@@ -144,6 +147,7 @@ def operator(
         gang_seconds=gang_seconds,
         evict_over_share=evict_over_share,
         evict_inferred_gangs=evict_inferred_gangs,
+        half_life_seconds=half_life_seconds,
         holds=HoldLimits(gang_hold_seconds, gang_held_share),
         placeholders=placeholders if placeholder_namespace else None,
         planner=(*planner, *(f"--{flag}={value}" for flag, value in flags.items() if value))

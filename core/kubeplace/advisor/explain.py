@@ -20,6 +20,7 @@ from kubeplace.placement.index import Indexes
 from kubeplace.policy.terms import OutOfTurn
 from kubeplace.scheduling.snapshot import Snapshot, Trial, key_of, name_of
 from kubeplace.scheduling.verdicts import Verdict
+from kubeplace.state.budgets import spent_for
 from kubeplace.state.rooms import matches
 from kubeplace.workload.pods import read_pod
 
@@ -92,6 +93,7 @@ def standing(world: Snapshot, pod: Json, gangs: GangAnswers | None = None) -> li
             found.append(
                 f"{who} on {room.holding.node}{paused}" + (f", once {ending} has ended" if ending else "")
             )
+    found += map(str, spent_for(mirror, live))
     found += map(str, _out_of_turn(world, scheduler_says(pod)))
     return list(dict.fromkeys(filter(None, found)))[: _MISSES + 1]
 

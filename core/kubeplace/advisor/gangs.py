@@ -7,6 +7,7 @@ from kubeplace.advisor.gang_room import GangRoom
 from kubeplace.api.names import Json
 from kubeplace.placement.amounts import ONE
 from kubeplace.placement.rejections import Rejection
+from kubeplace.policy.budgets import BudgetSpent
 from kubeplace.policy.quotas import OverQuota
 from kubeplace.scheduling.gang_inquiry import no_such_label
 from kubeplace.scheduling.gang_progress import GangProgress, progress_of, waiting_members
@@ -86,6 +87,9 @@ def _details(why: Rejection | None) -> Json:
     details = {name: getattr(why, name) for name in _DETAILS if getattr(why, name, "") != ""}
     if isinstance(why, OverQuota):
         details |= {"resourceClass": why.item[0], "excess": why.excess / ONE, "limit": why.limit / ONE}
+    if isinstance(why, BudgetSpent):
+        details |= {"resourceClass": why.budget.item[0], "hours": why.budget.hours, "used": why.used}
+        details |= {"renewsAt": why.renews_at}
     return details
 
 

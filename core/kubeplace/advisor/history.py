@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator
 
 from kubeplace.advisor.answers import PastUsage
 from kubeplace.api.names import Json
+from kubeplace.api.schema import time_text
 from kubeplace.api.usage_records import UsageSpec
-from kubeplace.state.history import HOUR, Account, Period, Tally, in_force, time_text
+from kubeplace.state.history import HOUR, Account, Period, Tally, in_force
 
 TABLES = "quota", "namespace", "model"
 _NONE = "(none)"

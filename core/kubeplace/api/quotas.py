@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import ConfigDict, Field
 
 from kubeplace.api.models import model_trait
+from kubeplace.api.past_use import BudgetSpec, PastUseStatus
 from kubeplace.api.schema import SET, Model, Name, Quantity, Resource, ResourceClass, Selector, Status, rules
 from kubeplace.api.selectors import selects
 from kubeplace.policy.quotas import Item, Quota
@@ -31,6 +32,8 @@ class QuotaEntry(Model):
     guarantee: Quantity | None = None
     """Up to this much is taken back from others who have borrowed it."""
     limit: Quantity | None = None
+    budget: BudgetSpec | None = None
+    """The hours that may be used in each period. Nothing that runs is evicted for it."""
 
     @property
     def item(self) -> Item:
@@ -79,6 +82,9 @@ class QuotaStatus(Status):
     """Its dominant share of the fleet."""
     summary: str | None = None
     resources: list[QuotaUse] = []
+    budget: str | None = None
+    """The hours that are used of each budget."""
+    past_use: PastUseStatus | None = None
 
 
 class PlacementQuota(Resource):
@@ -89,6 +95,7 @@ class PlacementQuota(Resource):
         ("Weight", ".spec.weight", False),
         ("Share", ".status.share", False),
         ("Used", ".status.summary", False),
+        ("Budget", ".status.budget", False),
         ("Parent", ".spec.parent", False),
         ("Ready", '.status.conditions[?(@.type=="Ready")].status', False),
         ("Reason", '.status.conditions[?(@.type=="Ready")].reason', False),

@@ -52,6 +52,11 @@ def _in_utc(moment: datetime) -> datetime:
         raise InputError("must be within the years 1 to 9999 in UTC") from None
 
 
+def time_text(moment: float) -> str:
+    """Return seconds since 1970 as RFC 3339, with their fraction."""
+    return datetime.fromtimestamp(moment, UTC).isoformat().replace("+00:00", "Z")
+
+
 def rules(*rules: tuple[str, str]) -> Json:
     return {"x-kubernetes-validations": [{"rule": rule, "message": message} for rule, message in rules]}
 

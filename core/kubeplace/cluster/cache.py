@@ -92,6 +92,8 @@ class Cache:
         self._filter_inputs = filter_inputs
         self.mirror = mirror = Mirror()
         self._client, self._observer, self._policies = client, observer, policies
+        # By name, each quota's UID and generation. A new status alone must not have all waiting pods tried.
+        self._quota_versions: dict[str, object] = {}
         self._pods = PodReader(new_pod)
         self._owners = {name: owner_watch(client, mirror, reader) for name, reader in READERS.items()}
         self._optional = OptionalWatches(client, (kueue_watch(client, mirror), *self._owners.values()))
@@ -115,7 +117,7 @@ class Cache:
                 self._watch(client, "flavors", catalogue.set_flavor),
                 self._watch(client, "servergroups", catalogue.set_group),
                 self._watch(client, "aggregates", catalogue.set_aggregate),
-                self._watch(client, "placementquotas", catalogue.set_quota),
+                Watch(client, "placementquotas", self._set_quota),
                 Watch(client, "jobs", self._set_job),
                 Watch(client, "daemonsets", partial(_set_metadata, mirror.set_daemon_set), spec_only=True),
                 Watch(client, "nodes", partial(_set_metadata, mirror.set_node)),
@@ -223,6 +225,20 @@ class Cache:
     def _wake(self, key: str) -> None:
         for arrived in self._awaited.get(key, ()):
             arrived.set()
+
+    def _set_quota(self, name: str, raw: Raw | None) -> None:
+        manifest = None if raw is None else _decode_brief(raw)
+        former = self._quota_versions.pop(name, None)
+        if manifest:
+            self._quota_versions[name] = (
+                manifest["metadata"].get("uid"),
+                manifest["metadata"].get("generation"),
+            )
+        try:
+            if former != self._quota_versions.get(name):
+                self.mirror.catalogue.set_quota(name, manifest)
+        finally:
+            self.mirror.set_past_use(name, manifest)
 
     def _set_job(self, key: str, raw: Raw | None) -> None:
         self.mirror.set_job(key, None if raw is None else _decode_job(raw))

@@ -42,6 +42,8 @@ class Unit:
     gang: str = ""
     arrangement: Arrangement = field(default_factory=Arrangement)
     spare: int = 0
+    # Its gang runs and is short of these pods, so no budget holds for them.
+    under_way: bool = False
 
     @property
     def name(self) -> str:
@@ -178,7 +180,10 @@ class _Packing:
             is_over = not unit.queued and self._quotas.refusal(
                 unit.namespace, tuple(total.items()), self._charged
             )
-            if is_over or not holdings:
+            # Work that is out of budget gets no new node, even if it may run as spot on an old one.
+            is_budgeted = not (unit.queued or unit.under_way)
+            is_spent = is_budgeted and self._quotas.past.refusal(unit.namespace, total, spot=False)
+            if is_over or is_spent or not holdings:
                 changes.rollback(mark)
                 self.opened = opened
                 return charged, part if placed < unit.need else []

@@ -16,9 +16,9 @@ def most_needed_first(members: Sequence[Member]) -> list[Member]:
 
 
 def quota_refusal(quotas: Quotas, namespace: str, places: Iterable[Holding]) -> Rejection | None:
-    """Return the limit that the namespace would pass if it held these places too."""
+    """Return the budget or the limit that keeps the namespace from holding these places too."""
     total = defaultdict[Item, Exact](int)
     for place in places:
         for item, amount in quotas.charge(place.uses):
             total[item] += amount
-    return quotas.refusal(namespace, tuple(total.items()))
+    return quotas.past.refusal(namespace, total, spot=True) or quotas.refusal(namespace, tuple(total.items()))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import Protocol, TypeAlias
 
 import numpy as np
@@ -42,6 +43,14 @@ class Shape:
         return self._hash
 
 
+class Budgeted(Enum):
+    """What the spent budgets of its quotas make of a waiting pod."""
+
+    PLAINLY = "They hold for it."
+    AS_SPOT = "One of them has made it a spot pod."
+    EXEMPT = "It is no new work, so none holds for it."
+
+
 @dataclass(frozen=True, slots=True)
 class Hints:
     """What a pod asks of a host beyond its tree. The pairs are keys, and conditions on their values."""
@@ -56,6 +65,7 @@ class Hints:
     queued: bool = False
     # What its containers request of each class whose amount its extra specs replace.
     requests: tuple[tuple[str, Amount], ...] = ()
+    budgeted: Budgeted = Budgeted.PLAINLY
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,6 +16,7 @@ from kubeplace.placement.names import FPGA, MEMORY, PGPU, VCPU
 from kubeplace.placement.providers import Uses
 from kubeplace.placement.rejections import Rejection
 from kubeplace.placement.what_if import Undo
+from kubeplace.policy.past_use import PastUse
 from kubeplace.policy.quota_tree import MODEL_PREFIX, QuotaTree
 from kubeplace.policy.quota_tree import Item as Item
 from kubeplace.policy.quota_tree import Quota as Quota
@@ -82,6 +83,7 @@ class Quotas:
         self._ledger = ledger
         self.quotas: Sequence[Quota] = ()
         self._names: set[str] = set()
+        self.past = PastUse(self)
         # Called when the first quota appears, to count every consumer.
         self.recount: Callable[[], None] = lambda: None
         self._entries: dict[str, _Entry] = {}
@@ -168,9 +170,10 @@ class Quotas:
         return any(quota.limits for quota in self.counting(namespace))
 
     def is_capped(self, namespace: str) -> bool:
-        """Return whether it is within one unit of a limit. Its share then says nothing of what it is owed."""
+        """Return whether it is within one unit of a limit, or out of budget, so that it is owed no more."""
         limits = ((quota, *limit) for quota in self.counting(namespace) for limit in quota.limits.items())
-        return any(self.used(quota, item) + ONE > limit for quota, item, limit in limits)
+        is_full = any(self.used(quota, item) + ONE > limit for quota, item, limit in limits)
+        return is_full or bool(self.past.spent_by(namespace))
 
     def refusal(
         self, namespace: str, charge: Charge, planned: Mapping[str, Mapping[Item, Exact]] | None = None
@@ -225,7 +228,8 @@ class Quotas:
     def ranks(self, namespace: str) -> tuple[tuple[bool, float], ...]:
         """Return a value for each level of the tree, from the top down, and the lower goes first.
 
-        Each says whether all guarantees from that level down are met, and then gives the weighted share.
+        Each says whether all guarantees from that level down are met, and then gives the weighted share,
+        which is the sum of the present share and the average past one.
         """
         if not self.quotas:
             return ((True, 0),)
@@ -233,7 +237,8 @@ class Quotas:
         short = {quota.name for quota in lineage.guaranteeing if self._is_short(quota)}
         ranks = []
         for quota in lineage.weighing:
-            ranks.append((not short, self.share(quota) / quota.weight))
+            share = self.share(quota) + self.past.share(quota, self._ledger.epoch)
+            ranks.append((not short, share / quota.weight))
             short.discard(quota.name)
         return tuple(ranks)
 

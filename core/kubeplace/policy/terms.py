@@ -1,4 +1,4 @@
-"""The filter that holds a pod to its quotas, its spot bid and its tenant's turn.
+"""The filter that holds a pod to its quotas and their budgets, its spot bid and its tenant's turn.
 
 One host stands for all of its family and price. The check of the claim has the last word on quotas.
 """
@@ -12,7 +12,7 @@ import numpy as np
 from kubeplace.placement.plan import Candidate
 from kubeplace.placement.rejections import Rejection
 from kubeplace.policy.cost import holding_cost, node_price
-from kubeplace.policy.interfaces import FilterContext, Mask
+from kubeplace.policy.interfaces import Budgeted, FilterContext, Mask
 from kubeplace.policy.requested import requested_uses
 
 
@@ -45,12 +45,18 @@ def refuse_by_terms(
     hosts, hints = look.hosts, look.pod.hints
     bid = math.inf if hints.bid is None else hints.bid
     limited = hosts.quotas.limits(look.pod.namespace) and not (hosts.kueue and hints.queued)
-    if bid < math.inf or limited:
+    if bid < math.inf or limited or _has_spent_budget(look):
         yield from _by_charge(look, bid, choose, limited=limited).items()
     if look.pod.kept_off:
         yield KeptOff(), np.isin(look.rows, look.pod.kept_off)
     if look.pod.yields:
         yield OutOfTurn(look.pod.yields[1], curable=True), np.isin(look.rows, list(look.pod.yields[0]))
+
+
+def _has_spent_budget(look: FilterContext) -> bool:
+    hosts, hints = look.hosts, look.pod.hints
+    is_exempt = hints.budgeted is Budgeted.EXEMPT or (hosts.kueue and hints.queued)
+    return not is_exempt and bool(hosts.quotas.past.spent_by(look.pod.namespace))
 
 
 def _by_charge(
@@ -70,6 +76,9 @@ def _by_charge(
             why: Rejection | None = None
             if limited:
                 why = hosts.quotas.refusal(namespace, hosts.quotas.charge(uses))
+            if _has_spent_budget(look):
+                items = dict(hosts.quotas.charge(uses))
+                why = hosts.quotas.past.refusal(namespace, items, spot=look.pod.hints.bid is not None) or why
             price = round(holding_cost(hosts, node, uses, "spot"), 9) if bid < math.inf else 0
             if price > bid:
                 why = Outbid(price, bid)

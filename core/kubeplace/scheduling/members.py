@@ -17,7 +17,7 @@ from kubeplace.placement.names import FPGA, MEMORY, PGPU, VCPU
 from kubeplace.placement.plan import Candidate
 from kubeplace.placement.rejections import Rejection
 from kubeplace.policy.hosts import Column
-from kubeplace.policy.interfaces import Mask, Values
+from kubeplace.policy.interfaces import Budgeted, Mask, Values
 from kubeplace.policy.quotas import Item
 from kubeplace.policy.server_groups import HOST
 from kubeplace.scheduling.cycle import Question, schedule
@@ -113,13 +113,17 @@ class NodePool:
         )
 
     def over_quota(self, wanted: Sequence[tuple[Member, int]]) -> Rejection | None:
-        """Return the limit that so many of each member would pass, whichever nodes they got."""
+        """Return the budget or the limit that stops so many of each member, whichever nodes they got."""
         quotas, namespace = self.mirror.hosts.quotas, wanted[0][0].pod.namespace
-        if not quotas.limits(namespace):
+        if not (quotas.limits(namespace) or quotas.past.spent_by(namespace)):
             return None
         total = Counter[Item]()
         for member, count in wanted:
             total.update({item: amount * count for item, amount in self._least_charge(member).items()})
+        hints = [member.case.pod.hints for member, _ in wanted]
+        spent = quotas.past.refusal(namespace, total, spot=any(one.bid is not None for one in hints))
+        if spent and not any(one.budgeted is Budgeted.EXEMPT for one in hints):
+            return spent
         return quotas.refusal(namespace, tuple(sorted(total.items())))
 
     def _least_charge(self, member: Member) -> Counter[Item]:

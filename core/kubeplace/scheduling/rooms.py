@@ -7,6 +7,7 @@ from typing import NamedTuple
 from kubeplace.api.resources import RESERVED
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.keys import claim_key, name_in
+from kubeplace.policy.interfaces import Budgeted
 from kubeplace.policy.placer import Decision
 from kubeplace.scheduling.gang_progress import (
     GangProgress,
@@ -145,7 +146,7 @@ def borrow_room(mirror: Mirror, key: str, case: Case, nodes: Container[str] | No
         return None
     for room in mirror.rooms.unused():
         if nodes is None or room.node in nodes:
-            takeover = fit_in(mirror, room, key, case)
+            takeover = _fit_in(mirror, room, key, case)
             if takeover and not _is_awaited(mirror, room):
                 return takeover._replace(holding=replace(takeover.holding, supply=None, lodges=True))
     return None
@@ -160,7 +161,14 @@ def fit_in(mirror: Mirror, room: Claim, key: str, case: Case) -> Takeover | None
     """Return what the pod would hold in this room, or None if it does not fit there.
 
     A pod may be larger than the room, if the node has the rest. It must use one of the room's cards, if any.
+    No budget keeps it out, since the room has been paid for, or others have been evicted for it.
     """
+    if mirror.hosts.quotas.past.spent:
+        case = replace(case, pod=replace(case.pod, hints=replace(case.pod.hints, budgeted=Budgeted.EXEMPT)))
+    return _fit_in(mirror, room, key, case)
+
+
+def _fit_in(mirror: Mirror, room: Claim, key: str, case: Case) -> Takeover | None:
     assert isinstance(room, Room)
     node, placer = room.node, case.placer
     cards = set(room.holding.cards)

@@ -17,9 +17,10 @@ from kubeplace.policy.interfaces import Mask
 from kubeplace.policy.placer import Decision
 from kubeplace.scheduling.cycle import Question, schedule
 from kubeplace.scheduling.members import Member
-from kubeplace.scheduling.node_filters import NodeFilters, Rule
+from kubeplace.scheduling.node_filters import SUCCESSOR, NodeFilters, Rule
 from kubeplace.scheduling.outcomes import Placed, Unreadable
 from kubeplace.scheduling.queue import PendingWorkload, in_order
+from kubeplace.state.budgets import under_budgets
 from kubeplace.state.catalogue import Case
 from kubeplace.state.claims import Holding
 from kubeplace.state.manifests import load
@@ -173,7 +174,8 @@ class Snapshot:
         needs = needs_of(read)
         if stored and stored.workload and needs.hints.queued:
             needs = needs.standing_as(replace(needs.hints, queued=stored.needs.hints.queued))
-        return LivePod.of(read, needs)
+        is_moved = read.metadata.uid.endswith(SUCCESSOR)
+        return under_budgets(self.mirror, LivePod.of(read, needs), is_moved=is_moved)
 
     def case(self, pod: Json, policy: str = "") -> Case:
         return self._case_of(self.live(pod), policy)

@@ -10,6 +10,7 @@ from kubeplace.api.quotas import QuotaSpec
 from kubeplace.api.schema import read_spec
 from kubeplace.api.selectors import selects
 from kubeplace.placement.errors import InputError, quote
+from kubeplace.policy.budgets import Budget
 from kubeplace.policy.fragmentation import Fragmentation
 from kubeplace.policy.hosts import Hosts
 from kubeplace.policy.interfaces import HostFilter, Shape, Subject
@@ -46,6 +47,8 @@ class Catalogue:
         self.quotas: dict[str, QuotaSpec] = {}
         # The same quotas, with the namespaces that they select.
         self._resolved: dict[str, Quota] = {}
+        self.quota_uids: dict[str, str] = {}
+        self._budgets: dict[str, list[Budget]] = {}
         self._namespaces: dict[str, dict[str, str]] = {}
         self._policy_of: dict[str, str] = {}
         self._placers: dict[str, Placer] = {}
@@ -108,14 +111,21 @@ class Catalogue:
             stated = manifest and manifest.get("spec")
             if isinstance(stated, dict) and "weight" in stated:
                 unweighted = {key: value for key, value in stated.items() if key != "weight"}
-                self.set_quota(name, {"spec": unweighted})
+                self.set_quota(name, (manifest or {}) | {"spec": unweighted})
             raise
         self.quotas.pop(name, None)
         self._resolved.pop(name, None)
-        if spec:
+        self.quota_uids.pop(name, None)
+        self._budgets.pop(name, None)
+        if manifest and spec:
             self.quotas[name] = spec
+            self.quota_uids[name] = str(manifest.get("metadata", {}).get("uid", ""))
+            self._budgets[name] = [one.budget.to_core(one.item) for one in spec.resources if one.budget]
             self._resolved[name] = spec.to_core(name, self._namespaces)
         self._apply_quotas()
+
+    def budgets_of(self, quota: str) -> list[Budget]:
+        return self._budgets.get(quota, [])
 
     def _apply_quotas(self) -> None:
         """Configure the quotas with the narrowest first, which is the tenant of a namespace in several."""

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import msgspec
 
 from kubeplace.api.names import Json
+from kubeplace.api.schema import time_text
 from kubeplace.api.usage_records import MAX_LINES, UsageLine, UsageSpec
 
 HOUR, DAY = 3600, 86400
@@ -194,8 +195,3 @@ def _lines(rows: list[tuple[Account, Tally, Tally]], named: int, *, keep_quotas:
         if figures:
             labels = {"namespace": account.namespace, "quotas": list(account.quotas), "model": account.model}
             yield {key: value for key, value in labels.items() if value} | figures
-
-
-def time_text(moment: float) -> str:
-    """Return seconds since 1970 as RFC 3339, with their fraction."""
-    return datetime.fromtimestamp(moment, UTC).isoformat().replace("+00:00", "Z")

@@ -200,6 +200,8 @@ def load(objects: Iterable[Any], *, strict: bool = True) -> tuple[Mirror, list[s
 def _put(mirror: Mirror, kind: str, key: str, manifest: Json) -> None:
     if kind in _STEERING:
         _STEERING[kind](mirror.catalogue, key, manifest)
+        if kind == "PlacementQuota":
+            mirror.set_past_use(key, manifest)
     elif kind == "APIGroup":
         mirror.set_kueue(installed=mirror.hosts.kueue or key == KUEUE)
     elif kind == "Job":

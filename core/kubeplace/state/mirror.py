@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import lru_cache
@@ -10,6 +10,7 @@ from sys import intern
 from typing import NamedTuple, TypeVar
 
 from kubeplace.api.names import ADOPTED, FINISHING, UNCONFIRMED, Json
+from kubeplace.api.past_use import PastUseStatus
 from kubeplace.api.resources import SPOT, AllocationSpec, HeldFor, InventorySpec, ProviderSpec
 from kubeplace.api.schema import read_spec
 from kubeplace.placement.errors import InputError, as_input_error
@@ -21,8 +22,10 @@ from kubeplace.placement.names import PGPU
 from kubeplace.placement.providers import Cell, Inventory, Provider, Uses
 from kubeplace.policy.hosts import Hosts, Occupant, Stage
 from kubeplace.policy.interfaces import Subject
+from kubeplace.policy.meters import Reading
 from kubeplace.policy.requested import requested_uses
 from kubeplace.policy.shared_cards import SharedCardRules
+from kubeplace.state.budgets import as_stated, under_budgets, waiting_mates
 from kubeplace.state.catalogue import Catalogue
 from kubeplace.state.claims import Claim, Holding, Room, followed, guess_key
 from kubeplace.state.pod_index import PodIndex
@@ -229,10 +232,25 @@ class Mirror:
 
     def vetted(self, pod: LivePod) -> LivePod:
         """Return the pod as it really stands, whatever it says of itself. `pods` has them all so."""
-        claim = self.claims.get(pod.key)
+        claim, stated = self.claims.get(pod.key), as_stated(pod)
         if claim:
-            return self._vetting.vetted(pod, claim.holding, adopted=claim.adopted)
-        return self._vetting.vetted(pod, self._deleted_holdings.get(pod.key))
+            return under_budgets(self, self._vetting.vetted(stated, claim.holding, adopted=claim.adopted))
+        return under_budgets(self, self._vetting.vetted(stated, self._deleted_holdings.get(pod.key)))
+
+    def set_past_use(self, name: str, manifest: Json | None) -> None:
+        """Take in the status of a PlacementQuota whose spec the catalogue has been given."""
+        stored = ((manifest or {}).get("status") or {}).get("pastUse")
+        reading = None
+        # A status that somebody has spoilt counts as none, until the operator next writes it.
+        with suppress(InputError):
+            reading = read_spec(PastUseStatus, stored).to_core() if stored else None
+        self.set_reading(name, reading)
+
+    def set_reading(self, name: str, reading: Reading | None) -> None:
+        """Decide by this past use of a quota from now on. A simulator gets it from its own `Meter`."""
+        if self.hosts.quotas.past.put(name, reading, self.catalogue.budgets_of(name)):
+            self.catalogue.version += 1
+            self._vet_again(list(self.roster.unbound))
 
     def set_pod(self, key: str, pod: LivePod | None) -> None:
         self._vet_again(self._put_pod(key, pod and self.vetted(pod)))
@@ -246,7 +264,8 @@ class Mirror:
             if pod is not former or pod.workload:
                 doubtful += self._put_pod(key, pod)
             # A pod that its quota kept out may come in now.
-            if pod.needs.hints.queued != former.needs.hints.queued:
+            hints, before = pod.needs.hints, former.needs.hints
+            if (hints.queued, hints.budgeted) != (before.queued, before.budgeted):
                 self.catalogue.version += 1
 
     def _put_pod(self, key: str, pod: LivePod | None) -> set[str]:
@@ -256,6 +275,8 @@ class Mirror:
             self.pods[key] = pod
         self.roster.replace(key, former, pod)
         doubtful = self._vetting.set_pod(key, former, pod)
+        for version in filter(None, (former, pod)):
+            doubtful = doubtful | waiting_mates(self, version)
         if pod is None or pod.node:
             self._holds.pop(key, None)
         if pod is None:

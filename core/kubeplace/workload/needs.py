@@ -103,10 +103,15 @@ class Needs:
         return self.unread.whole.standing_as(self.hints) if self.unread else self
 
     def standing_as(self, hints: Hints) -> "Needs":
-        """Return these needs with the `bid` and `queued` of `hints`, which vetting may have overruled."""
-        if (hints.bid, hints.queued) == (self.hints.bid, self.hints.queued):
+        """Return these needs with the `bid`, `queued` and `budgeted` of `hints`, which vetting sets."""
+        own = self.hints
+        if (hints.bid, hints.queued, hints.budgeted) == (own.bid, own.queued, own.budgeted):
             return self
-        return replace(self, hints=replace(self.hints, bid=hints.bid, queued=hints.queued))
+        key = id(self), hints.bid, hints.queued, hints.budgeted
+        if key not in _standings:
+            changed = replace(own, bid=hints.bid, queued=hints.queued, budgeted=hints.budgeted)
+            _standings[key] = self, replace(self, hints=changed)
+        return _standings[key][1]
 
     def kinds(self) -> frozenset[str]:
         """Return the kinds of its workload characters. Raises InputError."""
@@ -158,6 +163,8 @@ class _Reading:
 
 
 _decode = msgspec.json.Decoder(Description).decode
+# Pods that shared their needs go on sharing them. Each entry keeps alive the object whose id is in its key.
+_standings = LRUCache[object, tuple[Needs, Needs]](256)
 _readings = LRUCache[bytes, _Reading](_MAX_CACHE_BYTES, lambda one: _READING_BYTES + len(one.description))
 
 

@@ -206,9 +206,8 @@ class Waiting:
         return [pod for workload in in_order(self._mirror, fitting) for pod in workload.pods]
 
     def _needs_now(self, pod: LivePod) -> Needs:
-        """Return the needs that it was refused with. Kueue may have admitted it since."""
-        needs = self._waiters[pod.key].needs
-        return needs.standing_as(pod.needs.hints) if pod.workload else needs
+        """Return the needs that it was refused with. Kueue's word or a budget may have changed since."""
+        return self._waiters[pod.key].needs.standing_as(pod.needs.hints)
 
     def _is_special(self, pod: LivePod) -> bool:
         """Return whether the decision may differ from that for other pods that ask for the same."""

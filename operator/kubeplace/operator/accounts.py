@@ -19,7 +19,8 @@ from kubeplace.operator.endings import ended_at
 from kubeplace.placement.amounts import ONE
 from kubeplace.placement.measure import CARD_KINDS, measured
 from kubeplace.policy.cost import holding_cost
-from kubeplace.policy.quotas import Quota
+from kubeplace.policy.meters import AVERAGED
+from kubeplace.policy.quotas import Item, Quota
 from kubeplace.state.claims import Claim, Room, RoomKind
 from kubeplace.state.mirror import Mirror
 
@@ -33,12 +34,19 @@ _UNIT = 10**9
 
 
 class Series(NamedTuple):
-    """One thing that a namespace uses up: the `CARDS` of a model, or their `COST`."""
+    """One thing that a namespace uses up: the `CARDS` of a model, their `COST`, or an item of its quotas.
+
+    An item has its resource class for a measure, and its trait for a model.
+    """
 
     namespace: str
     supply: str
     measure: str
     model: str
+
+    @property
+    def is_item(self) -> bool:
+        return self.measure not in (CARDS, COST)
 
 
 class Span(NamedTuple):
@@ -76,6 +84,8 @@ class Accounts(Collector):
         self._models = ModelNames(mirror.ledger.forest)
         self._epoch, self._prices, self._priced = -1, object(), False
         self._quotas: Sequence[Quota] = ()
+        # The items that any quota's meter counts.
+        self._metered: set[Item] = set()
         # By key: a claim's rates, and since when it has had them.
         self._rates: dict[str, tuple[_Rates, float]] = {}
         self._flows: dict[Series, _Flow] = {}
@@ -132,7 +142,8 @@ class Accounts(Collector):
             mirror, now = self._mirror, self._clock.wall()
             # A room is charged only for the part that no other claim uses, which changes with those claims.
             rooms = (room.key for room in mirror.rooms.by_uid.values())
-            for key in mirror.claims if self._notice_prices() else rooms:
+            are_new = self._notice_prices(), self._notice_items()
+            for key in mirror.claims if any(are_new) else rooms:
                 self._changed.setdefault(key, now)
             await self._count_changes()
 
@@ -141,6 +152,7 @@ class Accounts(Collector):
         mirror = self._mirror
         self._notice_quotas()
         self._notice_prices()
+        self._notice_items()
         self._changed = {key: claim.created for key, claim in mirror.claims.items()}
         # These come before any wait, since they change when the claims of ended pods are released.
         left = [
@@ -170,6 +182,13 @@ class Accounts(Collector):
         self._priced = any(map(any, prices)) or any(one.price for one in providers)
         return former[0] != prices or not former[1].items() <= self._models.by_spelling.items()
 
+    def _notice_items(self) -> bool:
+        """Return whether other items are to be metered than before."""
+        catalogue, former = self._mirror.catalogue, self._metered
+        budgeted = (budget.item for name in catalogue.quotas for budget in catalogue.budgets_of(name))
+        self._metered = {*AVERAGED, *budgeted} if catalogue.quotas else set()
+        return self._metered != former
+
     def _notice_quotas(self) -> None:
         """Leave past use with the quotas that a namespace had, and give what follows to those it has now."""
         if self._quotas is self._mirror.hosts.quotas.quotas:
@@ -178,7 +197,7 @@ class Accounts(Collector):
         self.settle()
         for series, flow in self._flows.items():
             former, flow.quotas = flow.quotas, self._quotas_of(series)
-            self.version += former != flow.quotas
+            self.version += former != flow.quotas and not series.is_item
 
     def _quotas_of(self, series: Series) -> tuple[str, ...]:
         return self._mirror.hosts.quotas.names_of(series.namespace)
@@ -195,7 +214,7 @@ class Accounts(Collector):
             former, _ = self._rates.get(key, ((), 0))
             if rates == former:
                 continue
-            self.version += 1
+            self.version += any(not series.is_item for series, _ in {*former} ^ {*rates})
             self._rates.pop(key, None)
             if rates:
                 self._rates[key] = rates, changed_at
@@ -233,11 +252,18 @@ class Accounts(Collector):
         parts = +cards or Counter({"": 1})
         for model, part in parts.items():
             rates.append((Series(*whose, COST, model), round(cost * _UNIT / 3600 * part / parts.total())))
+        pod = mirror.pods.get(claim.key)
+        if self._metered and not (pod and mirror.roster.is_queued(pod)):
+            for item, amount in mirror.hosts.quotas.charge(holding.uses):
+                if item in self._metered:
+                    rates.append((Series(*whose, *item), amount * _UNIT // ONE))
         return _shared(tuple((series, rate) for series, rate in rates if rate))
 
     def _advance_counters(self) -> None:
         now = self._clock.wall()
         for series, flow in self._flows.items():
+            if series.is_item:
+                continue
             counter = series._replace(model="") if series.measure == COST else series
             self._totals[counter] += flow.rate / _UNIT * max(now - self._counted_until, 0)
             self._last_active[counter] = now

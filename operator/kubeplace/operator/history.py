@@ -92,6 +92,8 @@ class History:
         self._book.load(spec)
 
     def _add(self, span: Span) -> None:
+        if span.series.is_item:
+            return
         account, rate = _entry(span.series, span.quotas, span.rate)
         self._book.add(account, rate, span.start, span.end, self._clock.wall())
         if not self._is_loaded:
@@ -106,7 +108,7 @@ class History:
     async def _write(self) -> None:
         version, now = self._accounts.version, self._accounts.settle()
         held = defaultdict[Account, Tally](Tally)
-        for account, rate in (_entry(*one) for one in self._accounts.held()):
+        for account, rate in (_entry(*one) for one in self._accounts.held() if not one[0].is_item):
             held[account].add(rate)
         try:
             for period, spec in self._book.changes(held, now):

@@ -24,6 +24,7 @@ from kubeplace.operator.allocations import AllocationSync
 from kubeplace.operator.dra import ResourceClaimSync
 from kubeplace.operator.evictor import Evictor
 from kubeplace.operator.history import History
+from kubeplace.operator.meters import Meters
 from kubeplace.operator.metrics import LedgerMetrics
 from kubeplace.operator.nodes import NodeSync
 from kubeplace.operator.notices import Notices
@@ -38,6 +39,7 @@ from kubeplace.operator.sources import Sources
 from kubeplace.operator.status import StatusReport
 from kubeplace.operator.steering import Steering
 from kubeplace.operator.stored import FIELD_MANAGER, Record, Stored
+from kubeplace.policy.meters import HALF_LIFE_SECONDS
 from kubeplace.workload.pods import Pod
 
 log = logging.getLogger(__name__)
@@ -70,6 +72,8 @@ class Settings:
     # Whether a gang that was only recognised by its owner is evicted whole, and when it is short.
     evict_inferred_gangs: bool = False
     holds: HoldLimits = field(default_factory=HoldLimits)
+    # After this long, past use counts half in a quota's fair share.
+    half_life_seconds: float = HALF_LIFE_SECONDS
 
 
 class Operator:
@@ -206,7 +210,8 @@ class Operator:
         )
         jobs = [self._optimiser.run(), accounts.run(), arbiter.run(), self._overdrafts.queue.run()]
         jobs += [self._notices.queue.run(), QuotaStatuses(client, mirror).run()]
-        jobs.append(self._history.run())
+        meters = Meters(client, mirror, accounts, settings.half_life_seconds)
+        jobs += [self._history.run(), meters.run()]
         if settings.placeholders:
             jobs.append(
                 Scaling(client, mirror, self._nodes, settings.scheduler_name, settings.placeholders).run()

@@ -37,11 +37,15 @@ class QuotaGate:
     def refusal(self, pod: LivePod, guess: Holding) -> Rejection | None:
         """Return why the pod's quotas have no room for these cards. Other waiting guesses do not count."""
         quotas = self._mirror.hosts.quotas
-        if not (guess.cards and quotas.limits(pod.namespace)) or self._mirror.roster.is_queued(pod):
+        if not guess.cards or self._mirror.roster.is_queued(pod):
             return None
+        charge = quotas.charge(guess.uses)
+        spent = quotas.past.refusal(pod.namespace, dict(charge), spot=pod.needs.hints.bid is not None)
+        if spent or not quotas.limits(pod.namespace):
+            return spent
         with self._mirror.what_if() as trial:
             trial.uncharge(pod.key, *self._waiting)
-            return quotas.refusal(pod.namespace, quotas.charge(guess.uses))
+            return quotas.refusal(pod.namespace, charge)
 
     def admit(self, pod: LivePod) -> None:
         """Count the pod's guess against all others from now on, since its confirmation is under way."""

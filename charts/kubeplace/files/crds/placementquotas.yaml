@@ -30,6 +30,9 @@ spec:
     - name: Used
       type: string
       jsonPath: .status.summary
+    - name: Budget
+      type: string
+      jsonPath: .status.budget
     - name: Parent
       type: string
       jsonPath: .spec.parent
@@ -138,6 +141,28 @@ spec:
                       minimum: 0
                       pattern: ^([0-9]{1,15}(\.[0-9]{1,3})?|[0-9]{1,18}m|[0-9]{1,5}(\.[0-9]{1,3})?(k|M|G|Ki|Mi|Gi))$
                       x-kubernetes-int-or-string: true
+                    budget:
+                      properties:
+                        hours:
+                          description: For PGPU these are card-hours, shares included.
+                          maximum: 1000000000000000.0
+                          minimum: 0
+                          type: number
+                        period:
+                          description: 'Such as 30d or 12h. The hours are renewed after each. Default: 30d.'
+                          maxLength: 5
+                          pattern: ^[1-9][0-9]{0,3}[dhms]$
+                          type: string
+                        whenSpent:
+                          description: 'Whether new pods then wait, or run as spot. Default: Wait.'
+                          enum:
+                          - Wait
+                          - Spot
+                          type: string
+                      required:
+                      - hours
+                      type: object
+                      description: The hours that may be used in each period. Nothing that runs is evicted for it.
                   required:
                   - resourceClass
                   type: object
@@ -207,6 +232,60 @@ spec:
                   - used
                   type: object
                 type: array
+              budget:
+                description: The hours that are used of each budget.
+                type: string
+              pastUse:
+                properties:
+                  until:
+                    description: All use up to this moment is counted, and none after it.
+                    format: date-time
+                    type: string
+                  average:
+                    description: What it has held, with the weight of the past halved in each half-life.
+                    items:
+                      properties:
+                        resourceClass:
+                          type: string
+                        amount:
+                          maximum: 1000000000000000.0
+                          minimum: 0
+                          type: number
+                      required:
+                      - resourceClass
+                      - amount
+                      type: object
+                    type: array
+                  budgets:
+                    description: What it has used in each budget's present period.
+                    items:
+                      properties:
+                        resourceClass:
+                          type: string
+                        trait:
+                          description: The trait of the budget's model.
+                          type: string
+                        periodSeconds:
+                          maximum: 1000000000
+                          minimum: 1
+                          type: integer
+                        since:
+                          format: date-time
+                          type: string
+                        hours:
+                          maximum: 1000000000000000.0
+                          minimum: 0
+                          type: number
+                      required:
+                      - resourceClass
+                      - periodSeconds
+                      - since
+                      - hours
+                      type: object
+                    type: array
+                required:
+                - until
+                type: object
             type: object
         required:
         - spec

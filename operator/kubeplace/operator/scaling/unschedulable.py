@@ -15,7 +15,7 @@ from kubeplace.placement.errors import InputError
 from kubeplace.placement.names import CARD_CLASSES, UNDELIVERABLE
 from kubeplace.planning.demand import Unit, host_tie
 from kubeplace.planning.gang_needs import most_needed_first
-from kubeplace.policy.interfaces import Mask
+from kubeplace.policy.interfaces import Budgeted, Mask
 from kubeplace.scheduling.eviction_rules import nominees_of
 from kubeplace.scheduling.expected import with_expected
 from kubeplace.scheduling.gang_progress import waiting_members
@@ -210,6 +210,7 @@ class UnschedulablePods:
                     party.gang,
                     lack.arrangement,
                     spare,
+                    under_way=rest[0].pod.needs.hints.budgeted is Budgeted.EXEMPT,
                 )
             )
         return units
