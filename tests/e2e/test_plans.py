@@ -49,11 +49,13 @@ def test_a_cancelled_plan_stops_and_gives_its_room_back(cluster):
     protect(cluster, minAvailable=1)
     decide(cluster, "Approved", plan)
     until(lambda: states(cluster, plan) == ["Started"])
+    assert cluster.get("nodes", "a")["spec"]["unschedulable"]
     cluster.create(pod("other", {GPU: 1}))
     cluster.refused("other", "Insufficient PGPU")
     decide(cluster, "Cancelled", plan)
     assert outcome(cluster, plan)["phase"] == "Cancelled"
     assert cluster.bound("other")[0] == "b"
+    until(lambda: not cluster.get("nodes", "a")["spec"].get("unschedulable"))
     assert uids(cluster) == before
     with pytest.raises(AssertionError, match="a cancelled one stays so"):
         decide(cluster, "Approved", plan)

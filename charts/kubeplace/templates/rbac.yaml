@@ -66,6 +66,8 @@ rules:
 - {apiGroups: [kubeplace.io], resources: [actionplans/status], verbs: [patch]}
 - {apiGroups: [kubeplace.io], resources: [reservations], verbs: [create, patch, delete]}
 - {apiGroups: [kubeplace.io], resources: [resourceproviders], verbs: [get]}
+# To cordon a node that a plan takes out of service.
+- {apiGroups: [""], resources: [nodes], verbs: [patch]}
 - {apiGroups: [metrics.k8s.io], resources: [nodes], verbs: [list]}
 # To check that a pod's controller is still there.
 - {apiGroups: [apps], resources: [replicasets, statefulsets], verbs: [get]}

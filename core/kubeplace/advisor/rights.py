@@ -46,6 +46,7 @@ _BY_FLAG = {
         *_EVICTING,
         f"create {GROUP} actionplans",
         f"create {GROUP} reservations",
+        "patch . nodes",
     ),
     ("operator", "--placeholder-namespace"): (
         f"watch {GROUP} nodetemplates",

@@ -182,7 +182,8 @@ class PlanSpec(Model):
     move_timeout_seconds: _Timeout = 600
     stop_seconds: _Timeout | None = None
     disable: _Names = []
-    """Providers that take no new claims from the plan's start until it is cancelled."""
+    """Providers that take no new claims from the plan's start until it is cancelled. A node is
+    cordoned too."""
     moves: Annotated[list[Move], Field(max_length=3 * MAX_MOVES)] = []
     indicators: list[Indicator] = []
 

@@ -77,7 +77,10 @@ spec:
                 minimum: 1
                 type: integer
               disable:
-                description: Providers that take no new claims from the plan's start until it is cancelled.
+                description: 'Providers that take no new claims from the plan''s start until it is cancelled. A
+                  node is
+
+                  cordoned too.'
                 items:
                   maxLength: 253
                   minLength: 1

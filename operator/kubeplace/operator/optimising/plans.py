@@ -206,7 +206,11 @@ class PlanSync:
             )
 
     async def _set_disabled(self, plan: Json, *, disabled: bool) -> None:
-        """Under a field manager of the plan's own, so that taking the trait back leaves anyone else's."""
+        """Take the plan's providers out of service, or give them back. A whole node is cordoned too.
+
+        The plan writes under a field manager of its own, so it takes back nobody else's trait or cordon.
+        """
+        manager = f"kubeplace-plan-{plan['metadata']['uid']}"
         for name in filter(is_object_name, plan["spec"].get("disable", ())):
             if found := await self._client.get(address := path("resourceproviders", name)):
                 metadata = {"name": name, "uid": found["metadata"]["uid"]}
@@ -216,4 +220,24 @@ class PlanSync:
                     "metadata": metadata,
                 }
                 manifest |= {"spec": {"traits": [DISABLED]}} if disabled else {}
-                await self._client.apply(address, manifest, f"kubeplace-plan-{plan['metadata']['uid']}")
+                await self._client.apply(address, manifest, manager)
+                node = found.get("spec", {}).get("nodeName")
+                if node:
+                    await self._set_cordoned(node, manager, cordoned=disabled)
+
+    async def _set_cordoned(self, name: str, manager: str, *, cordoned: bool) -> None:
+        """Cordon the node or take that back. The trait alone does not keep other schedulers' pods off."""
+        node = await self._client.get(path("nodes", name))
+        if node is None:
+            return
+        metadata = {"name": name, "uid": node["metadata"]["uid"]}
+        manifest: Json = {"apiVersion": "v1", "kind": "Node", "metadata": metadata}
+        if cordoned:
+            manifest["spec"] = {"unschedulable": True}
+        try:
+            await self._client.apply(path("nodes", name), manifest, manager)
+        except ClusterError as error:
+            if error.status != HTTPStatus.FORBIDDEN:
+                raise
+            # The role of an earlier release lacks this right, and its plans must still run.
+            log.warning("cannot change the cordon of %s: %s", name, error)
