@@ -56,10 +56,10 @@ spec:
           spec:
             properties:
               goal:
-                description: 'defragment, consolidate, balance, quality-of-service, maintenance, evacuate, compliance,
-                  or the name
+                description: 'defragment, consolidate, balance, quality-of-service, drain, maintenance, evacuate,
+                  compliance, or
 
-                  of an entry point in the group kubeplace.strategies.'
+                  the name of an entry point in the group kubeplace.strategies.'
                 maxLength: 63
                 pattern: ^[A-Za-z][A-Za-z0-9_-]*$
                 type: string
@@ -189,7 +189,7 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               providers:
-                description: 'For maintenance and evacuate: nodes, or cards such as NODE.gpu-0.'
+                description: 'For maintenance and evacuate: nodes, or cards such as NODE.gpu-0. For drain: nodes.'
                 items:
                   maxLength: 253
                   minLength: 1
@@ -300,6 +300,8 @@ spec:
               rule: self.goal != 'balance' || has(self.load)
             - message: maintenance needs providers
               rule: self.goal != 'maintenance' || has(self.providers)
+            - message: drain needs providers
+              rule: self.goal != 'drain' || has(self.providers)
           status:
             properties:
               conditions:

@@ -11,6 +11,7 @@ from kubeplace.cli import (
     character,
     demo,
     discover,
+    drain,
     ledger,
     plans,
     questions,
@@ -36,6 +37,7 @@ app.command()(ledger.candidates)
 app.command()(discover.discover)
 app.command()(character.character)
 app.add_typer(plans.app, name="plan")
+app.command()(drain.drain)
 app.command()(upkeep.audit)
 app.command()(upkeep.doctor)
 app.command()(upkeep.uninstall)

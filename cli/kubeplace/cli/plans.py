@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kubeplace.advisor.wording import columns
-from kubeplace.api.names import SCHEDULER_NAME, Json
+from kubeplace.api.names import PHASES_OVER, SCHEDULER_NAME, Json
 from kubeplace.cli.options import Context, Form, Kubeconfig, Report, SchedulerName, with_cluster
 from kubeplace.cli.output import print_data, print_lines, tell
 from kubeplace.placement.errors import InputError, quote
@@ -22,7 +22,6 @@ app = typer.Typer(
 )
 
 Name = Annotated[str, typer.Argument(metavar="PLAN", help="An ActionPlan, or an Audit for its latest plan.")]
-_OVER = "Succeeded", "Stale", "Failed", "Cancelled", "Superseded"
 
 
 @app.command()
@@ -95,7 +94,7 @@ def preview(
             kubeconfig, context, lambda client: run_audit(client, name, spec, scheduler_name)
         )
     if not print_data(result, output):
-        print_lines([*_proposal(result["plan"], []), *_findings(result["findings"])])
+        print_lines([*proposal_lines(result["plan"], []), *finding_lines(result["findings"])])
 
 
 async def _fetch(client: "Client", name: str) -> tuple[Json | None, Json | None]:
@@ -119,7 +118,9 @@ async def _decide(client: "Client", given: str, decision: str) -> str:
 
     def is_open(plan: Json) -> bool:
         status = plan.get("status", {})
-        return status.get("phase") not in _OVER or (decision == "Cancelled" and status.get("disabled", False))
+        return status.get("phase") not in PHASES_OVER or (
+            decision == "Cancelled" and status.get("disabled", False)
+        )
 
     latest, audit = await _fetch(client, given)
     plans = [latest] if latest else []
@@ -145,12 +146,12 @@ def _row(plan: Json) -> Json:
 def _described(plan: Json) -> Iterator[str]:
     row, status = _row(plan), plan.get("status", {})
     yield f"Plan {row['name']} to {row['goal']}: {row['phase'] or 'new'}. {status.get('message', '')}".strip()
-    yield from _proposal(plan["spec"], status.get("moves", []))
-    if row["decision"] == "Pending" and row["phase"] not in _OVER:
+    yield from proposal_lines(plan["spec"], status.get("moves", []))
+    if row["decision"] == "Pending" and row["phase"] not in PHASES_OVER:
         yield from ("", f"To apply it: kubectl place plan approve {row['name']}")
 
 
-def _proposal(spec: Json, states: list[Json]) -> Iterator[str]:
+def proposal_lines(spec: Json, states: list[Json]) -> Iterator[str]:
     rows = [
         {
             "batch": move["batch"],
@@ -177,10 +178,10 @@ def _proposal(spec: Json, states: list[Json]) -> Iterator[str]:
 def _audited(audit: Json) -> Iterator[str]:
     status = audit.get("status", {})
     said = next((condition["message"] for condition in status.get("conditions", ())), "It has not run yet")
-    yield from ("", f"Audit {audit['metadata']['name']}: {said}", *_findings(status.get("findings", [])))
+    yield from ("", f"Audit {audit['metadata']['name']}: {said}", *finding_lines(status.get("findings", [])))
 
 
-def _findings(findings: list[Json]) -> list[str]:
+def finding_lines(findings: list[Json]) -> list[str]:
     rows = [
         {"finding": one["kind"], "subject": one["subject"], "message": one["message"]} for one in findings
     ]

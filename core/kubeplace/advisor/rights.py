@@ -14,6 +14,14 @@ TO_INSTALL = (
     "create apps deployments",
     "create apps daemonsets",
 )
+TO_DRAIN = (
+    "patch . nodes",
+    *(f"{verb} {GROUP} audits" for verb in ("get", "create", "patch", "delete")),
+    *(f"{verb} {GROUP} actionplans" for verb in ("get", "list", "patch")),
+    *(f"{verb} {GROUP} allocations" for verb in ("get", "list")),
+    "list . pods",
+    "list policy poddisruptionbudgets",
+)
 _SERVERS = (
     *(f"{verb} {GROUP} allocations" for verb in ("watch", "create", "update", "patch", "delete")),
     *(

@@ -55,12 +55,13 @@ class AuditSpec(Model):
         json_schema_extra=rules(
             ("self.goal != 'balance' || has(self.load)", "balance needs load"),
             ("self.goal != 'maintenance' || has(self.providers)", "maintenance needs providers"),
+            ("self.goal != 'drain' || has(self.providers)", "drain needs providers"),
         )
     )
 
     goal: Word
-    """defragment, consolidate, balance, quality-of-service, maintenance, evacuate, compliance, or the name
-    of an entry point in the group kubeplace.strategies."""
+    """defragment, consolidate, balance, quality-of-service, drain, maintenance, evacuate, compliance, or
+    the name of an entry point in the group kubeplace.strategies."""
     schedule: Label = ""
     """As in cron, in UTC. Default: once, and again after each edit."""
     automatic: bool = False
@@ -75,7 +76,7 @@ class AuditSpec(Model):
     rules: Annotated[list[CelRule], Field(max_length=32, json_schema_extra=keyed("name"))] = []
     """What compliance checks. With any goal, no move breaks one."""
     providers: _Names = []
-    """For maintenance and evacuate: nodes, or cards such as NODE.gpu-0."""
+    """For maintenance and evacuate: nodes, or cards such as NODE.gpu-0. For drain: nodes."""
     load: LoadMetric | None = None
     """For balance."""
     prometheus: Url | None = None

@@ -111,6 +111,8 @@ FINISHING = PREFIX + "gang-finishing"
 VERDICT = PREFIX + "verdict"
 SYNCED = PREFIX + "synced"
 PLAN = PREFIX + "plan"
+# The phases of an ActionPlan that has ended.
+PHASES_OVER = "Succeeded", "Stale", "Failed", "Cancelled", "Superseded"
 FINALIZER = PREFIX + "in-use"
 
 MAX_NAME = 253

@@ -298,11 +298,15 @@ class Board:
         self.world.changes.place(key_of(pod), holding, self.case(key).pod, pod)
         self.versions[holding.node or ""] += 1
 
-    def disable(self, name: str) -> None:
-        """Have the plan take this provider out of service, before it moves any pod."""
+    def avoid(self, name: str) -> None:
+        """Make this provider no destination of any move."""
         provider = self.world.mirror.ledger.forest.providers[name]
         # This has a log of its own, which is never rolled back, so that `unstage` leaves it in force.
         self.world.what_if().set_provider(name, replace(provider, traits=provider.traits | {DISABLED}))
+
+    def disable(self, name: str) -> None:
+        """Have the plan take this provider out of service, before it moves any pod."""
+        self.avoid(name)
         # Also if something else has it out of service, which may end first.
         if name not in self.facts.kept_out:
             self.disabled.append(name)
@@ -310,10 +314,12 @@ class Board:
     def report(self, subject: str, kind: str, message: str) -> None:
         self.findings.append(Finding(subject=subject, kind=kind, message=message))
 
-    def report_stuck(self, key: str, problem: str) -> None:
+    def report_stuck(self, key: str, problem: str, detail: str = "") -> None:
         """Report a pod that should have moved because of `problem`, and cannot."""
         why = self.obstacle(key) or ("it fits nowhere else" if self.moves_left else "maxMoves is spent")
-        self.report(f"pod/{self.name_of(key)}", "Stuck", f"{problem}, but {why}")
+        self.report(
+            f"pod/{self.name_of(key)}", "Stuck", f"{problem}, but {why}" + (f": {detail}" if detail else "")
+        )
 
     def indicate(self, name: str, measure: Callable[[], float]) -> None:
         """Add an indicator, which is measured now, and again when the plan is complete."""

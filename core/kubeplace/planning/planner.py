@@ -22,12 +22,13 @@ _BUILT_IN: dict[str, Callable[[Board], None]] = {
     "consolidate": consolidate.consolidate,
     "balance": balance.balance,
     "quality-of-service": quality.quality_of_service,
+    "drain": drain.drain,
     "maintenance": drain.maintenance,
     "evacuate": drain.evacuate,
     "compliance": compliance.compliance,
 }
 # Where there are too many findings, these go first.
-_MINOR = "Matches", "Unknown", "Kept"
+_MINOR = "Matches", "Unknown", "Kept", "Room"
 
 
 def check_goal(goal: str) -> None:

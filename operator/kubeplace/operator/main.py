@@ -29,6 +29,7 @@ from kubeplace.operator.metrics import LedgerMetrics
 from kubeplace.operator.nodes import NodeSync
 from kubeplace.operator.notices import Notices
 from kubeplace.operator.optimising.optimiser import Optimiser
+from kubeplace.operator.preemption.cordons import CordonedRooms
 from kubeplace.operator.preemption.expected import HoldLimits
 from kubeplace.operator.preemption.overdrafts import Overdrafts
 from kubeplace.operator.preemption.preemptor import Preemptor
@@ -212,6 +213,7 @@ class Operator:
         jobs += [self._notices.queue.run(), QuotaStatuses(client, mirror).run()]
         meters = Meters(client, mirror, accounts, settings.half_life_seconds)
         jobs += [self._history.run(), meters.run()]
+        jobs.append(CordonedRooms(client, mirror, self._nodes.nodes).run())
         if settings.placeholders:
             jobs.append(
                 Scaling(client, mirror, self._nodes, settings.scheduler_name, settings.placeholders).run()

@@ -1,4 +1,4 @@
-"""Maintenance and evacuation: empty nodes and cards that are to be worked on, or that have failed."""
+"""Draining, maintenance and evacuation: empty nodes and cards that are to be worked on, or have failed."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -8,11 +8,38 @@ from kubeplace.placement.names import DISABLED
 from kubeplace.planning.board import Board, Step
 from kubeplace.planning.clearing import Clearing
 from kubeplace.planning.obstacles import controller_of
+from kubeplace.policy.interfaces import Mask
+from kubeplace.scheduling.cycle import Question
 from kubeplace.scheduling.node_filters import is_ready
 from kubeplace.scheduling.snapshot import key_of
+from kubeplace.state.claims import Room, RoomKind
 
 # A kubelet that restarts is not Ready for less than this.
 _GRACE = timedelta(seconds=60)
+_SOUGHT_AGAIN = "It is sought again elsewhere once the node is cordoned, unless its pods tolerate that"
+
+
+def drain(board: Board) -> None:
+    """Empty whole nodes. Only their cordon keeps them empty, so `kubectl uncordon` gives them back."""
+    reasons = {}
+    for node in board.audit.providers:
+        root = board.world.mirror.ledger.forest.root_of_node(node)
+        if root is None:
+            raise InputError(f"kubeplace knows no node named {quote(node)}; `kubectl get rp` lists them")
+        board.avoid(root)
+        for key in board.keys_on(node):
+            claim = board.world.mirror.claims.get(key)
+            if isinstance(claim, Room):
+                _report_room(board, claim)
+            else:
+                reasons[key] = f"it must leave {node}"
+    _drain(board, reasons)
+
+
+def _report_room(board: Board, room: Room) -> None:
+    subject = f"{'nomination' if room.is_nomination else 'reservation'}/{room.owner}"
+    fate = "It names that place, and stays" if room.kind is RoomKind.MOVE else _SOUGHT_AGAIN
+    board.report(subject, "Room", f"it holds room on {room.node}. {fate}")
 
 
 def maintenance(board: Board) -> None:
@@ -82,4 +109,17 @@ def _drain(board: Board, reasons: dict[str, str]) -> None:
         if target := board.find(key, among):
             board.move(key, target, reason)
         elif not clearing.place(Step(key, board.holdings[key], reason), among):
-            board.report_stuck(key, reason)
+            board.report_stuck(key, reason, _main_refusal(board, key))
+
+
+def _main_refusal(board: Board, key: str) -> str:
+    """Return why the pod does not fit most of the other nodes, or an empty text if there are none."""
+    leaving = {board.node_of(key), *board.audit.providers}
+    others: Mask = board.destinations(key) & board.mask(lambda node: node not in leaving)
+    with board.world.what_if() as supposed:
+        supposed.uncharge(key)
+        trial = board.world.trial(board.successor(key), only=others, question=Question.FREE_ROOM)
+        refusals = [(len(at), str(why)) for why, at in trial.rejections()]
+    refusals += [(len(at), rule.text) for rule, at in trial.removed]
+    count, why = max(refusals, default=(0, ""))
+    return f"{why} (on {count:,} of {int(others.sum()):,} other nodes)" if count else ""

@@ -109,6 +109,9 @@ class Moving:
                 await self._checks.check_pod(move, await self._checks.live_pod(move))
         if self._spec.goal == "consolidate":
             await self._checks.check_emptying(batch)
+        if self._spec.goal == "drain":
+            # The moves before the last make way for it, on other nodes.
+            await self._checks.check_cordon(batch[-1])
 
     def _seconds_for(self, batch_size: int) -> int:
         """Return the longest that a batch may take."""

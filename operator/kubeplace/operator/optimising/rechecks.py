@@ -87,6 +87,12 @@ class Rechecks:
         if why:
             raise StaleError(f"{name} can no longer be emptied: {why}")
 
+    async def check_cordon(self, move: Move) -> None:
+        """A drain evicts only from a node that is still cordoned, since nothing else keeps that empty."""
+        node = await self._client.get(path("nodes", move.from_node)) if move.from_node else None
+        if node and not node.get("spec", {}).get("unschedulable"):
+            raise StaleError(f"{move.from_node} is not cordoned")
+
     async def _pods_on(self, node: str) -> list[Json]:
         there = {"fieldSelector": f"spec.nodeName={node},{UNFINISHED['fieldSelector']}"}
         return await list_all(self._client, "Pod", "pods", there)
