@@ -323,6 +323,38 @@ spec:
                 type: object
                 description: What the pod said of itself when it was placed. Later edits of the pod change none
                   of it.
+              idle:
+                properties:
+                  since:
+                    description: Since when all the cards of the pod, or of its gang, have been idle, in seconds
+                      since 1970.
+                    maximum: 100000000000
+                    minimum: 0
+                    type: integer
+                  spotAt:
+                    description: When its notice ends, in seconds since 1970.
+                    maximum: 100000000000
+                    minimum: 0
+                    type: integer
+                  spot:
+                    description: The notice has ended, and it counts as spot for preemption. It pays as before.
+                    type: boolean
+                  workload:
+                    description: 'What its replacements are known by: its namespace, with its gang or its controller''s
+                      UID.'
+                    type: string
+                required:
+                - since
+                - spotAt
+                type: object
+                description: Set from the warning that the pod's cards are idle until one is busy again.
+              displaced:
+                description: The workloads that were preempted for it while they were idle. Their pods may not preempt
+                  it.
+                items:
+                  type: string
+                maxItems: 256
+                type: array
             required:
             - consumer
             type: object

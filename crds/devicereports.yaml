@@ -313,6 +313,12 @@ spec:
                 description: The configuration of NVIDIA's runtime, if it lets any container name its own cards.
                 maxLength: 1024
                 type: string
+              measuredAt:
+                description: When each idleSince was last borne out. With --confirm-idle, it is set while a held
+                  card is idle.
+                maxLength: 253
+                minLength: 1
+                type: string
             type: object
           status:
             properties:

@@ -59,6 +59,11 @@ preemption:
   enabled: true
   # A gang that has had too few members for this long is evicted.
   gangSeconds: 60
+  # Warn a pod whose cards have been idle for this long, and then count it as spot: see docs/idle-cards.md.
+  # 0 is never, and the least other value is 600. It needs the agent.
+  idleSeconds: 0
+  # The time between that warning and counting as spot.
+  idleNoticeSeconds: 600
 
 # JobSets, LeaderWorkerSets, PyTorchJobs, MPIJobs, RayClusters and PodGroups start whole: see docs/install.md.
 gangs:

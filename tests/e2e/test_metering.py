@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import requests
 
+from kubeplace.cluster.clock import stamp
 from tests.e2e.cluster import condition, free_port, until
 from tests.host import Host
 from tests.manifests import MILLI, command, node, pod, report
@@ -67,3 +68,18 @@ def test_a_pod_over_its_share_outside_use_and_an_idle_card(cluster, launch, tmp_
     until(lambda: "its share of 4100 MiB" in cluster.call("GET", "events").text)
     until(lambda: condition(cluster.get("pods", "greedy"), "DisruptionTarget"))
     until(lambda: cluster.status_of(f"{shared}.custom-gpu-memory-mb").get("capacity") == "16000")
+
+
+def test_a_pod_with_an_idle_card_is_warned_and_preempted(cluster):
+    card = {"kind": "GPU", "vendor": "nvidia", "index": 0, "id": "GPU-0"}
+    cluster.create(report("n", [card]))
+    cluster.add_nodes(node("n"))
+    cluster.create(pod("book", {MILLI: 1000}))
+    until(lambda: cluster.get("pods", "book")["status"]["phase"] == "Running")
+    long_ago = "2020-01-01T00:00:00Z"
+    cluster.patch("pods", "book/status", {"status": {"startTime": long_ago, "containerStatuses": None}})
+    idle = {"cards": [card | {"idleSince": long_ago}], "measuredAt": stamp()}
+    cluster.patch("devicereports", "n", {"spec": idle})
+    until(lambda: "it counts as spot" in cluster.kubeplace("explain", "book", "-n", cluster.namespace).stdout)
+    cluster.create(pod("next", {MILLI: 1000}))
+    assert cluster.bound("next")[0] == "n"

@@ -69,6 +69,9 @@ spec:
         - {{ printf "--kubelet-dir=%s" $agent.kubeletDir | quote }}
         - {{ toJson $agent.bitstreams | replace "$" "$$" | printf "--bitstreams=%s" | quote }}
         {{- include "kubeplace.monitorArgs" . | nindent 8 }}
+        {{- if and .Values.preemption.enabled .Values.preemption.idleSeconds }}
+        - --confirm-idle
+        {{- end }}
         {{- range $agent.extraArgs }}
         - {{ quote . }}
         {{- end }}

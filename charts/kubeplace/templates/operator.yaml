@@ -37,6 +37,10 @@ spec:
         {{- if (.Values.gangs).evictInferred }}
         - --evict-inferred-gangs
         {{- end }}
+        {{- if and .Values.preemption.enabled .Values.preemption.idleSeconds }}
+        - --idle-seconds={{ int .Values.preemption.idleSeconds }}
+        - --idle-notice-seconds={{ int (.Values.preemption.idleNoticeSeconds | default 600) }}
+        {{- end }}
         {{- if .Values.operator.evictOverShare }}
         - --evict-over-share
         {{- end }}

@@ -118,11 +118,18 @@ def operator(
     half_life_seconds: Annotated[
         float, typer.Option(min=60, help="Count past use half in a quota's fair share after this long.")
     ] = 86400,
+    idle_seconds: Annotated[
+        int, typer.Option(min=0, help="Warn a pod whose cards have been idle for this long. 0 is never.")
+    ] = 0,
+    idle_notice_seconds: Annotated[
+        int, typer.Option(min=1, max=10**7, help="Count such a pod as spot this long after its warning.")
+    ] = 600,
 ) -> None:
     """Keep providers in step with Nodes, and Allocations with pods and Reservations."""
     from kubeplace.cluster.monitor import MonitorAddress
     from kubeplace.operator.main import Operator, Settings
     from kubeplace.operator.preemption.expected import HoldLimits
+    from kubeplace.operator.preemption.idle_pods import IdleLimits
     from kubeplace.operator.scaling.placeholders import PlaceholderSettings
 
     placeholders = PlaceholderSettings(placeholder_namespace, placeholder_image, placeholder_priority_class)
@@ -149,6 +156,7 @@ def operator(
         evict_inferred_gangs=evict_inferred_gangs,
         half_life_seconds=half_life_seconds,
         holds=HoldLimits(gang_hold_seconds, gang_held_share),
+        idle=IdleLimits(idle_seconds, idle_notice_seconds),
         placeholders=placeholders if placeholder_namespace else None,
         planner=(*planner, *(f"--{flag}={value}" for flag, value in flags.items() if value))
         if optimiser
@@ -178,6 +186,10 @@ def agent(
     log_format: LogFormat = Format.TEXT,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
+    confirm_idle: Annotated[
+        bool,
+        typer.Option("--confirm-idle", help="Keep reporting that held cards are idle, for --idle-seconds."),
+    ] = False,
 ) -> None:
     """Report this node's cards, and hand each container those of its Allocation."""
     if not (find_spec("grpclib") and find_spec("pure_protobuf")):
@@ -198,6 +210,7 @@ def agent(
         read_bitstreams(bitstreams),
         monitor,
         Mps(mps_pipe_dir, mps_shm_dir),
+        confirm_idle,
     )
     with_cluster(
         kubeconfig, context, lambda client: Agent(client, settings).serve(_start_serving(log_format))

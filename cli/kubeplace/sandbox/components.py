@@ -122,6 +122,8 @@ class Components:
             "--gang-hold-seconds=60",
             "--evict-inferred-gangs",
             "--evict-over-share",
+            "--idle-seconds=600",
+            "--idle-notice-seconds=10",
             f"--placeholder-namespace={NAMESPACE}",
         )
         return Component("operator", command, f"{self.url('operator')}/readyz")

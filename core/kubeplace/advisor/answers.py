@@ -79,6 +79,8 @@ class BoundPod(TypedDict):
     cards: str
     scheduler: str | None
     verdict: Json | None
+    # Only for a pod whose cards are idle: `since`, `spotAt`, and whether it counts as `spot` yet.
+    idle: NotRequired[Json]
 
 
 class EvictedPod(TypedDict):

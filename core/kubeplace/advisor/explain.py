@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from datetime import datetime
+from datetime import UTC, datetime
 
 import msgspec
 import numpy as np
@@ -15,9 +15,12 @@ from kubeplace.advisor.gangs import GangAnswers
 from kubeplace.advisor.slips import Blocker, blocker, has_no_known_scheduler, is_ours, notes
 from kubeplace.api import names
 from kubeplace.api.names import Json
+from kubeplace.api.resources import IdleMark
+from kubeplace.api.schema import read_spec
 from kubeplace.cluster.clock import stamp
 from kubeplace.placement.index import Indexes
 from kubeplace.policy.terms import OutOfTurn
+from kubeplace.scheduling.idleness import has_displaced
 from kubeplace.scheduling.snapshot import Snapshot, Trial, key_of, name_of
 from kubeplace.scheduling.verdicts import Verdict
 from kubeplace.state.budgets import spent_for
@@ -49,7 +52,7 @@ def bound(pod: Json, allocation: Json | None) -> BoundPod:
         verdict = msgspec.to_builtins(msgspec.json.decode(annotations[names.VERDICT], type=Verdict))
     except (KeyError, msgspec.DecodeError):
         verdict = None
-    return {
+    found: BoundPod = {
         "pod": name_of(pod),
         "state": "Bound",
         "node": pod["spec"]["nodeName"],
@@ -57,6 +60,12 @@ def bound(pod: Json, allocation: Json | None) -> BoundPod:
         "scheduler": pod["spec"].get("schedulerName"),
         "verdict": verdict,
     }
+    stored = allocation.get("spec", {}).get("idle") if allocation else None
+    if stored:
+        mark = read_spec(IdleMark, stored)
+        since, spot_at = (stamp(datetime.fromtimestamp(time, UTC)) for time in (mark.since, mark.spot_at))
+        found["idle"] = {"since": since, "spotAt": spot_at, "spot": mark.spot}
+    return found
 
 
 def preempted(name: str, events: list[Json]) -> EvictedPod | None:
@@ -94,6 +103,10 @@ def standing(world: Snapshot, pod: Json, gangs: GangAnswers | None = None) -> li
                 f"{who} on {room.holding.node}{paused}" + (f", once {ending} has ended" if ending else "")
             )
     found += map(str, spent_for(mirror, live))
+    for key in world.displacers:
+        if has_displaced(mirror, key, live):
+            taker = name_of(world.pods[key])
+            found.append(f"It may not preempt {taker}, to which its workload lost its room while it was idle")
     found += map(str, _out_of_turn(world, scheduler_says(pod)))
     return list(dict.fromkeys(filter(None, found)))[: _MISSES + 1]
 

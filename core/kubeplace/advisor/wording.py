@@ -89,6 +89,11 @@ def explained(found: Explanation | WorkloadAnswer, *, wide: bool) -> Iterator[st
 
 def bound(found: BoundPod) -> Iterator[str]:
     yield f"{found['pod']} is on {found['node']}" + (f", with {found['cards']}." if found["cards"] else ".")
+    idle = found.get("idle")
+    if idle:
+        counts = "It counts as spot" if idle["spot"] else f"From {idle['spotAt']} it counts as spot"
+        yield f"Its cards, and those of any gang that it is in, have been idle since {idle['since']}."
+        yield f"{counts}, so other pods may preempt it, until a card is busy again."
     verdict = found["verdict"]
     if not verdict:
         yield f"No decision of kubeplace's is on record for it; its scheduler is {found['scheduler']}."

@@ -8,6 +8,8 @@ from kubeplace.api.names import derived
 from kubeplace.api.schema import Model, Name, Resource, Status
 
 MAX_CARDS = 1024
+# An agent renews `measuredAt` this often, and its reading is stale after the longer time.
+CONFIRM_SECONDS, FRESH_SECONDS = 120, 300
 
 Text = Annotated[str, StringConstraints(max_length=1024)]
 Count = Annotated[int, Field(ge=0, le=10**9)]
@@ -103,6 +105,8 @@ class ReportSpec(_Reported):
     overdrafts: Annotated[list[Overdraft], Field(max_length=4 * MAX_CARDS)] = []
     runtime_bypass: Text | None = None
     """The configuration of NVIDIA's runtime, if it lets any container name its own cards."""
+    measured_at: Name | None = None
+    """When each idleSince was last borne out. With --confirm-idle, it is set while a held card is idle."""
 
 
 class DeviceReport(Resource):

@@ -49,6 +49,7 @@ class Device(Model):
 
 
 RESERVED, SPOT = "reserved", "spot"
+MAX_DISPLACED = 256
 
 Money = Annotated[float, Field(ge=0, le=1e9)]
 
@@ -256,6 +257,20 @@ class AtBindSpec(Model):
     """A digest of the annotations by which it asked for cards."""
 
 
+_Time = Annotated[int, Field(ge=0, le=10**11)]
+
+
+class IdleMark(Model):
+    since: _Time
+    """Since when all the cards of the pod, or of its gang, have been idle, in seconds since 1970."""
+    spot_at: _Time
+    """When its notice ends, in seconds since 1970."""
+    spot: bool = False
+    """The notice has ended, and it counts as spot for preemption. It pays as before."""
+    workload: str = ""
+    """What its replacements are known by: its namespace, with its gang or its controller's UID."""
+
+
 class AllocationSpec(Model):
     # A claim has one writer at a time. Tracking an owner for each field would be a fifth of its cost.
     model_config = ConfigDict(
@@ -288,6 +303,10 @@ class AllocationSpec(Model):
     """Default: on demand."""
     at_bind: AtBindSpec | None = None
     """What the pod said of itself when it was placed. Later edits of the pod change none of it."""
+    idle: IdleMark | None = None
+    """Set from the warning that the pod's cards are idle until one is busy again."""
+    displaced: Annotated[list[str], Field(max_length=MAX_DISPLACED)] = []
+    """The workloads that were preempted for it while they were idle. Their pods may not preempt it."""
 
     def uses(self) -> dict[core.Cell, int]:
         return amounts_of(self.resources)

@@ -16,12 +16,11 @@ from kubeplace.placement.measure import cards_held
 from kubeplace.placement.names import VCPU
 from kubeplace.policy.quotas import Charge, Cover, Item, Quotas
 from kubeplace.scheduling.gang_progress import as_started, by_roles
+from kubeplace.scheduling.idleness import has_displaced
 from kubeplace.state.claims import Claim, Room, RoomKind
 from kubeplace.state.mirror import Mirror
 from kubeplace.state.pods import LivePod
-
-# Kubernetes' own critical pods.
-_SYSTEM_PRIORITY = 2 * 10**9
+from kubeplace.workload.priority import SYSTEM_PRIORITY
 
 
 class Rank(NamedTuple):
@@ -62,6 +61,8 @@ def right_to_evict(
     quotas, bid, theirs = mirror.hosts.quotas, pod.needs.hints.bid, victim.needs.hints.bid
     if not pod.standing.preempts or any(map(mirror.roster.is_queued, (pod, victim))):
         return ""
+    if has_displaced(mirror, victim.key, pod):
+        return ""
     # Such a pod comes back to its node. Only if kubeplace places it does it then wait its turn.
     if victim.standing.rooted and (victim.cards is None or not victim.standing.daemon_set):
         return ""
@@ -85,7 +86,7 @@ def lender_to(mirror: Mirror, victim: LivePod, pod: LivePod, cover: Cover) -> st
     """Return the quota whose guarantee `pod` would take back from `victim`, or an empty text if none."""
     # Elsewhere, the replacement of another scheduler's pod would take the room back.
     governed = victim.cards is not None or mirror.ledger.is_managed(victim.node)
-    if not (cover and governed and victim.standing.priority < _SYSTEM_PRIORITY):
+    if not (cover and governed and victim.standing.priority < SYSTEM_PRIORITY):
         return ""
     return _lender(mirror.hosts.quotas, _judged_by(mirror, victim), pod.namespace, cover)
 
@@ -204,14 +205,14 @@ def yielding_rooms(mirror: Mirror, pod: LivePod, charge: Charge = ()) -> list[Ro
 
     def gives_way(rooms: list[Room]) -> bool:
         holder = _holder_of(mirror, rooms)
-        if holder is None or _is_being_taken(mirror, rooms):
+        if holder is None or _is_being_taken(mirror, rooms) or has_displaced(mirror, rooms[0].key, pod):
             return False
         if quotas and quotas.tenant(holder.namespace).name != quotas.tenant(pod.namespace).name:
             is_firm = holder.needs.hints.bid is None and rooms[0].kind is not RoomKind.DRAIN
             if is_firm and any(quotas.is_guaranteed(room.key, against=pod.namespace) for room in rooms):
                 return False
             if is_firm and any(_lender(quotas, room.key, pod.namespace, cover) for room in rooms):
-                return holder.standing.priority < _SYSTEM_PRIORITY
+                return holder.standing.priority < SYSTEM_PRIORITY
             if is_firm:
                 # Its own room may be what has brought its tenant up to its guarantee.
                 return rank(mirror, holder)[:2] > own[:2]

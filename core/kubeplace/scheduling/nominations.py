@@ -7,6 +7,7 @@ from kubeplace.api.names import Json
 from kubeplace.placement.keys import name_in, namespace_of
 from kubeplace.placement.providers import Cell
 from kubeplace.scheduling.gangs import Grant
+from kubeplace.scheduling.idleness import displaced_by
 from kubeplace.scheduling.members import Member
 from kubeplace.scheduling.queue import PendingWorkload
 from kubeplace.state.claims import Holding
@@ -50,6 +51,7 @@ def nominations_for(
         )
 
     successors = {victim: successor(victim) for victim in grant.victims}
+    displaced = () if patient else displaced_by(mirror, grant.victims)
     for node, pods in nominees.items():
         held_for: Json = {
             "nominees": list(map(nominee, pods)),
@@ -66,4 +68,4 @@ def nominations_for(
         # The room of pods that do not exist yet goes with a member that does.
         owners = [pod for pod in pods if pod.key not in expected] or [first]
         consumer = Consumer.nomination(name_in(workload.name), pods[0].uid, owners, held_for)
-        yield consumer, Holding(node, dict(amounts[node]), {})
+        yield consumer, Holding(node, dict(amounts[node]), {}, displaced=displaced)

@@ -186,4 +186,5 @@ def _fit_in(mirror: Mirror, room: Claim, key: str, case: Case) -> Takeover | Non
     if best is None or (cards and cards.isdisjoint(best.cards)):
         return None
     reserved = room.kind is RoomKind.RESERVATION and room.holding.supply == RESERVED
+    best = replace(best, displaced=room.holding.displaced)
     return Takeover(room, replace(best, takes_over=room.uid, supply=RESERVED if reserved else None), decision)

@@ -86,6 +86,10 @@ class Snapshot:
         self.names = list(self.nodes)
         live_pods = (pod for pod in self.of_kind("Pod") if key_of(pod) in self.mirror.pods)
         self.pods = {key_of(pod): pod if "spec" in pod else pod | {"spec": {}} for pod in live_pods}
+        # The pods that took their room from idle ones.
+        self.displacers = [
+            key for key, claim in self.mirror.claims.items() if claim.holding.displaced and key in self.pods
+        ]
         stored = {
             (provider.get("spec") or {}).get("nodeName") for provider in self.of_kind("ResourceProvider")
         }

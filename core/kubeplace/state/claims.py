@@ -7,7 +7,7 @@ from enum import Enum
 
 from kubeplace.api.names import NATIVE, Json
 from kubeplace.api.reservations import Place
-from kubeplace.api.resources import AllocationSpec, AtBindSpec, HeldFor, amounts_of
+from kubeplace.api.resources import AllocationSpec, AtBindSpec, HeldFor, IdleMark, amounts_of
 from kubeplace.placement.amounts import ONE, Amount, format_amount, to_json
 from kubeplace.placement.keys import claim_key, namespace_of
 from kubeplace.placement.ledger import Ledger
@@ -70,6 +70,8 @@ class Holding:
     manners: SharedCardRules | None = None
     # Only a stored claim of a pod has this, and not one that an earlier release wrote.
     at_bind: AtBind | None = field(default=None, compare=False)
+    # The idle workloads that were preempted for it.
+    displaced: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, suffixes_of: Mapping[str, tuple[str, ...]], node: str, candidate: Candidate) -> "Holding":
@@ -96,6 +98,7 @@ class Holding:
             spec.lodges,
             manners,
             at_bind,
+            tuple(spec.displaced),
         )
 
     @classmethod
@@ -135,6 +138,7 @@ class Holding:
             "takesOver": self.takes_over,
             "supply": self.supply,
             "lodges": self.lodges,
+            "displaced": list(self.displaced),
         }
         if self.manners:
             rules = {"maxPods": self.manners.most, "oneNamespace": self.manners.one_namespace}
@@ -166,6 +170,7 @@ class Claim:
     # In seconds since 1970, or 0: when it was stored, and when it was marked for deletion.
     created: float = 0
     deleted: float = 0
+    idle: IdleMark | None = None
 
     @property
     def namespace(self) -> str:

@@ -138,6 +138,9 @@ class Mirror:
             pod = self.pods.get(key)
             if former and pod and pod.node == former.holding.node:
                 self._deleted_holdings[key] = former.holding
+            if former and former.idle:
+                # A claim that is written again must not take the pod for one that asked to be spot.
+                self._vet_again([key])
             self._count(key)
             self._guess_again(former.holding.node if former else None)
             return
@@ -167,6 +170,7 @@ class Mirror:
             finishing=finishing,
             created=_seconds(metadata.get("creationTimestamp")),
             deleted=_seconds(metadata.get("deletionTimestamp")),
+            idle=spec.idle,
         )
         self.rooms.replace(former, claim)
         # A waiting pod may match it now.
@@ -234,7 +238,9 @@ class Mirror:
         """Return the pod as it really stands, whatever it says of itself. `pods` has them all so."""
         claim, stated = self.claims.get(pod.key), as_stated(pod)
         if claim:
-            return under_budgets(self, self._vetting.vetted(stated, claim.holding, adopted=claim.adopted))
+            idle = bool(claim.idle and claim.idle.spot)
+            vetted = self._vetting.vetted(stated, claim.holding, adopted=claim.adopted, idle=idle)
+            return under_budgets(self, vetted)
         return under_budgets(self, self._vetting.vetted(stated, self._deleted_holdings.get(pod.key)))
 
     def set_past_use(self, name: str, manifest: Json | None) -> None:

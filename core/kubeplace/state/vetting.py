@@ -52,15 +52,20 @@ class Vetting:
             return self.admissions.set_pod(key, pod)
         return set()
 
-    def vetted(self, pod: LivePod, holding: Holding | None = None, *, adopted: bool = True) -> LivePod:
+    def vetted(
+        self, pod: LivePod, holding: Holding | None = None, *, adopted: bool = True, idle: bool = False
+    ) -> LivePod:
         """Return the pod as the cluster bears it out, which is the same object if nothing differs.
 
         `holding` is what its claim says, and `adopted` whether another scheduler may have placed it.
+        An `idle` pod counts as a spot pod without a bid, which no other spot pod may evict.
         """
         needs, standing, cards = pod.needs, pod.standing, pod.cards
         bid, queued = needs.hints.bid, needs.hints.queued
         if holding and holding.node == pod.node:
             bid = _bid(holding, bid)
+            if idle and bid is None:
+                bid = math.inf
             # Taking our annotations off a pod does not make it another scheduler's.
             if cards is None and not adopted:
                 cards = ",".join(holding.cards)

@@ -12,6 +12,8 @@ from kubeplace.workload.owners.model import Membership
 from kubeplace.workload.pods import Pod
 from kubeplace.workload.topology import ANYWHERE, Topology, topology_of
 
+# Kubernetes' own critical pods have this priority or more.
+SYSTEM_PRIORITY = 2 * 10**9
 # A spot pod's time between SIGTERM and SIGKILL is its grace period, held within these bounds.
 MIN_NOTICE_SECONDS, MAX_NOTICE_SECONDS = 30, 600
 # Longer texts are cut, since no valid value is this long.

@@ -44,6 +44,7 @@ class Settings:
     bitstreams: list[Bitstream] = field(default_factory=list)
     monitor: MonitorAddress = field(default_factory=MonitorAddress)
     mps: Mps = field(default_factory=Mps)
+    confirm_idle: bool = False
 
     def on_host(self, absolute: Path) -> Path:
         return self.host / str(absolute).lstrip("/")
@@ -63,7 +64,9 @@ class Agent:
         )
         self._plugin = nri.Plugin(names.NRI_PLUGIN, "10", delivery.create, self._connected)
         self._monitor = Monitor(client, settings.monitor, lambda: view.trouble or self._starting)
-        self._meter = Meter(client, view, self._hardware, settings.host / "proc")
+        self._meter = Meter(
+            client, view, self._hardware, settings.host / "proc", confirms=settings.confirm_idle
+        )
         self._monitor.registry.register(self._meter)
         self._overdrafts = WorkQueue("overdraft of", self._warn_overdrawn, 1)
         self._starting = "the agent is starting"
@@ -171,6 +174,7 @@ class Agent:
             holders=[] if view.managed else await self._holders(),
             overdrafts=list(self._meter.overdrafts.values()),
             runtime_bypass=bypass(self._settings.host),
+            measured_at=self._meter.measured_at,
         )
         if view.uid and spec != view.report:
             owner = {"apiVersion": "v1", "kind": "Node", "name": node, "uid": view.uid}

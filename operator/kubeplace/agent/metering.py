@@ -13,12 +13,12 @@ from kubeplace.agent.hardware import Hardware
 from kubeplace.agent.sysfs import attribute
 from kubeplace.agent.view import NodeView
 from kubeplace.api import names
-from kubeplace.api.reports import Card, Holder, Overdraft
+from kubeplace.api.reports import CONFIRM_SECONDS, FRESH_SECONDS, Card, Holder, Overdraft
 from kubeplace.api.resources import AllocationSpec
 from kubeplace.api.schema import read_spec
 from kubeplace.cluster.claims import allocation_path
 from kubeplace.cluster.client import Client
-from kubeplace.cluster.clock import now, stamp
+from kubeplace.cluster.clock import now, read_stamp, stamp
 from kubeplace.discovery.values import MIB
 from kubeplace.placement.amounts import ONE
 from kubeplace.placement.names import GPU_MEMORY
@@ -38,7 +38,15 @@ def _may_hold_cards(pod: LivePod) -> bool:
 
 
 class Meter(Collector):
-    def __init__(self, client: Client, view: NodeView, hardware: Hardware, procfs: Path) -> None:
+    """If it `confirms` idleness, pods are preempted on its word, so it vouches for no time that it missed."""
+
+    def __init__(
+        self, client: Client, view: NodeView, hardware: Hardware, procfs: Path, *, confirms: bool = False
+    ) -> None:
+        self._confirms = confirms
+        self._last_look: datetime | None = None
+        # For the report. It changes seldom, and only while a held card is idle, since each change is a write.
+        self.measured_at: str | None = None
         self._client, self._view, self._hardware, self._procfs = client, view, hardware, procfs
         # By a pod's key: what it holds, and whether that can still change.
         self._holdings: dict[str, tuple[Holding, bool]] = {}
@@ -57,6 +65,8 @@ class Meter(Collector):
         idle_since = {}
         reported = self._view.report.cards if self._view.report else ()
         stored = {card.id: datetime.fromisoformat(card.idle_since) for card in reported if card.idle_since}
+        if self._confirms:
+            stored = self._vouched_for(stored)
         for name, found in self._hardware.present.items():
             card = found.card
             card_id = card.id or ""
@@ -71,11 +81,35 @@ class Meter(Collector):
                     used[pod[1].replace("_", "-") if pod else "", name] += mib
             if usage.busy_percent == 0:
                 idle_since[card_id] = self._idle_since.get(card_id) or stored.get(card.id) or now()
-        self._used, self._idle_since = used, idle_since
+        self._used, self._idle_since, self._last_look = used, idle_since, now()
+        if self._confirms:
+            self._confirm()
         over = dict(self._over())
         # One probe may catch a pod between two allocations of memory, so an overdraft must be seen twice.
         self.overdrafts = {key: one for key, one in over.items() if key in self._suspects}
         self._suspects = set(over)
+
+    def _vouched_for(self, stored: dict[str | None, datetime]) -> dict[str | None, datetime]:
+        """Return the stored idle times for a new agent with a fresh report. A gap starts all times anew."""
+        report, is_new = self._view.report, self._last_look is None
+        last = read_stamp(report.measured_at) if report and is_new else self._last_look
+        if last is None or (now() - last).total_seconds() > FRESH_SECONDS:
+            self._idle_since = {}
+            return {}
+        return stored if is_new else {}
+
+    def _confirm(self) -> None:
+        held = {card for holding, _ in self._holdings.values() for card in holding.cards}
+        cards = (found.unit for name, found in self._hardware.present.items() if name in held)
+        last = read_stamp(self.measured_at)
+        if not any(self._reported_idle(card.id) for card in cards):
+            self.measured_at = None
+        elif last is None or abs((now() - last).total_seconds()) >= CONFIRM_SECONDS:
+            self.measured_at = stamp(now())
+
+    def _reported_idle(self, card_id: str | None) -> str | None:
+        since = self._idle_since.get(card_id or "")
+        return stamp(since) if since and now() - since > IDLE else None
 
     async def _read_holdings(self) -> None:
         pods = {k: p for k, p in self._view.pods.items() if _may_hold_cards(p)}
@@ -130,8 +164,7 @@ class Meter(Collector):
 
     def described(self, card: Card) -> Card:
         name = next((name for name, found in self._hardware.present.items() if found.unit.id == card.id), "")
-        since, foreign = self._idle_since.get(card.id or ""), self._foreign_mib(name)
-        idle = stamp(since) if since and now() - since > IDLE else None
+        idle, foreign = self._reported_idle(card.id), self._foreign_mib(name)
         return card.model_copy(update={"foreign_mib": foreign or None, "idle_since": idle})
 
     def collect(self) -> Iterator[GaugeMetricFamily]:

@@ -31,6 +31,7 @@ from kubeplace.operator.notices import Notices
 from kubeplace.operator.optimising.optimiser import Optimiser
 from kubeplace.operator.preemption.cordons import CordonedRooms
 from kubeplace.operator.preemption.expected import HoldLimits
+from kubeplace.operator.preemption.idle_pods import IdleLimits, IdlePods
 from kubeplace.operator.preemption.overdrafts import Overdrafts
 from kubeplace.operator.preemption.preemptor import Preemptor
 from kubeplace.operator.quota_status import QuotaStatuses
@@ -75,6 +76,7 @@ class Settings:
     holds: HoldLimits = field(default_factory=HoldLimits)
     # After this long, past use counts half in a quota's fair share.
     half_life_seconds: float = HALF_LIFE_SECONDS
+    idle: IdleLimits = field(default_factory=IdleLimits)
 
 
 class Operator:
@@ -123,6 +125,7 @@ class Operator:
         self._history = History(client, self._accounts)
         self._evictor = Evictor(client, self._monitor.registry)
         self._overdrafts = Overdrafts(mirror, self._sources.reports, self._evictor)
+        self._idle_pods = IdlePods(client, mirror, self._sources.reports, settings.idle)
         self._optimiser = Optimiser(client, self._cache, self._nodes, settings.planner, settings.holds)
 
     async def serve(self, stop: asyncio.Event) -> None:
@@ -209,16 +212,20 @@ class Operator:
             gang_seconds=settings.gang_seconds,
             holds=settings.holds,
         )
-        jobs = [self._optimiser.run(), accounts.run(), arbiter.run(), self._overdrafts.queue.run()]
+        jobs = [self._optimiser.run(), accounts.run(), self._preempt(arbiter), self._overdrafts.queue.run()]
         jobs += [self._notices.queue.run(), QuotaStatuses(client, mirror).run()]
         meters = Meters(client, mirror, accounts, settings.half_life_seconds)
         jobs += [self._history.run(), meters.run()]
-        jobs.append(CordonedRooms(client, mirror, self._nodes.nodes).run())
+        jobs += [CordonedRooms(client, mirror, self._nodes.nodes).run(), self._idle_pods.run()]
         if settings.placeholders:
             jobs.append(
                 Scaling(client, mirror, self._nodes, settings.scheduler_name, settings.placeholders).run()
             )
         return jobs
+
+    async def _preempt(self, preemptor: Preemptor) -> None:
+        await self._idle_pods.wait_until_true()
+        await preemptor.run()
 
     async def _sweep(self) -> None:
         text = "Passes over every node, pod and resource, which find what no event told of."
@@ -270,6 +277,7 @@ class Operator:
 
     def _report_changed(self, node: str, report: ReportSpec | None) -> None:
         self._allocations.report_changed(node, report)
+        self._idle_pods.queue.add(node)
         if report and report.overdrafts and self._settings.evict_over_share:
             self._overdrafts.queue.add(node)
 
