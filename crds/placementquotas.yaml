@@ -178,6 +178,14 @@ spec:
                 maximum: 10000000
                 minimum: 0
                 type: integer
+              reclaimGraceSeconds:
+                description: 'This long after a warning, a borrower of its guarantee is deleted despite a PodDisruptionBudget.
+
+                  That needs the chart''s preemption.overrideDisruptionBudgets. Default: its parent''s, or else
+                  never.'
+                maximum: 10000000
+                minimum: 0
+                type: integer
             type: object
           status:
             properties:

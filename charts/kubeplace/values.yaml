@@ -64,6 +64,8 @@ preemption:
   idleSeconds: 0
   # The time between that warning and counting as spot.
   idleNoticeSeconds: 600
+  # After a quota's reclaimGraceSeconds, delete a borrower despite its PodDisruptionBudget. Lets the operator delete any pod.
+  overrideDisruptionBudgets: false
 
 # JobSets, LeaderWorkerSets, PyTorchJobs, MPIJobs, RayClusters and PodGroups start whole: see docs/install.md.
 gangs:

@@ -85,6 +85,15 @@ def test_the_scheduler_ignores_just_what_the_core_counts_or_refuses():
     assert '"example.com/share"]' in config["data"]["config.yaml"]
 
 
+def test_only_its_switch_lets_the_operator_delete_pods():
+    def deletes(*flags):
+        rules = rendered(*flags)["ClusterRole", "kubeplace-operator"]["rules"]
+        return any("pods" in rule["resources"] and "delete" in rule["verbs"] for rule in rules)
+
+    assert not deletes(*EVERYTHING)
+    assert deletes("--set=preemption.overrideDisruptionBudgets=true")
+
+
 def test_both_servers_learn_the_declared_kinds_and_may_only_list_and_watch_owners():
     chart = rendered(f"--set-json=gangs.kinds={json.dumps([TF_JOB])}")
     kinds = {(reader.group, reader.plural) for reader in READERS.values()} | {("kubeflow.org", "tfjobs")}
@@ -102,7 +111,9 @@ def test_both_servers_learn_the_declared_kinds_and_may_only_list_and_watch_owner
         assert [json.loads(one["value"]) for one in variables if one["name"] == DECLARED_KINDS] == [[TF_JOB]]
 
 
-@pytest.mark.parametrize("flags", [["--set=gangs.evictInferred=true"], SERVICE])
+@pytest.mark.parametrize(
+    "flags", [["--set=gangs.evictInferred=true,preemption.overrideDisruptionBudgets=true"], SERVICE]
+)
 def test_the_containers_arguments_are_understood(flags):
     for (kind, name), manifest in rendered(*flags).items():
         if kind in ("Deployment", "Job", "DaemonSet") and name != "kubeplace-gate":

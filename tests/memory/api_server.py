@@ -147,7 +147,7 @@ class MemoryClient(Client):
         if part == "binding":
             annotations = {"annotations": body["metadata"]["annotations"]}
             body = {"metadata": annotations, "spec": {"nodeName": body["target"]["name"]}}
-        elif part == "eviction" and body["deleteOptions"].get("dryRun"):
+        elif body.get("deleteOptions", body).get("dryRun"):
             return stored
         elif part == "eviction":
             self.evicted.append(stored["metadata"]["name"])

@@ -88,7 +88,7 @@ class Cluster:
     async def extender(self, *, best_only=False):
         return Extender(self, await self.cache(), best_only=best_only)
 
-    async def operator(self, *, evicts_inferred_gangs=False):
+    async def operator(self, *, evicts_inferred_gangs=False, overrides_budgets=False):
         nodes = SimpleNamespace(nodes=self.nodes, version=0, filter_inputs=FilterInputs())
         self._node_syncs.append(nodes)
         # With an observer, as in the real operator, changes to labels are seen too.
@@ -96,7 +96,15 @@ class Cluster:
         cache.mirror.roster.evicts_inferred_gangs = evicts_inferred_gangs
         evictor = Evictor(self.api, CollectorRegistry())
         preemptor = Preemptor(
-            self.api, cache, nodes, evictor, "kubeplace", evicts=True, gang_seconds=60, clock=self.clock
+            self.api,
+            cache,
+            nodes,
+            evictor,
+            "kubeplace",
+            evicts=True,
+            gang_seconds=60,
+            clock=self.clock,
+            overrides_budgets=overrides_budgets,
         )
         allocations = AllocationSync(self.api, cache, lambda _: False, "kubeplace", 30)
         cache.mirror.watchers.append(allocations.queue.add)

@@ -30,6 +30,9 @@ spec:
         - --require-agent
         {{- end }}
         - --{{ ternary "" "no-" .Values.preemption.enabled }}preemption
+        {{- if and .Values.preemption.enabled .Values.preemption.overrideDisruptionBudgets }}
+        - --override-disruption-budgets
+        {{- end }}
         - --gang-seconds={{ .Values.preemption.gangSeconds }}
         - --gang-hold-seconds={{ dig "holdSeconds" 600 (.Values.gangs | default dict) }}
         - --gang-held-share={{ dig "heldShare" 0.5 (.Values.gangs | default dict) }}

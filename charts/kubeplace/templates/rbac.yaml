@@ -61,6 +61,10 @@ rules:
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
 {{- end }}
+{{- if and $.Values.preemption.enabled $.Values.preemption.overrideDisruptionBudgets }}
+# To take a guarantee back from a borrower whose PodDisruptionBudget refuses its eviction.
+- {apiGroups: [""], resources: [pods], verbs: [delete]}
+{{- end }}
 {{- if $.Values.optimiser.enabled }}
 - {apiGroups: [kubeplace.io], resources: [actionplans], verbs: [get, list, watch, create, delete]}
 - {apiGroups: [kubeplace.io], resources: [actionplans/status], verbs: [patch]}

@@ -124,6 +124,13 @@ def operator(
     idle_notice_seconds: Annotated[
         int, typer.Option(min=1, max=10**7, help="Count such a pod as spot this long after its warning.")
     ] = 600,
+    override_disruption_budgets: Annotated[
+        bool,
+        typer.Option(
+            "--override-disruption-budgets",
+            help="After a quota's grace, delete a borrower of its guarantee despite a PodDisruptionBudget.",
+        ),
+    ] = False,
 ) -> None:
     """Keep providers in step with Nodes, and Allocations with pods and Reservations."""
     from kubeplace.cluster.monitor import MonitorAddress
@@ -153,6 +160,7 @@ def operator(
         preemption=preemption,
         gang_seconds=gang_seconds,
         evict_over_share=evict_over_share,
+        override_disruption_budgets=override_disruption_budgets,
         evict_inferred_gangs=evict_inferred_gangs,
         half_life_seconds=half_life_seconds,
         holds=HoldLimits(gang_hold_seconds, gang_held_share),

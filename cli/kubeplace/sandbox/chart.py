@@ -50,6 +50,7 @@ def render(helm: Path) -> Rendered:
         "--no-hooks",
         "--set=rest.enabled=true,rest.tls.secretName=unused,optimiser.enabled=true",
         "--set=autoscaling.enabled=true,admission.enabled=true",
+        "--set=preemption.overrideDisruptionBudgets=true",
         # The servers inherit these kinds, and need the rights to read them.
         f"--set-json=gangs.kinds={os.environ.get(DECLARED_KINDS) or '[]'}",
         "--kube-version=1.34.0",

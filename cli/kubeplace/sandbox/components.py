@@ -124,6 +124,7 @@ class Components:
             "--evict-over-share",
             "--idle-seconds=600",
             "--idle-notice-seconds=10",
+            "--override-disruption-budgets",
             f"--placeholder-namespace={NAMESPACE}",
         )
         return Component("operator", command, f"{self.url('operator')}/readyz")

@@ -12,6 +12,7 @@ from kubeplace.advisor.advice import advise, checked, for_a_gang
 from kubeplace.advisor.answers import Advice, BoundPod, EvictedPod, FinishedPod, GangAnswer, PendingPod, Step
 from kubeplace.advisor.gang_room import gang_key
 from kubeplace.advisor.gangs import GangAnswers
+from kubeplace.advisor.pinned_room import pinned_room
 from kubeplace.advisor.slips import Blocker, blocker, has_no_known_scheduler, is_ours, notes
 from kubeplace.api import names
 from kubeplace.api.names import Json
@@ -148,7 +149,7 @@ def pending(
         "state": "Gated" if pod["spec"].get("schedulingGates") else "Pending",
         "scheduler": pod["spec"].get("schedulerName", "default-scheduler"),
         "schedulerSays": said,
-        "standing": standing(world, pod, gangs),
+        "standing": standing(world, pod, gangs) + ([] if blocked else pinned_room(world, pod)),
         "ignored": [] if blocked else notes(world, pod),
         "expectedStart": stamp(start) if start else None,
         "nodes": len(world.names),

@@ -9,6 +9,7 @@ from kubeplace.advisor.explain import gang_of, pending
 from kubeplace.advisor.fit import fit_all
 from kubeplace.advisor.gang_room import gang_key
 from kubeplace.advisor.gangs import GangAnswers
+from kubeplace.advisor.pinned_room import pinned_room
 from kubeplace.advisor.slips import is_ours, notes, our_scheduler
 from kubeplace.advisor.supposed import SupposedWorkload, is_workload
 from kubeplace.api.names import Json
@@ -37,8 +38,9 @@ def of_pods(
     examples = []
     for pod in different.values():
         gang = gang_of(world, pod, gangs)
-        # Where a member would fit alone, its gang's reason says all.
-        if gang is None or (gang["state"] == "Waiting" and not world.trial(pod).placed):
+        # Where a member would fit alone, and no budget is in the way, its gang's reason says all.
+        is_unfit = gang is None or (gang["state"] == "Waiting" and not world.trial(pod).placed)
+        if is_unfit or pinned_room(world, pod):
             examples.append(pod)
     ignored = [note for pod in different.values() or pods[:1] for note in notes(world, pod)]
     if any(

@@ -49,6 +49,7 @@ _ALWAYS = {
 # Braces stand for the flag's value.
 _BY_FLAG = {
     ("operator", "--preemption"): _EVICTING,
+    ("operator", "--override-disruption-budgets"): ("delete . pods",),
     ("operator", "--evict-over-share"): _EVICTING,
     ("operator", "--optimiser"): (
         *_EVICTING,

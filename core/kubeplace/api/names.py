@@ -108,6 +108,8 @@ NODE = PREFIX + "node"
 ADOPTED = PREFIX + "adopted"
 UNCONFIRMED = PREFIX + "unconfirmed"
 FINISHING = PREFIX + "gang-finishing"
+# An annotation of a borrower's Allocation: when its grace ends, and for which waiting pod.
+RECLAIM = PREFIX + "reclaim"
 VERDICT = PREFIX + "verdict"
 SYNCED = PREFIX + "synced"
 PLAN = PREFIX + "plan"

@@ -51,6 +51,9 @@ class QuotaSpec(Model):
     """Of two entries for the same thing, the lower holds."""
     patience_seconds: Annotated[int, Field(ge=0, le=10**7)] = 300
     """A large pod or a gang that has waited this long gets a node held for it as it drains. Default: 300."""
+    reclaim_grace_seconds: Annotated[int, Field(ge=0, le=10**7)] | None = None
+    """This long after a warning, a borrower of its guarantee is deleted despite a PodDisruptionBudget.
+    That needs the chart's preemption.overrideDisruptionBudgets. Default: its parent's, or else never."""
 
     def to_core(self, name: str, labels_by_namespace: Mapping[str, Mapping[str, str]]) -> Quota:
         selector = self.namespace_selector.manifest() if self.namespace_selector else None
@@ -68,6 +71,7 @@ class QuotaSpec(Model):
             limits,
             self.patience_seconds,
             parent=self.parent or "",
+            reclaim_grace=self.reclaim_grace_seconds,
         )
 
 

@@ -28,6 +28,7 @@ _OPTIONAL = {
     "ResourceSlice": "resourceslices",
     "Job": "jobs",
     "DaemonSet": "daemonsets",
+    manifests.BUDGET: "poddisruptionbudgets",
     **manifests.STORAGE,
 }
 # The node filters must tell an object of these kinds that does not exist from one that they cannot see.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from kubeplace.api import names
 from kubeplace.api.names import Json
-from kubeplace.api.selectors import selects
+from kubeplace.scheduling.disruption_budgets import budgets_of as budgets_of
 from kubeplace.scheduling.node_filters import labels_of
 from kubeplace.scheduling.node_filters.terms import namespace_of_pod, read_terms
 from kubeplace.scheduling.snapshot import Snapshot, name_of, unbound
@@ -51,11 +51,6 @@ def own_obstacle(pod: Json) -> str:
     if owner["kind"] not in _STATELESS and annotations.get(names.MAY_MOVE, "").strip().lower() != "true":
         return f'it belongs to a {owner["kind"]}, and lacks the annotation {names.MAY_MOVE}: "true"'
     return ""
-
-
-def budgets_of(pod: Json, budgets: Sequence[Json]) -> list[Json]:
-    """Of those in its namespace."""
-    return [budget for budget in budgets if selects(budget["spec"].get("selector"), labels_of(pod))]
 
 
 def job_obstacle(controller: Json) -> str:

@@ -27,6 +27,8 @@ class Quota:
     # Seconds that a large pod waits before room is held for it.
     patience: int | None = None
     parent: str = ""
+    # Seconds after which borrowed room comes back despite a PodDisruptionBudget.
+    reclaim_grace: int | None = None
 
 
 class Lineage(NamedTuple):

@@ -272,6 +272,11 @@ class Quotas:
         common = {quota.name for quota in self.tree.lineage(against).guaranteeing}
         return [quota for quota in own if quota.name not in common]
 
+    def reclaim_grace(self, namespace: str) -> int | None:
+        """Return the grace that its borrowers get, from the nearest of its guarantors that sets one."""
+        graces = (quota.reclaim_grace for quota in self.guarantors(namespace))
+        return next((grace for grace in graces if grace is not None), None)
+
     def cover(self, namespace: str, charge: Charge) -> Cover:
         """Return what of this is guaranteed at each level."""
         levels = ((quota.name, self._covered_by(quota, charge)) for quota in self.guarantors(namespace))

@@ -17,7 +17,7 @@ from kubeplace.placement.names import VCPU
 from kubeplace.policy.quotas import Charge, Cover, Item, Quotas
 from kubeplace.scheduling.gang_progress import as_started, by_roles
 from kubeplace.scheduling.idleness import has_displaced
-from kubeplace.state.claims import Claim, Room, RoomKind
+from kubeplace.state.claims import Claim, ReclaimNotice, Room, RoomKind
 from kubeplace.state.mirror import Mirror
 from kubeplace.state.pods import LivePod
 from kubeplace.workload.priority import SYSTEM_PRIORITY
@@ -105,6 +105,12 @@ def is_last_resort(mirror: Mirror, victim: LivePod, pod: LivePod, cover: Cover) 
     if victim.needs.hints.bid is not None or not lender_to(mirror, victim, pod, cover):
         return False
     return mirror.hosts.quotas.guarantors(pod.namespace, against=victim.namespace)[-1].name not in cover
+
+
+def notice_to(mirror: Mirror, key: str) -> ReclaimNotice | None:
+    """Return the borrower's notice, which lapses when the pod that it was given for no longer waits."""
+    notice = mirror.claims[key].notice if key in mirror.claims else None
+    return notice if notice and notice.claimant in mirror.roster.unbound else None
 
 
 def _judged_by(mirror: Mirror, pod: LivePod) -> str:

@@ -62,6 +62,8 @@ class Grant:
     unblocked: set[str] = field(default_factory=set)
     # The pods that its required pod affinity needs, and that nobody should evict before it is bound.
     anchors: set[str] = field(default_factory=set)
+    # The victims that must leave even if their PodDisruptionBudgets refuse.
+    despite_budgets: set[str] = field(default_factory=set)
 
     @property
     def evicted(self) -> list[str]:
@@ -130,6 +132,7 @@ class WorkloadPlacer:
             used = {holding.node for holding in grant.places.values()}
             broken = {room.owner for room in yielding if room.node in used}
             grant.displaced = [room for room in yielding if room.owner in broken or room in own]
+            grant.despite_budgets = set(filter(self._budgets.is_overridden, grant.evicted))
         return grant
 
     def _best_domain(

@@ -1,9 +1,8 @@
 """The fewest pods whose leaving lets one pod fit: to evict them, or to wait for their end."""
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -15,11 +14,13 @@ from kubeplace.placement.plan import Candidate
 from kubeplace.placement.trees import Layout
 from kubeplace.policy.quotas import Charge, Cover, Item
 from kubeplace.scheduling.cycle import fit_on
+from kubeplace.scheduling.disruption_budgets import Budgets as Budgets
 from kubeplace.scheduling.eviction_rules import (
     can_go_on,
     gang_at_bind,
     grounds,
     is_last_resort,
+    lender_to,
     right_to_evict,
 )
 from kubeplace.scheduling.minimiser import minimal_victims, pool_users
@@ -34,22 +35,6 @@ from kubeplace.state.pods import LivePod
 _MAX_NODES, _MAX_MINIMISED_NODES = 200, 16
 # The most users of a shared pool or of a department's limit, on other nodes, that are considered as victims.
 _MAX_ELSEWHERE = 256
-
-
-@dataclass(frozen=True)
-class Budgets:
-    """PodDisruptionBudgets: those of each pod, by key, and how many disruptions each allows."""
-
-    of_pod: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    allowed: Mapping[str, int] = field(default_factory=dict)
-
-    def allow(self, keys: Iterable[str]) -> bool:
-        """Return whether all these may be evicted. The API server evicts no pod that has two budgets."""
-        own = [self.of_pod.get(key, ()) for key in keys]
-        wanted = Counter(name for names in own for name in names)
-        return all(len(names) < 2 for names in own) and all(
-            n <= self.allowed[name] for name, n in wanted.items()
-        )
 
 
 class Eviction(NamedTuple):
@@ -237,7 +222,16 @@ class Preemption:
             return False
         if self._patient:
             return not pod.standing.rooted
-        return bool(right_to_evict(self._mirror, self._pod, entitlement, pod)) and self._budgets.allow([key])
+        return self._has_right(pod, entitlement) and self._budgets.allow([key])
+
+    def _has_right(self, victim: LivePod, entitlement: Cover) -> bool:
+        mirror, pod = self._mirror, self._pod
+        if not right_to_evict(mirror, pod, entitlement, victim):
+            return False
+        if not self._budgets.is_overridden(victim.key):
+            return True
+        # A budget gives way to a guarantee alone, and a spot pod has none.
+        return pod.needs.hints.bid is None and bool(lender_to(mirror, victim, pod, entitlement))
 
     def _units(self, keys: Iterable[str], entitlement: Cover) -> list[list[str]]:
         """Return the pods, each alone or with the rest of its gang, which would be of no use without them.
@@ -260,7 +254,7 @@ class Preemption:
         """Return whether this member may be evicted with the rest of its gang."""
         if key in self._gone or key in self._barred:
             return False
-        return bool(right_to_evict(self._mirror, self._pod, entitlement, self._mirror.pods[key]))
+        return self._has_right(self._mirror.pods[key], entitlement)
 
     def _is_spare(self, key: str) -> bool:
         members = gang_at_bind(self._mirror, key)

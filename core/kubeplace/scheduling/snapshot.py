@@ -16,6 +16,7 @@ from kubeplace.placement.rejections import NoProvider, Rejection
 from kubeplace.policy.interfaces import Mask
 from kubeplace.policy.placer import Decision
 from kubeplace.scheduling.cycle import Question, schedule
+from kubeplace.scheduling.disruption_budgets import Budgets
 from kubeplace.scheduling.members import Member
 from kubeplace.scheduling.node_filters import SUCCESSOR, NodeFilters, Rule
 from kubeplace.scheduling.outcomes import Placed, Unreadable
@@ -23,7 +24,7 @@ from kubeplace.scheduling.queue import PendingWorkload, in_order
 from kubeplace.state.budgets import under_budgets
 from kubeplace.state.catalogue import Case
 from kubeplace.state.claims import Holding
-from kubeplace.state.manifests import load
+from kubeplace.state.manifests import BUDGET, load
 from kubeplace.state.pods import LivePod
 from kubeplace.state.policies import plugins_of
 from kubeplace.state.what_if import WhatIf
@@ -121,6 +122,12 @@ class Snapshot:
         """The names of the resources of which some Node has any to give."""
         amounts = ((node.get("status") or {}).get("allocatable") or {} for node in self.nodes.values())
         return {name for one in amounts for name, amount in one.items() if str(amount) != "0"}
+
+    @cached_property
+    def budgets(self) -> Budgets:
+        """The PodDisruptionBudgets of the bound pods."""
+        bound = {key: pod for key, pod in self.pods.items() if pod["spec"].get("nodeName")}
+        return Budgets.read(self.of_kind(BUDGET), bound)
 
     @cached_property
     def our_schedulers(self) -> set[str]:

@@ -1,6 +1,7 @@
 """What a pod holds on its node, and the Allocation that says so."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
@@ -146,6 +147,25 @@ class Holding:
         return {"nodeName": self.node, "resources": resources} | {k: v for k, v in optional.items() if v}
 
 
+@dataclass(frozen=True, slots=True)
+class ReclaimNotice:
+    """A borrower's warning that it must leave despite its PodDisruptionBudget."""
+
+    # When its grace ends, in seconds since 1970.
+    due: int
+    # The key of the waiting pod whose guarantee it has borrowed.
+    claimant: str
+
+    @classmethod
+    def read(cls, text: object) -> "ReclaimNotice | None":
+        """Return None for what is no notice."""
+        found = re.fullmatch(r"([0-9]{1,11}) (\S+)", text) if isinstance(text, str) else None
+        return cls(int(found[1]), found[2]) if found else None
+
+    def text(self) -> str:
+        return f"{self.due} {self.claimant}"
+
+
 @dataclass(slots=True)
 class Claim:
     """A stored Allocation. `conflict` is what was overdrawn at the moment that it was `verified`."""
@@ -171,6 +191,7 @@ class Claim:
     created: float = 0
     deleted: float = 0
     idle: IdleMark | None = None
+    notice: ReclaimNotice | None = None
 
     @property
     def namespace(self) -> str:

@@ -37,6 +37,8 @@ STORAGE = {
     "CSIDriver": "csidrivers",
     "CSIStorageCapacity": "csistoragecapacities",
 }
+# Only the search for victims reads this kind.
+BUDGET = "PodDisruptionBudget"
 # The kind of a mark that all objects of the kind in its name are given, even if there are none. A kind of
 # owner goes by the name of its reader.
 LISTED = "APIResource"
@@ -155,11 +157,11 @@ def load(objects: Iterable[Any], *, strict: bool = True) -> tuple[Mirror, list[s
         owner_kind = kind_of(item)
         if kind == LISTED and metadata["name"] in READERS:
             mirror.set_served(metadata["name"], served=True)
-        elif kind in STORAGE or kind == LISTED:
+        elif kind in STORAGE or kind in (LISTED, BUDGET):
             continue
         elif not (owner_kind or kind in KINDS):
             owners = (f"{reader.kind} of {reader.group}" for reader in READERS.values())
-            known = ", ".join([*KINDS, *STORAGE, *owners])
+            known = ", ".join([*KINDS, *STORAGE, BUDGET, *owners])
             problems.append(f"object {number}: the kind {quote(kind)} is not one of {known}")
         else:
             key = metadata["name"]

@@ -9,7 +9,7 @@ from functools import lru_cache
 from sys import intern
 from typing import NamedTuple, TypeVar
 
-from kubeplace.api.names import ADOPTED, FINISHING, UNCONFIRMED, Json
+from kubeplace.api.names import ADOPTED, FINISHING, RECLAIM, UNCONFIRMED, Json
 from kubeplace.api.past_use import PastUseStatus
 from kubeplace.api.resources import SPOT, AllocationSpec, HeldFor, InventorySpec, ProviderSpec
 from kubeplace.api.schema import read_spec
@@ -27,7 +27,7 @@ from kubeplace.policy.requested import requested_uses
 from kubeplace.policy.shared_cards import SharedCardRules
 from kubeplace.state.budgets import as_stated, under_budgets, waiting_mates
 from kubeplace.state.catalogue import Catalogue
-from kubeplace.state.claims import Claim, Holding, Room, followed, guess_key
+from kubeplace.state.claims import Claim, Holding, ReclaimNotice, Room, followed, guess_key
 from kubeplace.state.pod_index import PodIndex
 from kubeplace.state.pods import LivePod, kinds_of
 from kubeplace.state.rooms import Rooms
@@ -150,7 +150,11 @@ class Mirror:
             self.hosts.sharing.enable()
         pod_uid = spec.consumer.uid if spec.consumer.kind == "Pod" else None
         metadata = manifest["metadata"]
-        uid, labels = str(metadata.get("uid", "")), metadata.get("labels")
+        uid, labels, annotations = (
+            str(metadata.get("uid", "")),
+            metadata.get("labels"),
+            metadata.get("annotations"),
+        )
         adopted, unconfirmed, finishing = (
             isinstance(labels, dict) and flag in labels for flag in (ADOPTED, UNCONFIRMED, FINISHING)
         )
@@ -171,6 +175,7 @@ class Mirror:
             created=_seconds(metadata.get("creationTimestamp")),
             deleted=_seconds(metadata.get("deletionTimestamp")),
             idle=spec.idle,
+            notice=ReclaimNotice.read(annotations.get(RECLAIM)) if isinstance(annotations, dict) else None,
         )
         self.rooms.replace(former, claim)
         # A waiting pod may match it now.

@@ -1,13 +1,13 @@
 """Evicts all of a set of pods or none, as far as a dry run of each can tell, and tells each pod why."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from prometheus_client import CollectorRegistry, Counter
 
 from kubeplace.api.names import Json
 from kubeplace.cluster.client import Client, path
 from kubeplace.cluster.events import warn
-from kubeplace.cluster.eviction import evict
+from kubeplace.cluster.eviction import delete, evict, is_by_a_budget
 from kubeplace.operator.stored import FIELD_MANAGER
 from kubeplace.state.pods import LivePod
 from kubeplace.workload.priority import MAX_NOTICE_SECONDS, MIN_NOTICE_SECONDS
@@ -35,8 +35,13 @@ class Evictor:
         text = "Pods evicted for another pod, for a gang that was not complete, or for exceeding their share."
         self._count = Counter("kubeplace_preemptions", text, registry=registry)
 
-    async def evict(self, victims: Mapping[str, tuple[LivePod, str]]) -> str:
-        """Evict each pod with its message as an event. Return the API server's first refusal, or ""."""
+    async def evict(
+        self, victims: Mapping[str, tuple[LivePod, str]], despite_budgets: Container[str] = ()
+    ) -> str:
+        """Evict each pod with its message as an event. Return the API server's first refusal, or "".
+
+        A pod whose key is in `despite_budgets` is deleted if a PodDisruptionBudget refuses its eviction.
+        """
         for dry in (True, False):
             for pod, message in victims.values():
                 stored = await self._client.get(path("pods", pod.name, pod.namespace))
@@ -46,11 +51,17 @@ class Evictor:
                 if _is_leaving(stored, notice):
                     continue
                 refusal = await evict(self._client, pod.namespace, pod.name, pod.uid, dry=dry, grace=notice)
+                is_forced = pod.key in despite_budgets and is_by_a_budget(refusal)
+                if is_forced:
+                    refusal = await delete(
+                        self._client, pod.namespace, pod.name, pod.uid, dry=dry, grace=notice
+                    )
                 if refusal:
                     return refusal
                 if not dry:
                     self._count.inc()
-                    await self.tell(pod, PREEMPTED, message)
+                    despite = ", despite its PodDisruptionBudget" if is_forced else ""
+                    await self.tell(pod, PREEMPTED, message + despite)
         return ""
 
     async def tell(self, pod: LivePod, reason: str, message: str) -> None:

@@ -16,7 +16,6 @@ from kubeplace.cluster.snapshot import list_all, pods_without_a_node
 from kubeplace.operator.nodes import NodeSync
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.keys import claim_key
-from kubeplace.planning.obstacles import budgets_of
 from kubeplace.policy.interfaces import Mask
 from kubeplace.scheduling.eviction_rules import nominees_of
 from kubeplace.scheduling.gang_progress import GangProgress, progress_of
@@ -154,14 +153,13 @@ class Lookups:
         return filters
 
     async def budgets(self, namespaces: Iterable[str]) -> Budgets:
-        of_pod, allowed = dict[str, list[str]](), dict[str, int]()
+        budgets, pods = list[Json](), dict[str, Json]()
         for namespace in namespaces:
-            budgets = await self.listed("poddisruptionbudgets", namespace)
-            allowed |= {key_of(one): one.get("status", {}).get("disruptionsAllowed", 0) for one in budgets}
-            if budgets:
-                for pod in await self.listed("pods", namespace, **UNFINISHED):
-                    of_pod[key_of(pod)] = list(map(key_of, budgets_of(pod, budgets)))
-        return Budgets(of_pod, allowed)
+            own = await self.listed("poddisruptionbudgets", namespace)
+            if own:
+                budgets += own
+                pods |= {key_of(pod): pod for pod in await self.listed("pods", namespace, **UNFINISHED)}
+        return Budgets.read(budgets, pods)
 
     async def size_of(self, namespace: str, gang: Gang) -> int:
         """Return how many pods the gang needs. Raise InputError if its owner has not been found."""

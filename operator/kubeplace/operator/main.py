@@ -77,6 +77,8 @@ class Settings:
     # After this long, past use counts half in a quota's fair share.
     half_life_seconds: float = HALF_LIFE_SECONDS
     idle: IdleLimits = field(default_factory=IdleLimits)
+    # Whether a borrower is deleted despite its PodDisruptionBudget, after the grace that a quota sets.
+    override_disruption_budgets: bool = False
 
 
 class Operator:
@@ -211,6 +213,7 @@ class Operator:
             evicts=settings.preemption,
             gang_seconds=settings.gang_seconds,
             holds=settings.holds,
+            overrides_budgets=settings.override_disruption_budgets,
         )
         jobs = [self._optimiser.run(), accounts.run(), self._preempt(arbiter), self._overdrafts.queue.run()]
         jobs += [self._notices.queue.run(), QuotaStatuses(client, mirror).run()]

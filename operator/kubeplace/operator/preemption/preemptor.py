@@ -6,8 +6,10 @@ Room is claimed and verified before anybody is evicted, so no eviction is for ro
 import asyncio
 import logging
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +27,7 @@ from kubeplace.operator.preemption.expected import ExpectedMembers, HoldLimits
 from kubeplace.operator.preemption.gangs import PartialGangs
 from kubeplace.operator.preemption.large_gangs import LargeGangs
 from kubeplace.operator.preemption.nominations import Nominations
+from kubeplace.operator.preemption.reclaims import Reclaims
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.keys import namespace_of
 from kubeplace.scheduling.borrowers import borrowers_to_evict, owners_waiting
@@ -82,6 +85,7 @@ class Preemptor:
         gang_seconds: float,
         clock: Clock = SYSTEM_CLOCK,
         holds: HoldLimits | None = None,
+        overrides_budgets: bool = False,
     ) -> None:
         self._clock = clock
         self._client, self._cache, self._mirror, self._nodes = client, cache, cache.mirror, nodes
@@ -93,6 +97,7 @@ class Preemptor:
         )
         self._gangs = PartialGangs(cache.mirror, self._lookups, evictor, scheduler, gang_seconds, clock)
         self._large_gangs = LargeGangs(clock)
+        self._reclaims = Reclaims(client, cache.mirror, evictor, clock) if overrides_budgets else None
         # By the key of a workload's first pod.
         self._resting = BackOff(clock, _LONGEST_REST_SECONDS)
         self._explained = BackOff(clock, _LONGEST_REASON_SECONDS)
@@ -210,7 +215,7 @@ class Preemptor:
         return True
 
     async def _serve(self, workload: PendingWorkload, means: list[Means]) -> bool:
-        """Try each way to get the workload room, the mildest first. Return whether room is now held."""
+        """Try each way to get the workload room, the mildest first. Return whether it is to get some."""
         request = await (
             self._request_of_gang(workload, workload.gang) if workload.gang else self._request(workload)
         )
@@ -234,12 +239,22 @@ class Preemptor:
                     self._due.append((first, grant.places[first.pod.key]))
                 return False
         self._fitting.pop(workload.name, None)
+        if checkable and Means.EVICT in means and await self._reclaim(workload, members, need):
+            return True
         if progress:
             self._large_gangs.found_nothing(workload)
             await self._tell_why(workload, progress, members)
         elif checkable:
             self._hopeless.add(likeness)
         return False
+
+    async def _reclaim(self, workload: PendingWorkload, members: list[Member], need: int) -> bool:
+        """Return whether its guarantee comes back despite disruption budgets, now or after a grace."""
+        search = partial(self._find, workload, members, need, Means.EVICT)
+        reclaim = await self._reclaims.find(workload, search) if self._reclaims else None
+        if reclaim and reclaim.is_due:
+            return await self._enact(workload, members, reclaim.grant, patient=False)
+        return reclaim is not None
 
     async def _tell_why(
         self, workload: PendingWorkload, progress: GangProgress, members: list[Member]
@@ -291,7 +306,12 @@ class Preemptor:
         return member._replace(allowed=member.allowed & usable), False
 
     async def _find(
-        self, workload: PendingWorkload, members: Sequence[Member], need: int, way: Means
+        self,
+        workload: PendingWorkload,
+        members: Sequence[Member],
+        need: int,
+        way: Means,
+        overrides: Callable[[str], bool] | None = None,
     ) -> Grant | None:
         """Search for room, and again whenever it would evict in a namespace whose budgets are unread."""
         mirror, budgets, namespaces = self._mirror, Budgets(), set[str]()
@@ -315,7 +335,7 @@ class Preemptor:
             if touched <= namespaces:
                 return grant
             namespaces |= touched
-            budgets = await self._lookups.budgets(namespaces)
+            budgets = replace(await self._lookups.budgets(namespaces), overrides=overrides)
         return None
 
     def _is_waiting(self, pod: LivePod) -> bool:
@@ -340,7 +360,7 @@ class Preemptor:
             return False
         # A node may drain for an hour, which is too long to shield a pod from everybody.
         self._anchors[workload.name] = set() if patient else grant.anchors
-        refusal = await self._evictor.evict(victims)
+        refusal = await self._evictor.evict(victims, grant.despite_budgets)
         if refusal:
             await self._nominations.release(*rooms)
             self._rest(workload, _REST_SECONDS)

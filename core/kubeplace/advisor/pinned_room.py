@@ -1,0 +1,85 @@
+"""Which PodDisruptionBudgets keep a waiting pod from preempting, sought as the operator seeks its victims."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+from weakref import WeakKeyDictionary
+
+from kubeplace.advisor.gang_room import gang_key
+from kubeplace.advisor.slips import is_ours
+from kubeplace.api.names import Json
+from kubeplace.cluster.clock import stamp
+from kubeplace.placement.errors import InputError
+from kubeplace.scheduling.disruption_budgets import Budgets
+from kubeplace.scheduling.eviction_rules import might_evict, notice_to
+from kubeplace.scheduling.expected import with_expected
+from kubeplace.scheduling.gang_progress import progress_of
+from kubeplace.scheduling.gangs import Grant, Means, WorkloadPlacer
+from kubeplace.scheduling.members import Member
+from kubeplace.scheduling.snapshot import Snapshot, key_of, name_of
+from kubeplace.state.claims import RoomKind
+from kubeplace.state.pods import LivePod
+
+_MAX_NAMED = 3
+# All members of a gang have the same answer, so it is sought once for each snapshot.
+_ANSWERS = WeakKeyDictionary[Snapshot, dict[str, list[str]]]()
+
+
+def pinned_room(world: Snapshot, pod: Json) -> list[str]:
+    """Return sentences about the budgets without which the pod would preempt, or none if there are none."""
+    live = world.mirror.pods.get(key_of(pod))
+    if not (live and world.budgets.of_pod and is_ours(world, pod) and might_evict(world.mirror, live)):
+        return []
+    answers, workload = _ANSWERS.setdefault(world, {}), gang_key(world.mirror, live) or live.key
+    if workload not in answers:
+        try:
+            answers[workload] = _sentences(world, live)
+        except InputError:
+            answers[workload] = []
+    return answers[workload]
+
+
+def _request(world: Snapshot, pod: LivePod) -> tuple[list[Member], int]:
+    """Return the members that want room with the pod, and how many must get it. A partial gang has none."""
+    mirror, gang = world.mirror, world.mirror.roster.gang_of(pod)
+    if gang is None:
+        return [world.member(world.pods[pod.key])], 1
+    name = gang_key(mirror, pod)
+    waiting = [
+        mirror.pods[key] for key in sorted(mirror.roster.members(name)) if key in mirror.roster.unbound
+    ]
+    progress = progress_of(mirror, name, gang, waiting)
+    if gang.error or progress.missing:
+        return [], 0
+    members = [world.member(world.pods[one.key]) for one in progress.waiting]
+    return with_expected(mirror, progress, members), progress.need
+
+
+def _sentences(world: Snapshot, pod: LivePod) -> list[str]:
+    mirror, budgets = world.mirror, world.budgets
+    members, need = _request(world, pod)
+    if not members or any(room.kind is RoomKind.PREEMPTION for room in mirror.rooms.held_for(pod)):
+        return []
+
+    def search(within: Budgets) -> Grant | None:
+        return WorkloadPlacer(mirror, world.names, world.rules, within).grant(members, need, Means.EVICT)
+
+    unhindered = search(Budgets())
+    if unhindered is None or budgets.allow(unhindered.evicted) or search(budgets):
+        return []
+    warned = search(replace(budgets, overrides=lambda key: bool(notice_to(mirror, key))))
+    victims = (warned or unhindered).evicted
+    found = []
+    for name in sorted(budgets.refusing(victims))[:_MAX_NAMED]:
+        protected = [key for key in victims if name in budgets.of_pod.get(key, ())]
+        pods = ", ".join(sorted(name_of(world.pods[key]) for key in protected)[:_MAX_NAMED])
+        pods += f" and {len(protected) - _MAX_NAMED} more" if len(protected) > _MAX_NAMED else ""
+        allowed = budgets.allowed[name]
+        why = f"allows {allowed} disruption{'s' * (allowed != 1)}"
+        if allowed >= len(protected):
+            why = "overlaps with another, and the API server evicts no pod that has two"
+        found.append(f"It would preempt {pods}, but PodDisruptionBudget {name} {why}")
+    notices = filter(None, (notice_to(mirror, key) for key in (warned.despite_budgets if warned else ())))
+    due = max((notice.due for notice in notices), default=None)
+    if due is not None:
+        found.append(f"Its guarantee comes back all the same at {stamp(datetime.fromtimestamp(due, UTC))}")
+    return found
