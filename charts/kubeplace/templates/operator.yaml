@@ -36,7 +36,7 @@ spec:
         - --gang-seconds={{ .Values.preemption.gangSeconds }}
         - --gang-hold-seconds={{ dig "holdSeconds" 600 (.Values.gangs | default dict) }}
         - --gang-held-share={{ dig "heldShare" 0.5 (.Values.gangs | default dict) }}
-        - --half-life-seconds={{ int .Values.operator.halfLifeSeconds }}
+        - --half-life-seconds={{ .Values.operator.halfLifeSeconds | default 86400 | int }}
         {{- if (.Values.gangs).evictInferred }}
         - --evict-inferred-gangs
         {{- end }}
