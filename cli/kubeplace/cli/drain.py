@@ -51,11 +51,17 @@ def drain(
         if is_text:
             print_lines([*proposal_lines({"moves": report["moves"]}, []), *finding_lines(report["findings"])])
     else:
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        _stop_on_signals()
         report = carry_out(run, connect, partial(_is_approved, yes=yes, is_text=is_text))
     if not print_data(report, output):
         print_lines(_closing_lines(report))
     raise typer.Exit(0 if report["drained"] else NO)
+
+
+def _stop_on_signals() -> None:
+    """Treat SIGTERM as Ctrl-C, for which asyncio cancels the step. An error raised inside it can be lost."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
 
 
 def _dry_run(run: "Drain", connect: Connect) -> Json:
@@ -148,7 +154,11 @@ def _is_approved(run: "Drain", *, yes: bool, is_text: bool) -> bool:
         return True
     question = f"Move {_pods(len(moves))}" if moves else "No pod can be moved. Keep the cordon"
     print(f"{question}? [y/N] ", end="", file=sys.stderr, flush=True)
-    answer = sys.stdin.readline() if sys.stdin else ""
+    try:
+        answer = sys.stdin.readline() if sys.stdin else ""
+    except KeyboardInterrupt:
+        tell("")
+        raise
     if not answer:
         tell("There was no answer. Give --yes to drain without being asked.")
     return answer.strip().lower() in ("y", "yes")
