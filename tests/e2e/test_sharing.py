@@ -224,20 +224,21 @@ def test_a_departments_guarantee_comes_back_despite_a_disruption_budget(cluster,
         return cluster.kubectl("get", "pq", "team", "--no-headers").split()
 
     cluster.add_nodes(node("n", 1))
-    other.create(workload("web", {GPU: 1}))
+    cluster.create(workload("web", {GPU: 1}))
     manifest = {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "pdb"}}
-    other.create(manifest | {"spec": {"selector": {"matchLabels": {"app": "web"}}, "minAvailable": 1}})
-    until(lambda: other.get("poddisruptionbudgets", "pdb")["status"].get("currentHealthy"))
-    cluster.create(resource("PlacementQuota", "team", namespaces=[cluster.namespace], parent="department"))
+    cluster.create(manifest | {"spec": {"selector": {"matchLabels": {"app": "web"}}, "minAvailable": 1}})
+    until(lambda: cluster.get("poddisruptionbudgets", "pdb")["status"].get("currentHealthy"))
+    cluster.create(resource("PlacementQuota", "team", namespaces=[other.namespace], parent="department"))
     until(lambda: "ParentMissing" in row())
     guarantee = [{"resourceClass": "PGPU", "guarantee": 1}]
-    cluster.create(resource("PlacementQuota", "department", resources=guarantee), pod("p", {GPU: 1}))
+    cluster.create(resource("PlacementQuota", "department", resources=guarantee))
+    other.create(pod("p", {GPU: 1}))
     until(lambda: "Valid" in row())
-    said = cluster.kubeplace("explain", "p", "-n", cluster.namespace).stdout
-    assert f"PodDisruptionBudget {other.namespace}/pdb allows 0 disruptions" in said
+    said = cluster.kubeplace("explain", "p", "-n", other.namespace).stdout
+    assert f"PodDisruptionBudget {cluster.namespace}/pdb allows 0 disruptions" in said
     cluster.patch("placementquotas", "department", {"spec": {"reclaimGraceSeconds": 0}})
-    cluster.bound("p")
-    assert "Reclaiming" in other.call("GET", "events").text
+    other.bound("p")
+    assert "Reclaiming" in cluster.call("GET", "events").text
 
 
 def test_free_cards_go_by_weight_and_not_by_age(cluster, other):
