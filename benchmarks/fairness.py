@@ -1,4 +1,4 @@
-"""Three tenants who always have pods waiting, through the extender's line and the operator's patience.
+"""Four teams in two departments always have pods waiting, and take turns as in the servers.
 
 Time is simulated. Pods have the default trace's sizes, and run for 10 to 110 minutes. After each departure
 all waiting pods are tried in the order of their age, as kube-scheduler would.
@@ -29,23 +29,27 @@ from kubeplace.state.consumers import Consumer
 from kubeplace.state.pods import LivePod
 from kubeplace.workload.pods import read_pod
 
-WEIGHTS = {"a": 1, "b": 2, "c": 3}
+# Each department's weight, and those of its teams. How many teams it has must not matter.
+DEPARTMENTS = {"research": (2, {"a": 1, "b": 2, "c": 3}), "product": (1, {"d": 1})}
+WEIGHTS = {team: weight for _, teams in DEPARTMENTS.values() for team, weight in teams.items()}
 BACKLOG, HOUR, WARM_UP = 16, 3600, 4 * 3600
 ARBITRATION_SECONDS = 120
 REFUSED = {"conditions": [{"type": "PodScheduled", "status": "False"}]}
 
 
+def tree():
+    def quota(name, **spec):
+        return {"kind": "PlacementQuota", "metadata": {"name": name}, "spec": spec}
+
+    for department, (weight, teams) in DEPARTMENTS.items():
+        yield quota(department, weight=weight)
+        for team, own in teams.items():
+            yield quota(team, parent=department, namespaces=[team], weight=own)
+
+
 class Simulation:
     def __init__(self, nodes, sizes, seed, *, quotas):
-        tenants = [
-            {
-                "kind": "PlacementQuota",
-                "metadata": {"name": name},
-                "spec": {"namespaces": [name], "weight": weight},
-            }
-            for name, weight in WEIGHTS.items()
-        ]
-        self._world = Snapshot([*(node.manifest() for node in nodes), *(tenants if quotas else ())])
+        self._world = Snapshot([*(node.manifest() for node in nodes), *(tree() if quotas else ())])
         self._mirror, self._line = self._world.mirror, Turns(self._world.mirror)
         self._arbitrated = 0.0
         self._sizes, self._draw, self._serials = sizes, random.Random(seed), count()
@@ -136,43 +140,60 @@ class Simulation:
                     self._store(*next(nominations_for(mirror, petition, grant, patient=True)))
 
 
-def fair_shares(nodes, sizes, hours, targets):
-    runs = {quotas: Simulation(nodes, sizes, 0, quotas=quotas).run(hours * HOUR) for quotas in (True, False)}
-    dominant = {name: shares.max() for name, shares in runs[True].items()}
-    errors = {
-        name: dominant[name] / sum(dominant.values()) / (weight / sum(WEIGHTS.values())) - 1
-        for name, weight in WEIGHTS.items()
-    }
-    told = ", ".join(
-        f"{dominant[name]:.1%} at weight {WEIGHTS[name]} ({errors[name]:+.1%})" for name in WEIGHTS
-    )
-    targets.report(f"dominant shares: {told}", "within 5%", max(map(abs, errors.values())) <= 0.05)
-    used = {quotas: 100 * sum(shares[0] for shares in run.values()) for quotas, run in runs.items()}
-    figure = f"GPUs allocated: {used[True]:.1f}% with quotas, and {used[False]:.1f}% without"
-    targets.report(figure, "within 2 points", used[True] >= used[False] - 2)
+def errors_among(shares, weights):
+    """Return by how much each sibling's dominant share is off the part that its weight gives it."""
+    dominant = {name: shares[name].max() for name in weights}
+    total, all_weights = sum(dominant.values()), sum(weights.values())
+    return {name: dominant[name] / total / (weight / all_weights) - 1 for name, weight in weights.items()}
 
 
-def starvation(nodes, sizes, large, hours, targets):
-    waits = {}
+def fair_shares(nodes, sizes, hours, seeds, targets):
+    used, worst = {True: [], False: []}, 0
+    for seed in range(seeds):
+        runs = {quotas: Simulation(nodes, sizes, seed, quotas=quotas).run(hours * HOUR) for quotas in used}
+        for quotas, run in runs.items():
+            used[quotas].append(100 * sum(shares[0] for shares in run.values()))
+        shares = runs[True]
+        shares |= {name: sum(shares[team] for team in teams) for name, (_, teams) in DEPARTMENTS.items()}
+        errors = errors_among(shares, {name: weight for name, (weight, _) in DEPARTMENTS.items()})
+        for _, teams in DEPARTMENTS.values():
+            errors |= errors_among(shares, teams)
+        told = ", ".join(f"{name} {shares[name].max():.1%} ({error:+.1%})" for name, error in errors.items())
+        targets.report(f"dominant shares with seed {seed}: {told}")
+        worst = max(worst, *map(abs, errors.values()))
+    targets.report(f"the furthest off its weight, at any level: {worst:.1%}", "within 5%", worst <= 0.05)
+    with_quotas, without = np.mean(used[True]), np.mean(used[False])
+    figure = f"GPUs allocated: {with_quotas:.1f}% with quotas, and {without:.1f}% without"
+    targets.report(figure, "within 2 points", with_quotas >= without - 2)
+
+
+def hours_waited(simulation, large, hours):
+    simulation.run(WARM_UP + 1)
+    key, submitted = simulation.submit("a", large), simulation.now
+    while key not in simulation.started and simulation.now < hours * HOUR:
+        simulation.run(simulation.now + HOUR / 4)
+    return (simulation.started.get(key, np.inf) - submitted) / HOUR
+
+
+def starvation(nodes, sizes, large, hours, seeds, targets):
+    small, waits = [size for size in sizes if size.gpus == 1], {}
     for quotas in (True, False):
-        simulation = Simulation(nodes, [size for size in sizes if size.gpus == 1], 0, quotas=quotas)
-        simulation.run(WARM_UP + 1)
-        key, submitted = simulation.submit("a", large), simulation.now
-        while key not in simulation.started and simulation.now < hours * HOUR:
-            simulation.run(simulation.now + HOUR / 4)
-        waits[quotas] = (simulation.started.get(key, np.inf) - submitted) / HOUR
-    figure = f"an 8-card pod waits {waits[True]:.1f} h with quotas, and {waits[False]:.1f} h without"
-    targets.report(figure, "it is not starved", waits[True] < np.inf)
+        simulations = (Simulation(nodes, small, seed, quotas=quotas) for seed in range(seeds))
+        waits[quotas] = [hours_waited(simulation, large, hours) for simulation in simulations]
+    told = {quotas: ", ".join(f"{wait:.1f}" for wait in found) for quotas, found in waits.items()}
+    figure = f"an 8-card pod waits {told[True]} h with quotas, and {told[False]} h without"
+    targets.report(figure, "it is not starved", max(waits[True]) < np.inf)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=60)
     parser.add_argument("--hours", type=int, default=24)
+    parser.add_argument("--seeds", type=int, default=5)
     options, targets, trace = parser.parse_args(), Targets(), read_trace(*trace_files())
     fleet = random.Random(0).sample(trace.nodes, options.nodes)
     targets.report(f"{len(fleet)} nodes, {sum(node.gpus for node in fleet)} cards")
-    fair_shares(fleet, trace.pods, options.hours, targets)
+    fair_shares(fleet, trace.pods, options.hours, options.seeds, targets)
     eight = min((pod for pod in trace.pods if pod.gpus == 8), key=lambda pod: pod.cpu_milli)
-    starvation(fleet, trace.pods, eight, options.hours, targets)
+    starvation(fleet, trace.pods, eight, options.hours, options.seeds, targets)
     sys.exit(targets.missed)
