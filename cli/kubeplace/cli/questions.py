@@ -1,4 +1,4 @@
-"""`kubeplace usage`, `explain`, `fit` and `report`. They change nothing."""
+"""`kubeplace usage`, `queue`, `explain`, `fit` and `report`. They change nothing."""
 
 import atexit
 import gc
@@ -118,6 +118,25 @@ def usage(
             if tables[table]:
                 print_lines([*wording.columns(tables[table]), ""])
         print_lines(wording.summary(used))
+    raise typer.Exit(BAD_INPUT if files and world.problems else 0)
+
+
+def queue(
+    namespace: Namespace = None,
+    all_namespaces: AllNamespaces = False,
+    files: Files = None,
+    output: Report = Form.TEXT,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """List the waiting workloads in the order in which they are served, and why each waits."""
+    from kubeplace.advisor.forecast import forecast
+    from kubeplace.advisor.waiting_list import WaitingList
+
+    world = _world(files, kubeconfig, context)
+    rows = WaitingList(world, forecast(world, datetime.now(UTC))).rows(None if all_namespaces else namespace)
+    if not print_data({"workloads": rows}, output):
+        print_lines(wording.queue(rows))
     raise typer.Exit(BAD_INPUT if files and world.problems else 0)
 
 

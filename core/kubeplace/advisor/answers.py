@@ -54,6 +54,27 @@ class GangAnswer(TypedDict):
     operatorSays: NotRequired[str]
 
 
+class Position(TypedDict):
+    """A workload's place in the queue, which has `of` workloads. The first is 1."""
+
+    position: int
+    of: int
+    tenant: str
+
+
+class QueuedWorkload(TypedDict):
+    """One waiting pod, or the waiting `pods` of one gang. `cards` is None if its request cannot be read."""
+
+    position: int
+    namespace: str
+    name: str
+    tenant: str
+    pods: int
+    cards: float | None
+    reason: str
+    startsBy: str | None
+
+
 class PendingPod(TypedDict):
     pod: str
     state: Literal["Pending", "Gated"]
@@ -70,6 +91,7 @@ class PendingPod(TypedDict):
     nearestMisses: list[dict[str, str]]
     advice: list[Advice]
     gang: NotRequired[GangAnswer]
+    queue: NotRequired[Position]
 
 
 class BoundPod(TypedDict):
@@ -130,6 +152,8 @@ class WorkloadAnswer(TypedDict):
     # Why it has no pods, if its controller says so.
     why: NotRequired[str]
     fit: NotRequired[WorkloadFit]
+    # That of the first of its pods.
+    queue: NotRequired[Position]
 
 
 class Fit(TypedDict):

@@ -13,6 +13,7 @@ from kubeplace.advisor.answers import Advice, BoundPod, EvictedPod, FinishedPod,
 from kubeplace.advisor.gang_room import gang_key
 from kubeplace.advisor.gangs import GangAnswers
 from kubeplace.advisor.pinned_room import pinned_room
+from kubeplace.advisor.positions import position_of
 from kubeplace.advisor.slips import Blocker, blocker, has_no_known_scheduler, is_ours, notes
 from kubeplace.api import names
 from kubeplace.api.names import Json
@@ -165,6 +166,9 @@ def pending(
         found["gang"] = gang
         if gang["size"] - gang["running"] > 1:
             found["advice"] = for_a_gang(advice)
+    position = position_of(world, key_of(pod))
+    if position:
+        found["queue"] = position
     return found
 
 

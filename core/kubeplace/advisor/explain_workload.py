@@ -10,6 +10,7 @@ from kubeplace.advisor.fit import fit_all
 from kubeplace.advisor.gang_room import gang_key
 from kubeplace.advisor.gangs import GangAnswers
 from kubeplace.advisor.pinned_room import pinned_room
+from kubeplace.advisor.positions import position_of
 from kubeplace.advisor.slips import is_ours, notes, our_scheduler
 from kubeplace.advisor.supposed import SupposedWorkload, is_workload
 from kubeplace.api.names import Json
@@ -50,7 +51,7 @@ def of_pods(
             f"The default scheduler starts its pods one by one: set schedulerName: {our_scheduler(world)}"
         )
     start = [starts[one.key] for one in live if one.key in starts]
-    return {
+    found: WorkloadAnswer = {
         "workload": workload,
         "namespace": live[0].namespace,
         "state": "Waiting" if waiting else "Running",
@@ -61,6 +62,10 @@ def of_pods(
         "gangs": list(answers.values()),
         "pods": [pending(world, pod, starts, gangs) for pod in examples[:_EXAMPLES]],
     }
+    positions = list(filter(None, (position_of(world, one.key) for one in live)))
+    if positions:
+        found["queue"] = min(positions, key=lambda one: one["position"])
+    return found
 
 
 def without_pods(world: Snapshot, workload: str, manifest: Json) -> WorkloadAnswer:

@@ -11,6 +11,8 @@ from kubeplace.advisor.answers import (
     GangAnswer,
     PastUsage,
     PendingPod,
+    Position,
+    QueuedWorkload,
     Step,
     Usage,
     WorkloadAnswer,
@@ -23,6 +25,7 @@ HEADINGS = {
     "costPerHour": "cost an hour",
     "idleSince": "idle since",
     "cardHours": "card-hours",
+    "startsBy": "starts by",
     "gpus": "GPUs",
     "fpgas": "FPGAs",
     "cpus": "CPUs",
@@ -43,6 +46,15 @@ def columns(rows: Sequence[Json], indent: str = "") -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for line in cells:
         yield indent + "   ".join(map(str.ljust, line, widths)).rstrip()
+
+
+def queue(workloads: Sequence[QueuedWorkload]) -> Iterator[str]:
+    rows: list[Json] = []
+    for one in workloads:
+        row = {key: value for key, value in one.items() if key != "reason"}
+        cards = "?" if one["cards"] is None else f"{one['cards']:g}"
+        rows.append(row | {"cards": cards, "startsBy": one["startsBy"] or "-", "reason": one["reason"]})
+    yield from columns(rows) if rows else ["No workload is waiting."]
 
 
 def summary(used: Usage) -> Iterator[str]:
@@ -134,8 +146,14 @@ def pending(found: PendingPod, *, wide: bool) -> Iterator[str]:
     gang = found.get("gang")
     said = [f"{line}." for line in (*found["standing"], *found.get("ignored", ()))]
     yield from dict.fromkeys((*_gang(gang), *said) if gang else said)
+    yield from _position(found.get("queue"))
     yield from _start(found["expectedStart"])
     yield from ("", *_nodes(found, wide=wide))
+
+
+def _position(queue: Position | None) -> Iterator[str]:
+    if queue and queue["of"] > 1:
+        yield f"It is number {queue['position']:,} of {queue['of']:,} in the queue, for {queue['tenant']}."
 
 
 def _start(moment: str | None) -> Iterator[str]:
@@ -171,6 +189,7 @@ def workload(found: WorkloadAnswer, *, wide: bool) -> Iterator[str]:
         return
     yield f"{subject}: {found['running']:,} running, {found['waiting']:,} waiting."
     yield from (f"{line}." for line in found["ignored"])
+    yield from _position(found.get("queue"))
     yield from _start(found["expectedStart"])
     # Those that run need no more words, so they are the first to be left out.
     gangs = sorted(found["gangs"], key=lambda gang: gang["state"] == "Running")
@@ -182,7 +201,9 @@ def workload(found: WorkloadAnswer, *, wide: bool) -> Iterator[str]:
         if "gang" in pod:
             yield from ("", f"Its member {pod['pod']} fits no node.", *_nodes(pod, wide=wide))
         else:
-            yield from ("", *pending(pod | {"ignored": [], "expectedStart": None}, wide=wide))
+            brief = pod | {"ignored": [], "expectedStart": None}
+            brief.pop("queue", None)
+            yield from ("", *pending(brief, wide=wide))
 
 
 def _gang(gang: GangAnswer) -> Iterator[str]:

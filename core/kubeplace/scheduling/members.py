@@ -119,15 +119,15 @@ class NodePool:
             return None
         total = Counter[Item]()
         for member, count in wanted:
-            total.update({item: amount * count for item, amount in self._least_charge(member).items()})
+            total.update({item: amount * count for item, amount in self.least_charge(member).items()})
         hints = [member.case.pod.hints for member, _ in wanted]
         spent = quotas.past.refusal(namespace, total, spot=any(one.bid is not None for one in hints))
         if spent and not any(one.budgeted is Budgeted.EXEMPT for one in hints):
             return spent
         return quotas.refusal(namespace, tuple(sorted(total.items())))
 
-    def _least_charge(self, member: Member) -> Counter[Item]:
-        """Try it on empty nodes, since a tenant at its limit is refused any free room."""
+    def least_charge(self, member: Member) -> Counter[Item]:
+        """Return what it counts as at least on an empty node. A tenant at its limit gets no free room."""
         ledger, case, charges = self.mirror.ledger, member.case, list[Counter[Item]]()
         nodes = self.room_for(member, self.everywhere, vacant=True) > 0
         families = ledger.index.families[ledger.index.slot_of_row[self.rows[nodes]]]

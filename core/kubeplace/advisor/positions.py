@@ -1,0 +1,40 @@
+"""Each waiting workload's position in the queue."""
+
+from functools import lru_cache
+
+from kubeplace.advisor.answers import Position
+from kubeplace.advisor.slips import has_no_known_scheduler, is_ours
+from kubeplace.scheduling.queue import PendingWorkload
+from kubeplace.scheduling.snapshot import Snapshot
+
+
+def queued(world: Snapshot) -> list[PendingWorkload]:
+    """Return the workloads that wait for kubeplace, and not for another scheduler, in their order."""
+    workloads = world.workloads()
+    by_scheduler = {one.first.scheduler: world.pods[one.first.key] for one in workloads}
+    ours = {
+        name
+        for name, pod in by_scheduler.items()
+        if is_ours(world, pod) and not has_no_known_scheduler(world, pod)
+    }
+    return [one for one in workloads if one.first.scheduler in ours]
+
+
+def position_of(world: Snapshot, key: str) -> Position | None:
+    """Return the position of this pod's workload, or None if it is not in the queue."""
+    return _positions(world, world.mirror.roster.version).get(key)
+
+
+@lru_cache(maxsize=1)
+def _positions(world: Snapshot, _version: int) -> dict[str, Position]:
+    workloads, found = queued(world), dict[str, Position]()
+    for number, workload in enumerate(workloads, start=1):
+        tenant = tenant_of(world, workload)
+        position: Position = {"position": number, "of": len(workloads), "tenant": tenant}
+        found |= dict.fromkeys((pod.key for pod in workload.pods), position)
+    return found
+
+
+def tenant_of(world: Snapshot, workload: PendingWorkload) -> str:
+    """Return the name of its PlacementQuota, or of its namespace if that has none."""
+    return world.mirror.hosts.quotas.tenant(workload.first.namespace).name.removeprefix("namespace ")

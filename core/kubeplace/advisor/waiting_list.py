@@ -1,0 +1,75 @@
+"""The queue as people see it: each workload's position, tenant, size, reason and expected start."""
+
+from collections.abc import Hashable, Mapping
+from datetime import datetime
+
+from kubeplace.advisor.answers import QueuedWorkload
+from kubeplace.advisor.explain import in_brief
+from kubeplace.advisor.gangs import GangAnswers, progress_in
+from kubeplace.advisor.positions import queued, tenant_of
+from kubeplace.cluster.clock import stamp
+from kubeplace.placement.amounts import ONE, Exact
+from kubeplace.placement.errors import InputError
+from kubeplace.placement.measure import CARD_KINDS
+from kubeplace.policy.interfaces import Shape
+from kubeplace.scheduling.expected import with_expected
+from kubeplace.scheduling.members import Member, NodePool
+from kubeplace.scheduling.queue import PendingWorkload
+from kubeplace.scheduling.snapshot import Snapshot
+
+
+class WaitingList:
+    """`starts` is the result of `forecast`."""
+
+    def __init__(self, world: Snapshot, starts: Mapping[str, datetime]) -> None:
+        self._world, self._starts, self._gangs = world, starts, GangAnswers(world)
+        self._pool = NodePool(world.mirror, world.names, world.rules)
+        self._cards: dict[Shape, Exact] = {}
+        self._reasons: dict[Hashable, str] = {}
+
+    def rows(self, namespace: str | None = None) -> list[QueuedWorkload]:
+        """Return the workloads of one namespace or of all. Positions are those in the whole queue."""
+        return [
+            self._row(position, workload)
+            for position, workload in enumerate(queued(self._world), start=1)
+            if namespace in (None, workload.first.namespace)
+        ]
+
+    def _row(self, position: int, workload: PendingWorkload) -> QueuedWorkload:
+        starts = [self._starts[pod.key] for pod in workload.pods if pod.key in self._starts]
+        return {
+            "position": position,
+            "namespace": workload.first.namespace,
+            "name": workload.gang.name if workload.gang else workload.first.name,
+            "tenant": tenant_of(self._world, workload),
+            "pods": len(workload.pods),
+            "cards": self._size(workload),
+            "reason": self._reason(workload),
+            "startsBy": stamp(min(starts)) if starts else None,
+        }
+
+    def _reason(self, workload: PendingWorkload) -> str:
+        pod = workload.first
+        alike = pod.key if self._world.mirror.rooms.held_for(pod) else workload.equivalence_key
+        if alike not in self._reasons:
+            self._reasons[alike] = in_brief(self._world, self._world.pods[pod.key], self._gangs)["why"]
+        return self._reasons[alike]
+
+    def _size(self, workload: PendingWorkload) -> float | None:
+        """Return its cards, with those of the members to come; or None if its request cannot be read."""
+        world = self._world
+        try:
+            members = [world.member(world.pods[pod.key]) for pod in workload.pods]
+            if workload.gang:
+                members = with_expected(world.mirror, progress_in(world.mirror, workload.name), members)
+        except InputError:
+            return None
+        return round(float(sum(map(self._cards_of, members)) / ONE), 3)
+
+    def _cards_of(self, member: Member) -> Exact:
+        """Count as quotas do, so that a slice or an amount of memory is its part of a card."""
+        shape = member.case.shape
+        if shape not in self._cards:
+            charge = self._pool.least_charge(member)
+            self._cards[shape] = sum(charge[kind, ""] for kind in CARD_KINDS) or member.cards
+        return self._cards[shape]
