@@ -68,7 +68,7 @@ def is_provided_for(mirror: Mirror, pod: LivePod, gang: Gang) -> bool:
 def with_reservations(mirror: Mirror, progress: GangProgress) -> GangProgress:
     """Return the progress without its expected members that have cards, if Reservations hold their room."""
     members = [*progress.waiting, *progress.running]
-    if not (progress.expected and mirror.rooms.reserved_in(members[0].namespace)):
+    if not (members and progress.expected and mirror.rooms.reserved_in(members[0].namespace)):
         return progress
     usable, roles = dict[str, Room](), set[str]()
     for role, example, count in examples_of(progress):

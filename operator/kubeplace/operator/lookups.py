@@ -176,7 +176,7 @@ class Lookups:
         live = [*progress.running, *waiting]
         if live and len(live) + progress.finished < progress.gang.size:
             progress = progress_of(self._mirror, name, gang, waiting, await self.succeeded(name, live))
-        return with_reservations(self._mirror, progress) if live else progress
+        return with_reservations(self._mirror, progress)
 
     async def mark_finishing(self, pods: Sequence[LivePod]) -> None:
         """Record in their claims that a member has succeeded, since its pod may be cleaned away."""
