@@ -8,11 +8,20 @@ trap 'rm -rf "$scratch"' EXIT
 
 "$python" -m build --outdir "$scratch/dist" . > "$scratch/build.log" 2>&1 || { cat "$scratch/build.log"; exit 1; }
 cd "$scratch"
-for source in "$(echo dist/*.whl)[all]" "kubeplace[all] @ git+file://localhost$checkout"; do
-  echo "Installing $source"
-  "$python" -m venv --clear --without-pip environment
-  "$python" -m pip --python environment install --quiet --no-compile --constraint "$checkout/constraints.txt" "$source"
+"$python" -m venv --without-pip environment
+install() {
+  "$python" -m pip --python environment install --quiet --no-compile --constraint "$checkout/constraints.txt" "$@"
   environment/bin/kubectl-place --version
-  environment/bin/kubeplace demo --dir sandbox > demo.log
-  grep "^Allocated" demo.log
-done
+}
+
+echo "Installing from a wheel"
+install "$(echo dist/*.whl)[all]"
+environment/bin/kubeplace demo --dir sandbox > demo.log
+grep "^Allocated" demo.log
+
+echo "Installing from git, which must give the same files"
+package=$(echo environment/lib/python*/site-packages/kubeplace)
+cp -r "$package" from-wheel
+install --force-reinstall --no-deps "kubeplace @ git+file://localhost$checkout"
+diff <(cd from-wheel && find . -type f -not -name '*.pyc' | sort) \
+  <(cd "$package" && find . -type f -not -name '*.pyc' | sort)

@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+from tests.forked import run_forked
+
 API = "kubeplace.io/v1alpha1"
 MILLI, MEMORY, GPU, NVIDIA = (
     "kubeplace.io/gpu-milli",
@@ -85,9 +87,12 @@ def command(*arguments):
 def kubeplace(*arguments, env=None, stdin=None):
     """Run the CLI as a user does. No input may end in a traceback."""
     environment = os.environ | {"KUBECONFIG": "/nonexistent"} | (env or {})
-    done = subprocess.run(
-        command(*arguments), capture_output=True, text=True, env=environment, input=stdin, timeout=600
-    )
+    if set(env or ()) <= {"KUBECONFIG"} and arguments[:1] not in (("sandbox",), ("demo",)):
+        done = run_forked(list(map(str, arguments)), environment, stdin, timeout=600)
+    else:
+        done = subprocess.run(
+            command(*arguments), capture_output=True, text=True, env=environment, input=stdin, timeout=600
+        )
     assert "Traceback" not in done.stderr, done.stderr
     return done
 

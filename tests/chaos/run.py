@@ -62,6 +62,8 @@ def etcd_of(folder):
 
 
 class Run:
+    _until_violation = False
+
     def __init__(self, folder, client, seed, verify):
         self._folder, self._client, self._rng, self._verify = folder, client, random.Random(seed), verify
         self._wants, self._processes = {}, []
@@ -130,6 +132,8 @@ class Run:
         order = [name for _ in range(kills) for name in rng.sample(victims, len(victims))][:kills]
         due = dict(zip(sorted(rng.sample(range(LIVING, pods), kills)), order, strict=True))
         for number in range(pods):
+            if self._until_violation and any("over capacity" in one for one in history.violations):
+                break
             if number in due:
                 await self._kill(due[number])
             if len(living) >= LIVING:
@@ -189,6 +193,12 @@ class Run:
                     return
                 await asyncio.sleep(0.1)
         raise AssertionError("the API server did not come back")
+
+
+class FailingRun(Run):
+    """It stops creating pods once a card is over capacity."""
+
+    _until_violation = True
 
 
 def fault_run(folder, pods, kills, seed=0, verify=True, kind=Run):
