@@ -277,6 +277,7 @@ def test_every_kind_of_rejection_has_a_case():
         "Promised",
         "Throttled",
         "Barrier",
+        "BudgetSpent",
         "KeptOff",
     }
 

@@ -97,6 +97,7 @@ def test_a_spot_pod_is_evicted_whatever_it_is_made_to_say(cluster, other):
             **HIGH,
         )
     )
+    cluster.bound("anchor")
     fill(cluster, pod("spot", {GPU: 1}, annotations={SUPPLY: "spot"}))
     # A second owner keeps the garbage collector from deleting it.
     owners = [

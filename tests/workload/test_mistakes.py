@@ -110,6 +110,7 @@ def test_explain_names_what_is_ignored_on_a_pods_job():
         "kubeplace.io/gang-topology": "x",
     }
     job = {"kind": "Job", "metadata": {"name": "p", "annotations": annotations}}
-    misspelt, misplaced = explained(waiting("p", {MILLI: 250}, owner="Job"), job)["ignored"]
+    misspelt, misplaced, idle = explained(waiting("p", {MILLI: 250}, owner="Job"), job)["ignored"]
     assert misspelt.endswith("gang-sise' of its Job p is unknown; the nearest is kubeplace.io/gang-size")
     assert misplaced.endswith("gpu-models' of its Job p is ignored: it belongs on the Job's pod template")
+    assert idle.endswith("is ignored, as it is in no gang: add kubeplace.io/gang-size")

@@ -75,6 +75,16 @@ class Kubelets:
             return
         meta = pod.metadata
         if meta.deletion_timestamp:
+            if meta.controller and meta.controller.kind == "Job" and not pod.finished:
+                # A Job with a podFailurePolicy keeps its pod until the kubelet says that it has ended.
+                ended = {
+                    "metadata": {"resourceVersion": meta.resource_version},
+                    "status": {"phase": "Failed"},
+                }
+                await _unless_changed(
+                    self._client.patch(path("pods", meta.name, meta.namespace, "status"), ended)
+                )
+                return
             await self._client.delete(path("pods", meta.name, meta.namespace), meta.uid, gracePeriodSeconds=0)
             return
         patch = {"metadata": {"resourceVersion": meta.resource_version}, "status": _running(pod)}
