@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs kubeplace outside the checkout, from a wheel and from the git URL of HEAD, and runs the demo.
+# Installs kubeplace outside the checkout, from a wheel and from the git URL of HEAD, and places pods with it.
 set -euo pipefail
 checkout=$PWD
 python=$checkout/$1
@@ -16,8 +16,14 @@ install() {
 
 echo "Installing from a wheel"
 install "$(echo dist/*.whl)[all]"
-environment/bin/kubeplace demo --dir sandbox > demo.log
-grep "^Allocated" demo.log
+trap 'environment/bin/kubeplace sandbox down --dir sandbox; rm -rf "$scratch"' EXIT
+variables=$(environment/bin/kubeplace sandbox up --dir sandbox)
+eval "$variables"
+kubectl apply -f "$checkout/examples/nodes.yaml" -f "$checkout/examples/pods.yaml"
+kubectl wait --for=condition=Ready --timeout=120s pods --all
+environment/bin/kubectl-place report
+environment/bin/kubeplace sandbox down --dir sandbox
+trap 'rm -rf "$scratch"' EXIT
 
 echo "Installing from git, which must give the same files"
 package=$(echo environment/lib/python*/site-packages/kubeplace)

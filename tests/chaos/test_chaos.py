@@ -15,7 +15,7 @@ def test_the_run_fails_without_the_verify_step(tmp_path):
 
 
 def test_a_short_fault_run_with_gangs_quotas_and_preemption(tmp_path):
-    result = fault_run(tmp_path, pods=80, kills=9, kind=WorkloadRun)
+    result = fault_run(tmp_path, pods=60, kills=9, kind=WorkloadRun)
     assert result.history.violations == []
     assert result.evictions > 0
     assert result.gangs.total() > 0

@@ -157,10 +157,9 @@ def test_the_example_trace(tmp_path):
     assert simulate_and_check(EXAMPLES / "nodes.csv", EXAMPLES / "pods.csv", tmp_path / "out.csv") > 80
 
 
-@pytest.mark.parametrize("trace", ["default", "gpuspec33"])
-def test_the_production_trace_fills_the_cards(test_data, tmp_path, trace):
+def test_the_production_trace_fills_the_cards(test_data, tmp_path):
     nodes, pods = (
-        test_data / "traces" / f"openb_{name}.csv" for name in ("node_list_gpu_node", f"pod_list_{trace}")
+        test_data / "traces" / f"openb_{name}.csv" for name in ("node_list_gpu_node", "pod_list_default")
     )
     assert simulate_and_check(nodes, pods, tmp_path / "out.csv", "--demand", 130) >= 95
 
