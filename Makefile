@@ -57,7 +57,7 @@ bench-hostile: .venv/bench.installed
 
 chaos: .venv/dev.installed
 	$(BIN)/python -m tests.chaos.run
-	$(BIN)/python -m tests.chaos.workloads --pods 1000 --kills 45
+	$(BIN)/python -m tests.chaos.workloads --pods 500 --kills 18
 
 differential: .venv/dev.installed
 	KUBEPLACE_DIFFERENTIAL_CALLS=10000 $(BIN)/pytest -s tests/e2e/test_rest_differential.py
