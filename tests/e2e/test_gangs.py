@@ -59,4 +59,7 @@ def test_an_elastic_job_gives_up_one_member_for_one_card(cluster):
     cluster.bound("urgent")
     # The Job goes on, and makes a replacement.
     until(lambda: names(cluster, bound=False))
-    assert len(set(before) & set(names(cluster))) == 3
+    staying = {
+        p["metadata"]["name"] for p in cluster.list("pods") if "deletionTimestamp" not in p["metadata"]
+    }
+    assert len(set(before) & staying) == 3
