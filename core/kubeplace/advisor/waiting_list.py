@@ -29,13 +29,17 @@ class WaitingList:
         self._cards: dict[Shape, Exact] = {}
         self._reasons: dict[Hashable, str] = {}
 
-    def rows(self, namespace: str | None = None) -> list[QueuedWorkload]:
-        """Return the workloads of one namespace or of all. Positions are those in the whole queue."""
-        return [
-            self._row(position, workload)
+    def rows(self, namespace: str | None = None, window: slice = slice(None)) -> list[QueuedWorkload]:
+        """Return the workloads of one namespace or of all. Positions are those in the whole queue.
+
+        `window` chooses some of those rows, and the others are never worked out.
+        """
+        listed = [
+            (position, workload)
             for position, workload in enumerate(queued(self._world), start=1)
             if namespace in (None, workload.first.namespace)
         ]
+        return [self._row(position, workload) for position, workload in listed[window]]
 
     def _row(self, position: int, workload: PendingWorkload) -> QueuedWorkload:
         starts = [self._starts[pod.key] for pod in workload.pods if pod.key in self._starts]

@@ -18,6 +18,8 @@ PREFIX = f"{GROUP}/"
 SCHEDULER_NAME = "kubeplace"
 # The condition of a pod that is being evicted or preempted.
 DISRUPTION_TARGET = "DisruptionTarget"
+# What a tenant reads in place of a name from a namespace that is not theirs.
+ANOTHER_TENANT = "another tenant"
 
 # A container's resources.
 GPU = PREFIX + "gpu"

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from kubeplace.api.names import Json
+from kubeplace.api.names import ANOTHER_TENANT, Json
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.index import Indexes
-from kubeplace.placement.keys import claim_key
+from kubeplace.placement.keys import claim_key, namespace_of
 from kubeplace.placement.rejections import NoProvider, Rejection
 from kubeplace.policy.interfaces import Mask
 from kubeplace.policy.placer import Decision
@@ -78,7 +78,8 @@ class Snapshot:
     """A cluster's objects at one moment.
 
     With `any_node`, a node without providers counts as if the operator had made them. Run times are
-    read by the `clock`, which is the system's by default.
+    read by the `clock`, which is the system's by default. `viewer` is the one namespace whose names the
+    answers may give, or "" for all. It may be changed between questions.
     """
 
     def __init__(
@@ -88,7 +89,9 @@ class Snapshot:
         strict: bool = False,
         any_node: bool = False,
         clock: Callable[[], float] | None = None,
+        viewer: str = "",
     ) -> None:
+        self.viewer = viewer
         self.mirror, self.problems = load(objects, strict=strict, clock=clock)
         self.objects = list(filter(is_named, objects))
         self.nodes = {item["metadata"]["name"]: item for item in self.of_kind("Node")}
@@ -117,6 +120,14 @@ class Snapshot:
             shape = self.mirror.shape_of(live)
             if shape:
                 self.mirror.catalogue.observe(shape)
+
+    def sees(self, name: str) -> bool:
+        """Return whether the viewer may see this namespace, or this `namespace/name`."""
+        return self.viewer in ("", namespace_of(name))
+
+    def shown(self, name: str) -> str:
+        """Return a `namespace/name` as it is, or "another tenant" if the viewer may not see it."""
+        return name if self.sees(name) else ANOTHER_TENANT
 
     def of_kind(self, kind: str) -> list[Json]:
         return [item for item in self.objects if item["kind"] == kind]
