@@ -1,0 +1,1 @@
+"""The web console and the visibility API, both answered from one cache of the cluster."""
