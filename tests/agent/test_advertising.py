@@ -24,6 +24,7 @@ CARDS = [Card(kind="GPU", vendor="nvidia", index=n, resources=[NVIDIA]) for n in
 class Kubelet:
     def __init__(self, folder):
         self.folder, self.healthy, self.pods, self.watches = folder, {}, [], []
+        self.listings = 0
 
     def __mapping__(self):
         def unary(answer, request):
@@ -34,9 +35,13 @@ class Kubelet:
 
         return {
             "/v1beta1.Registration/Register": unary(self._register, _Registration),
-            "/v1.PodResourcesLister/List": unary(lambda _: listing._Listing(self.pods), _Items),
+            "/v1.PodResourcesLister/List": unary(self._list, _Items),
             "/v1.PodResourcesLister/GetAllocatableResources": unary(self._allocatable, _Items),
         }
+
+    def _list(self, _):
+        self.listings += 1
+        return listing._Listing(self.pods)
 
     def _allocatable(self, _):
         return listing._Allocatable([listing._Devices(*pair) for pair in self.healthy.items()])
@@ -117,6 +122,7 @@ def test_nothing_is_advertised_unasked_or_beside_a_plugin_or_to_fewer_pods_than_
             await advertiser.follow(CARDS)
             assert advertiser.slots == []
             assert "the node's pods name 3, and it would have 2" in advertiser.problems[0]
+            assert kubelet.listings == 0
 
     asyncio.run(test())
 

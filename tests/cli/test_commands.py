@@ -53,14 +53,17 @@ def test_help_loads_no_heavy_library():
 
 
 def test_candidates(fleet):
-    file = fleet(node("n", 2), allocation("busy", ("n.gpu-0", "PGPU", "600m")))
+    file = fleet(node("n", 2, memory=16384), allocation("busy", ("n.gpu-0", "PGPU", "600m")))
     done = kubeplace("candidates", "-f", file, "resources=VCPU:2&resources_g=PGPU:500m", "-o", "json")
     allocations = {"n": {"resources": {"VCPU": 2}}, "n.gpu-1": {"resources": {"PGPU": "500m"}}}
     expected = [{"allocations": allocations, "mappings": {"": ["n"], "_g": ["n.gpu-1"]}}]
     assert (done.returncode, json.loads(done.stdout)) == (0, {"allocation_requests": expected})
 
     done = kubeplace("candidates", "-f", "-", "resources=PGPU:100m&limit=1", stdin=file.read_text())
-    assert done.stdout == "n.gpu-0(PGPU=100m)\n"
+    assert done.stdout == "n.gpu-0 (0.1 GPUs)\n"
+    query = "resources=VCPU:2&resources_g=PGPU:500m,CUSTOM_GPU_MEMORY_MB:8192"
+    done = kubeplace("candidates", "-f", file, query)
+    assert done.stdout == "n (2 CPUs)  n.gpu-1 (0.5 GPUs, 8Gi of GPU memory)  _g=n.gpu-1\n"
     done = kubeplace("candidates", "-f", file, "resources=PGPU:2", "-o", "json")
     assert (done.returncode, json.loads(done.stdout)) == (1, {"allocation_requests": []})
 
@@ -80,7 +83,7 @@ def test_candidates(fleet):
 )
 def test_a_bad_manifest_is_named_and_the_rest_answer(fleet, bad, cause):
     done = kubeplace("candidates", "-f", fleet(node("n", 1), bad), "resources=PGPU:1")
-    assert (done.returncode, done.stdout) == (2, "n.gpu-0(PGPU=1)\n")
+    assert (done.returncode, done.stdout) == (2, "n.gpu-0 (1 GPU)\n")
     assert cause in done.stderr
 
 

@@ -21,7 +21,7 @@ def test_the_examples(cluster):
     assert ["whole-card", "node-b", "gpu-0=1"] in [row[2:5] for row in rows]
     assert f"{cluster.namespace}/whole-card" in cluster.kubeplace("tree", "node-b").stdout
     assert (
-        cluster.kubeplace("candidates", "resources=PGPU:1&in_tree=node-b").stdout == "node-b.gpu-1(PGPU=1)\n"
+        cluster.kubeplace("candidates", "resources=PGPU:1&in_tree=node-b").stdout == "node-b.gpu-1 (1 GPU)\n"
     )
 
 

@@ -19,7 +19,7 @@ def test_a_spent_budget_holds_work_back_until_it_is_raised_and_the_use_is_on_rec
     )
     cluster.create(pod("first", {GPU: 4}))
     cluster.bound("first")
-    until(lambda: "h spent until" in cluster.kubectl("get", "pq"))
+    until(lambda: "card-hours spent until" in cluster.kubectl("get", "pq"))
     cluster.create(pod("next", {GPU: 1}))
     until(lambda: "Budget spent" in str(cluster.get("pods", "next")["status"]))
     assert "of its 0.002 card-hours" in cluster.kubeplace("explain", "next", "-n", cluster.namespace).stdout

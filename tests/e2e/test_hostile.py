@@ -34,7 +34,7 @@ def test_an_unreadable_pod_keeps_its_card_and_stops_nothing(cluster, other):
     other.refused("second", "Not enough GPUs")
     until(
         lambda: (
-            cluster.get("placementquotas", cluster.namespace).get("status", {}).get("summary") == "PGPU 2/9"
+            cluster.get("placementquotas", cluster.namespace).get("status", {}).get("summary") == "GPUs 2/9"
         )
     )
     for command in (("usage",), ("tree",), ("explain", f"{other.namespace}/second"), ("audit",)):

@@ -52,7 +52,7 @@ def test_the_pods_that_kueue_has_admitted_are_left_to_it(cluster):
     cluster.add_nodes(node("n", 4))
     cluster.create(quota(cluster, limit=1))
     fill(cluster, pod("early", {GPU: 1}, labels=label))
-    until(lambda: charged() == "PGPU 1/1")
+    until(lambda: charged() == "GPUs 1/1")
     queued = member("g", 0, 1, {GPU: 2})
     queued["metadata"]["labels"] |= label
     cluster.create(queued)
@@ -64,7 +64,7 @@ def test_the_pods_that_kueue_has_admitted_are_left_to_it(cluster):
         cluster.refused("pretender", "Over quota by 1 card")
         cluster.delete("pods", "pretender")
         admit("early", {GPU: 1})
-        until(lambda: charged() == "PGPU 0/1")
+        until(lambda: charged() == "GPUs 0/1")
         cluster.patch("placementquotas", cluster.namespace, {"spec": quota(cluster, limit=9)["spec"]})
         cluster.create(pod("high", {GPU: 2}, **HIGH))
         cluster.refused("high", "asks for 2 on one node")

@@ -205,7 +205,7 @@ def test_a_limit_holds_in_a_burst_at_two_replicas(cluster, extra_extender):
     until(
         lambda: (
             cluster.get("placementquotas", cluster.namespace).get("status", {}).get("summary")
-            == "PGPU 2500m/2500m"
+            == "GPUs 2.5/2.5"
         )
     )
 

@@ -159,7 +159,7 @@ def test_a_quotas_condition_and_its_usage_leave_each_other_alone(cluster):
     until(lambda: judged(cluster, "placementquotas", "q")["status"].get("summary"))
     cluster.patch("placementquotas", "q", {"spec": {"weight": 0}})
     spoilt = judged(cluster, "placementquotas", "q")
-    assert (spoilt["status"]["summary"], condition(spoilt, "Ready")["reason"]) == ("PGPU 0/1", "Invalid")
+    assert (spoilt["status"]["summary"], condition(spoilt, "Ready")["reason"]) == ("GPUs 0/1", "Invalid")
 
 
 def test_a_status_that_cannot_be_read_stops_nothing(cluster):

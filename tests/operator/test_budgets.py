@@ -34,8 +34,8 @@ async def overspent(**budget):
     await cluster.wait(175)
     assert "spent" not in status(cluster)["budget"]
     await cluster.wait(10)
-    assert status(cluster)["budget"].startswith("PGPU 0.1")
-    assert "/0.1h spent until 20" in status(cluster)["budget"]
+    assert status(cluster)["budget"].startswith("0.1")
+    assert "/0.1 card-hours spent until 20" in status(cluster)["budget"]
     cluster.add(waiting("next", {GPU: 1}))
     return cluster, await cluster.extender()
 

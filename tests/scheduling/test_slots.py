@@ -209,7 +209,7 @@ async def test_a_pod_that_requires_enforcement_goes_only_to_a_card_that_has_it(r
     assert "".join(sorted(reply.node_names or ())) == cards
     if not cards:
         found = explained(cluster, "p")
-        assert "No GPU enforces a share by" in str(found["funnel"][-1])
+        assert "No GPU is able to enforce a share by" in str(found["funnel"][-1])
         assert "kubeplace.io/gpu-enforcement" in found["advice"][0]["text"]
 
 

@@ -96,11 +96,11 @@ def candidates(
         print('{"allocation_requests": [', end="")
     try:
         for count, candidate in enumerate(islice(stream, parsed.limit or MAX_CANDIDATES), start=1):
-            request = allocation_request(candidate)
             if as_json:
-                print("," if count > 1 else "", "\n  ", json.dumps(request), sep="", end="")
+                request = json.dumps(allocation_request(candidate))
+                print("," if count > 1 else "", "\n  ", request, sep="", end="")
             else:
-                print(printable(_line(request)))
+                print(printable(_line(candidate)))
     finally:
         if as_json:
             print("\n]}" if count else "]}")
@@ -123,12 +123,14 @@ def allocation_request(candidate: "Candidate") -> dict[str, Any]:
     }
 
 
-def _line(request: dict[str, Any]) -> str:
-    uses = [
-        f"{provider}({', '.join(f'{name}={amount}' for name, amount in taken['resources'].items())})"
-        for provider, taken in request["allocations"].items()
-    ]
-    mappings = [f"{suffix}={names[0]}" for suffix, names in request["mappings"].items() if suffix]
+def _line(candidate: "Candidate") -> str:
+    from kubeplace.placement.words import amount_of
+
+    taken = defaultdict[str, list[str]](list)
+    for (provider, resource_class), amount in candidate.uses.items():
+        taken[provider].append(amount_of(resource_class, amount))
+    uses = [f"{provider} ({', '.join(amounts)})" for provider, amounts in taken.items()]
+    mappings = [f"{suffix}={names[0]}" for suffix, names in candidate.mappings.items() if suffix]
     return "  ".join(uses + mappings)
 
 

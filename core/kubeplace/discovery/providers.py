@@ -47,6 +47,8 @@ class Trouble:
     reason: str
     message: str
     alarm: bool = True
+    # Whether the provider is Ready all the same.
+    serves: bool = False
 
 
 @dataclass(slots=True)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from kubeplace.placement import words
 from kubeplace.placement.amounts import ONE, Amount
-from kubeplace.placement.names import CARD_CLASSES, DISABLED, ENFORCED_BY, FPGA, GPU_MEMORY, LINKS, PGPU
+from kubeplace.placement.names import CARD_CLASSES, DISABLED, FPGA, GPU_MEMORY, LINKS, PGPU
 from kubeplace.placement.providers import UNLIMITED, Inventory
 from kubeplace.placement.requests import Ask, Match
 
@@ -61,11 +61,6 @@ class WrongTraits(Rejection):
     def __str__(self) -> str:
         if self.wanted == Match.of(forbidden=[DISABLED]) and self.resource_class in CARD_CLASSES:
             return "No card for it is in service: `kubectl describe rp` says why"
-        if len(self.wanted.required) == 1 and not self.wanted.forbidden:
-            (clause,) = self.wanted.required
-            means = [one for one, trait in ENFORCED_BY.items() if trait in clause]
-            if len(means) == len(clause):
-                return f"No GPU enforces a share by {' or '.join(means)}, as the pod requires"
         which = f"provider of {words.class_name(self.resource_class)}" if self.resource_class else "provider"
         if self.resource_class in CARD_CLASSES:
             which = "FPGA" if self.resource_class == FPGA else "GPU"

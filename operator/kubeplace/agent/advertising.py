@@ -56,16 +56,16 @@ class Advertiser:
         self.problems = []
         try:
             offered = await pod_resources.offered(self._kubelet)
-            in_use = await pod_resources.in_use(self._kubelet)
             rivals = [name for name, ids in offered.items() if not all(i.startswith(_SLOT) for i in ids)]
         except OSError as error:
             log.debug("the kubelet does not say which devices it has: %s", error)
             ours = {one.resource for one in self._view.report.slots} if self._view.report else set()
-            rivals, in_use = [name for name in self._view.advertised if name not in ours], {}
+            rivals = [name for name in self._view.advertised if name not in ours]
         self.rival = min(rivals, default="")
         per_card = self._per_card() if self._view.managed and not self.rival else 0
         total, usable = self._counts(cards) if per_card else (Counter[str](), Counter[str]())
         wanted = [name for name in sorted(total) if self._has_room(name, total[name] * per_card)]
+        in_use = await self._in_use() if wanted else {}
         self.withdraw(keep=wanted)
         self.slots = []
         for name in wanted:
@@ -81,6 +81,13 @@ class Advertiser:
     def withdraw(self, keep: Sequence[str] = ()) -> None:
         for name in self._plugins.keys() - keep:
             self._plugins.pop(name)[1].cancel()
+
+    async def _in_use(self) -> dict[str, set[str]]:
+        try:
+            return await pod_resources.in_use(self._kubelet)
+        except OSError as error:
+            log.debug("the kubelet does not say which devices its pods have: %s", error)
+            return {}
 
     def _plugin(self, name: str) -> DevicePlugin:
         if name not in self._plugins:

@@ -4,6 +4,7 @@ import asyncio
 import sys
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
@@ -85,14 +86,14 @@ class Hardware:
         version = driver.loaded_version(self._sysfs)
         specs = current_specs(host, cdi.read_specs(host, skipped.append), version, skipped.append)
         features = features_of(self._sysfs) if self._gpu_direct is None else self._gpu_direct
+        # They are the same for all cards whose device nodes are under one root.
+        direct_edits = cache(lambda root: gpu_direct_edits(host, root, self.driver_root, features))
         for name, (card, unit) in units(self._node, cards).items():
             edits = cdi.edits_for(specs, card, unit, cards)
             if card.vendor == "nvidia":
                 edits = edits or derived_edits(host, specs, card, unit)
                 if edits and features:
-                    more, lacking = gpu_direct_edits(
-                        host, device_root(edits) or "", self.driver_root, features
-                    )
+                    more, lacking = direct_edits(device_root(edits) or "")
                     edits = [*edits, more]
             present[name] = Present(card, unit, edits)
         serving = (one for one in present.values() if not (one.unit is one.card and one.card.partitioned))

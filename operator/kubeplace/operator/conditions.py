@@ -11,8 +11,6 @@ from kubeplace.placement.errors import InputError
 from kubeplace.placement.forest import Fault
 
 INVALID = "Invalid"
-# A node whose sources disagree still serves, so this reason comes with Ready=True.
-SOURCES_DISAGREE = "SourcesDisagree"
 
 _MAX_MESSAGE = 1024
 _Read = TypeVar("_Read")
@@ -47,7 +45,7 @@ def validity(outcome: object, manifest: Json) -> list[Json]:
 
 def ready(fault: Fault | None, reason: str) -> Condition:
     if fault:
-        return Condition("Ready", fault.reason == SOURCES_DISAGREE, fault.reason, fault.message)
+        return Condition("Ready", False, fault.reason, fault.message)
     return Condition("Ready", True, reason)
 
 

@@ -10,10 +10,11 @@ from kubeplace.api.past_use import past_use_status
 from kubeplace.cluster.client import Client, ClusterError, path
 from kubeplace.cluster.clock import SYSTEM_CLOCK, Clock
 from kubeplace.operator.accounts import Accounts, Span
+from kubeplace.placement import words
 from kubeplace.placement.amounts import ONE
 from kubeplace.policy.budgets import Budget, hours_text
 from kubeplace.policy.meters import HALF_LIFE_SECONDS, Meter, Reading
-from kubeplace.policy.quota_tree import MODEL_PREFIX, Quota
+from kubeplace.policy.quota_tree import Quota
 from kubeplace.state.mirror import Mirror
 
 log = logging.getLogger(__name__)
@@ -148,12 +149,13 @@ def _has_turned(published: Reading, reading: Reading, budgets: Sequence[Budget])
 
 
 def _summary(reading: Reading, budgets: Sequence[Budget]) -> str:
-    """Return the budgets as `kubectl get` shows them, such as `PGPU 120/5000h`."""
+    """Return the budgets as `kubectl get` shows them, such as `120/5000 card-hours`."""
     spent = {one.budget: one for one in reading.spent("", budgets)}
     parts = []
     for budget in budgets:
         used = reading.spending[budget.item, budget.period].hours
-        what = budget.item[1].removeprefix(MODEL_PREFIX) or budget.item[0]
+        resource_class, model = budget.item
+        unit = f"{words.model_name(model)} {words.hours_of(resource_class)}".lstrip()
         state = f" spent until {spent[budget].renews_at}" if budget in spent and budget.hours else ""
-        parts.append(f"{what} {hours_text(used)}/{hours_text(budget.hours)}h{state}")
+        parts.append(f"{hours_text(used)}/{hours_text(budget.hours)} {unit}{state}")
     return ", ".join(parts)

@@ -14,7 +14,6 @@ from kubeplace.discovery.hami import REGISTER
 from kubeplace.discovery.node_rules import ruled
 from kubeplace.discovery.nodes import NodeReading, read_node
 from kubeplace.discovery.providers import Trouble, provider
-from kubeplace.operator.conditions import SOURCES_DISAGREE
 from kubeplace.operator.sources import Sources
 from kubeplace.operator.stored import FIELD_MANAGER, Address, Record, Stored
 from kubeplace.operator.writes import to_apply
@@ -109,7 +108,7 @@ class NodeSync:
             trouble = Trouble("Disabled", "a trait in its spec takes it out of service")
         if trouble:
             return Trouble(trouble.reason, f"{trouble.message}; its sources disagree: {disagreement}")
-        return Trouble(SOURCES_DISAGREE, disagreement, alarm=False)
+        return Trouble("SourcesDisagree", disagreement, alarm=False, serves=True)
 
     def usage_changed(self, name: str) -> None:
         """Queue the provider's node if it keeps a vanished card, which goes with its last consumer."""

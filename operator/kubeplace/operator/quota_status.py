@@ -5,6 +5,7 @@ import logging
 
 from kubeplace.api.names import Json
 from kubeplace.cluster.client import Client, ClusterError, path
+from kubeplace.placement import words
 from kubeplace.placement.amounts import format_amount
 from kubeplace.policy.quotas import Quota
 from kubeplace.state.mirror import Mirror
@@ -43,10 +44,11 @@ class QuotaStatuses:
         quotas, spec = self._mirror.hosts.quotas, self._mirror.catalogue.quotas.get(quota.name)
         used, summary = [], []
         for entry in spec.resources if spec else ():
-            amount = format_amount(quotas.used(quota, entry.item))
+            resource_class, amount = entry.resource_class, quotas.used(quota, entry.item)
             model = {"model": entry.model} if entry.model else {}
-            used.append({"resourceClass": entry.resource_class, "used": amount, **model})
+            used.append({"resourceClass": resource_class, "used": format_amount(amount), **model})
             limit = quota.limits.get(entry.item)
-            of_limit = "" if limit is None else f"/{format_amount(limit)}"
-            summary.append(f"{entry.model or entry.resource_class} {amount}{of_limit}")
+            of_limit = "" if limit is None else f"/{words.size(resource_class, limit)}"
+            what = f"{entry.model or ''} {words.class_name(resource_class)}".lstrip()
+            summary.append(f"{what} {words.size(resource_class, amount)}{of_limit}")
         return {"share": f"{quotas.share(quota):.0%}", "summary": ", ".join(summary), "resources": used}

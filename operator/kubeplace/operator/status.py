@@ -160,7 +160,7 @@ class StatusReport:
         fault, provider = forest.fault(name), forest.providers.get(name)
         trouble = self._trouble_of(name)
         if not fault and trouble:
-            fault = Fault(trouble.reason, trouble.message)
+            return [Condition("Ready", trouble.serves, trouble.reason, trouble.message)]
         if not fault and provider and DISABLED in provider.traits:
             fault = Fault(
                 "Disabled", "a trait in its spec takes it out of service, so it takes no new claims"
