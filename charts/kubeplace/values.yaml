@@ -182,6 +182,39 @@ kueue:
   # there. The operator may then patch the status of Nodes.
   listShares: false
 
+# The web console, in which each user signs in with a Kubernetes token and sees what RBAC lets them.
+# Its pods also serve the visibility API, so replicas and resources are for both.
+console:
+  enabled: false
+  replicas: 2
+  # The URL of a Prometheus with the cards' metrics, for what each card really uses.
+  prometheus: ""
+  # The node label by which the cards are grouped into racks.
+  rackLabel: ""
+  tls:
+    # A Secret with tls.crt and tls.key for the pages. Default: each pod signs its own, and browsers warn.
+    secretName: ""
+  resources:
+    requests: {cpu: 200m, memory: 768Mi}
+    limits: {memory: 6Gi}
+
+# An aggregated API, visibility.kubeplace.io, that gives those who may view a namespace their queue, usage, quota
+# and explanations. While it is down, Kubernetes cannot finish deleting any namespace.
+visibility:
+  enabled: false
+  # By default each pod signs its own certificate, and the API server does not verify it (insecureSkipTLSVerify).
+  # Whoever can intercept its calls could then read the questions and forge the answers.
+  tls:
+    # A Secret with tls.crt and tls.key, for the name of the console's Service, such as
+    # kubeplace-console.NAMESPACE.svc. With cert-manager, the Secret that it writes, and optional.
+    secretName: ""
+    # The PEM of the authority that signed the certificate. With cert-manager it is optional, and else injected.
+    caBundle: ""
+    certManager:
+      enabled: false
+      # Such as {kind: ClusterIssuer, name: internal}. Default: an authority of the release's own.
+      issuerRef: {}
+
 # OpenStack Placement's HTTP API: see docs/rest.md.
 rest:
   enabled: false
@@ -214,8 +247,11 @@ networkPolicy:
   metricsFrom: []
   extenderFrom: []
   restFrom: []
+  consoleFrom: []
   # The addresses that the API server calls from.
   admissionFrom: []
+  # The same addresses, for the visibility API.
+  visibilityFrom: []
 
 uninstall:
   # Run `kubeplace uninstall` in a Job after `helm uninstall`.

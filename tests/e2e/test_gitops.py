@@ -25,6 +25,7 @@ AUTHORITY = trustme.CA()
 ALL_SERVERS = [
     "--set=admission.enabled=true,rest.enabled=true,rest.tls.secretName=rest,cells={a}",
     "--set=autoscaling.enabled=true,optimiser.enabled=true,gpuOperator.enabled=true,quotaGuard.enabled=true",
+    "--set=console.enabled=true,visibility.enabled=true",
 ]
 LABELLED = "--set=podSecurity.labelNamespace=true"
 RULE = "MutatingWebhookConfiguration", "kubeplace-admission-issued"

@@ -27,6 +27,22 @@ topologySpreadConstraints:
       {{- include "kubeplace.selector" . | nindent 6 }}
 {{- end }}
 
+{{- define "kubeplace.disruptionBudget" -}}
+{{- if (first .).Values.podDisruptionBudget.enabled }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "kubeplace.metadata" . | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "kubeplace.selector" . | nindent 6 }}
+{{- end }}
+{{- end }}
+
 {{/* These take $. */}}
 {{- define "kubeplace.restricted" -}}
 imagePullPolicy: {{ .Values.image.pullPolicy }}

@@ -126,6 +126,6 @@ metadata:
   {{- include "kubeplace.clusterMetadata" $this | nindent 2 }}
 {{ include "kubeplace.grant" $this }}
 {{- if $managed }}
-{{ include "kubeplace.admissionCertificate" (list . $secret) }}
+{{ include "kubeplace.certificate" (list . "admission" $name $secret) }}
 {{- end }}
 {{- end }}

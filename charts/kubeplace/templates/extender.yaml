@@ -113,18 +113,6 @@ spec:
   ports:
   - {name: extender, port: 8888, targetPort: extender}
 {{- end }}
-{{- if .Values.podDisruptionBudget.enabled }}
----
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  {{- include "kubeplace.metadata" $this | nindent 2 }}
-spec:
-  maxUnavailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow
-  selector:
-    matchLabels:
-      {{- include "kubeplace.selector" $this | nindent 6 }}
-{{- end }}
+{{- include "kubeplace.disruptionBudget" $this }}
 {{- end }}
 {{- end }}

@@ -2,6 +2,7 @@
 {{- $components := list "extender" "operator" "agent" }}
 {{- if .Values.rest.enabled }}{{ $components = append $components "rest" }}{{ end }}
 {{- if .Values.admission.enabled }}{{ $components = append $components "admission" }}{{ end }}
+{{- if or (.Values.console).enabled (.Values.visibility).enabled }}{{ $components = append $components "console" }}{{ end }}
 {{- range .Values.cells }}{{ $components = printf "extender-%s" . | append $components }}{{ end }}
 {{- range $component := $components }}
 ---
@@ -23,6 +24,18 @@ spec:
   {{- if eq $component "admission" }}
   - ports: [{port: 8443}]
     {{- with $.Values.networkPolicy.admissionFrom }}
+    from: {{ toJson . }}
+    {{- end }}
+  {{- end }}
+  {{- if and (eq $component "console") ($.Values.console).enabled }}
+  - ports: [{port: 8444}]
+    {{- with $.Values.networkPolicy.consoleFrom }}
+    from: {{ toJson . }}
+    {{- end }}
+  {{- end }}
+  {{- if and (eq $component "console") ($.Values.visibility).enabled }}
+  - ports: [{port: 8445}]
+    {{- with $.Values.networkPolicy.visibilityFrom }}
     from: {{ toJson . }}
     {{- end }}
   {{- end }}

@@ -9,6 +9,7 @@ from kubeplace.advisor.agent_doctor import AUTOSCALER, KUEUE, neighbours_by, of_
 from kubeplace.advisor.autoscaler_doctor import SCALERS, of_autoscalers
 from kubeplace.advisor.doctor import Symptom
 from kubeplace.advisor.dra_doctor import of_dra
+from kubeplace.advisor.visibility_doctor import API_SERVICES, of_api_services
 from kubeplace.api import names
 from kubeplace.api.names import Json
 from kubeplace.cluster import reviews
@@ -43,6 +44,7 @@ class Examination:
         found = [*doctor.of_versions(server, deployments)]
         definitions = await self._list("customresourcedefinitions")
         found += doctor.of_definitions(definitions)
+        found += of_api_services(await self._list("apiservices", address=API_SERVICES))
         neighbours = neighbours_by(definitions)
         if await self._list("configmaps", _AUTOSCALERS_STATUS):
             neighbours.add(AUTOSCALER)

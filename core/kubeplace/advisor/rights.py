@@ -40,15 +40,13 @@ _STORAGE = "watch . persistentvolumeclaims", "watch storage.k8s.io csinodes"
 _HISTORY = f"list {GROUP} usagerecords", f"create {GROUP} usagerecords"
 _LEARNING = f"create {GROUP} runhistories", f"update {GROUP} runhistories", "get . namespaces"
 _EVICTING = ("create . pods/eviction",)
+_REVIEWS = "create authentication.k8s.io tokenreviews", "create authorization.k8s.io subjectaccessreviews"
 _ALWAYS = {
     "extender": (*_SERVERS, "create . pods/binding"),
     "operator": (*_SERVERS, *_PROVIDERS, f"watch {GROUP} reservations", *_STORAGE, *_HISTORY, *_LEARNING),
     "agent": ("watch . pods", "watch . nodes", f"get {GROUP} allocations", f"patch {GROUP} devicereports"),
-    "rest": (
-        *_PROVIDERS,
-        "create authentication.k8s.io tokenreviews",
-        "create authorization.k8s.io subjectaccessreviews",
-    ),
+    "rest": (*_PROVIDERS, *_REVIEWS),
+    "console": ("watch . pods", f"watch {GROUP} allocations", f"watch {GROUP} usagerecords", *_REVIEWS),
 }
 _DRA = "resource.k8s.io"
 _ALLOCATING = (
