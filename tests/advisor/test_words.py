@@ -11,6 +11,7 @@ import pytest
 from kubeplace import placement, policy, scheduling, state
 from kubeplace.advisor import wording
 from kubeplace.advisor.explain import pending
+from kubeplace.advisor.waiting_list import WaitingList
 from kubeplace.placement import words
 from kubeplace.placement.amounts import ONE
 from kubeplace.placement.device_asks import DeviceAsk
@@ -135,3 +136,11 @@ def test_what_is_free_is_never_rounded_up_to_what_is_asked_for():
     wanted = 38 * 1024 * ONE
     assert words.size_beside(GPU_MEMORY, wanted - ONE, wanted) == "37.99Gi"
     assert words.size_beside(GPU_MEMORY, 1024 * ONE, 2000 * ONE) == "1024Mi"
+
+
+@pytest.mark.parametrize(("limits", "cards"), [({}, 1), ({GPU: 2}, 2)])
+def test_the_queue_tells_of_a_pod_that_asks_for_more_memory_than_any_card_has(limits, cards):
+    nodes = node("a", 2, memory=40960), node("b", 2, memory=40960), node("unknown", 2), node("plain")
+    (row,) = WaitingList(Snapshot([*nodes, pod(limits=limits | {manifests.MEMORY: "100Gi"})]), {}).rows()
+    assert row["cards"] == cards
+    assert "asks for 100Gi on one card, and the largest holds 40Gi" in row["reason"]

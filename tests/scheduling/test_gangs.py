@@ -275,6 +275,6 @@ def test_a_pod_leaves_room_to_a_tenant_that_is_behind_but_not_for_ever():
         decision = case.placer.decide(case.shape, world.rows, line.in_turn(case, priority, now).pod)
         return [str(why) for why, _ in decision.rejections()]
 
-    assert refusals(0, 100)[0].startswith("Waiting its turn: a pod of b comes first")
+    assert refusals(0, 100)[0].startswith("Waiting its turn: a pod of another tenant comes first")
     assert not refusals(1, 100)
     assert [bool(refusals(0, now)) for now in (104, 108, 112, 200)] == [True, True, False, True]

@@ -14,7 +14,8 @@ from kubeplace.advisor.claim_users import users_of_claims
 from kubeplace.advisor.drivers import nodes_with_a_driver
 from kubeplace.advisor.held_room import workload_key
 from kubeplace.advisor.slips import respellings
-from kubeplace.api.names import DEVICES, Json
+from kubeplace.advisor.wording import some
+from kubeplace.api.names import ANOTHER_TENANT, DEVICES, Json
 from kubeplace.placement.amounts import Exact, format_amount
 from kubeplace.placement.measure import cards_held
 from kubeplace.placement.names import DISABLED, MANAGED, UNDELIVERABLE
@@ -117,8 +118,10 @@ def _wait(world: Snapshot, pod: Json, trial: Trial, positions: list[int]) -> lis
             break
     if not best:
         return []
-    names = sorted(_name(world, key) for key in best[0])
-    return [{"text": f"wait for {', '.join(names)} to end", "node": world.names[best[1]], "waitFor": names}]
+    names = sorted(_name(world, key) for key in best[0] if world.sees(key))
+    names += [ANOTHER_TENANT] * (len(best[0]) - len(names))
+    text = f"wait for {some(names, len(names))} to end"
+    return [{"text": text, "node": world.names[best[1]], "waitFor": names}]
 
 
 def _name(world: Snapshot, key: str) -> str:

@@ -156,7 +156,8 @@ def relaxations(pod: Json, world: Snapshot) -> Iterator[Edit]:
     yield from _removals(pod)
     yield from policies(pod, world)
     for tenant in sorted({min(aggregate.tenants) for aggregate in aggregates if aggregate.tenants}):
-        yield f"run it in the namespace {tenant}", _with(pod, ("metadata", "namespace"), tenant)
+        if world.sees(tenant):
+            yield f"run it in the namespace {tenant}", _with(pod, ("metadata", "namespace"), tenant)
 
 
 def policies(pod: Json, world: Snapshot) -> Iterator[Edit]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import msgspec
@@ -26,19 +27,19 @@ from kubeplace.advisor.gangs import GangAnswers
 from kubeplace.advisor.held_room import held_for, kept_out, why_none_is_held
 from kubeplace.advisor.kueue_admission import kueues_part
 from kubeplace.advisor.pinned_room import pinned_room
-from kubeplace.advisor.positions import position_of
+from kubeplace.advisor.positions import position_of, tenants_ahead
 from kubeplace.advisor.run_times import answer_for, run_time_of
 from kubeplace.advisor.slips import Blocker, blocker, has_no_known_scheduler, is_ours, notes
-from kubeplace.advisor.wording import once_ended
+from kubeplace.advisor.wording import once_ended, some
 from kubeplace.api import names
-from kubeplace.api.names import Json
+from kubeplace.api.names import ANOTHER_TENANT, Json
 from kubeplace.api.resources import SPOT, AllocationSpec, IdleMark
 from kubeplace.api.schema import read_spec
 from kubeplace.cluster.clock import stamp
 from kubeplace.placement.device_rejections import SelectorFails, TooFewDevices
 from kubeplace.placement.errors import InputError, as_input_error
 from kubeplace.placement.index import Indexes
-from kubeplace.placement.rejections import Rejection
+from kubeplace.placement.rejections import NoInventory, Rejection
 from kubeplace.policy.interfaces import Precedence
 from kubeplace.policy.terms import ITS_TURN, OutOfTurn
 from kubeplace.scheduling.gang_progress import waiting_members
@@ -148,7 +149,7 @@ def standing(
         # A gang's hold is told of as a whole.
         if (terms := room.held_for) and matches(terms, live) and not (gang and room.is_held_by_the_queue):
             before = [*terms.after, *(claim.key for claim in mirror.rooms.lodgers(room))]
-            ending = sorted(name_of(world.pods[key]) for key in before if key in world.pods)
+            ending = world.shown_pods(before)
             who = (
                 "Room is held for it" if terms.nominees else f"Reservation {room.consumer} holds room for it"
             )
@@ -161,22 +162,35 @@ def standing(
     found += map(str, spent_for(mirror, live))
     for key in world.displacers:
         if has_displaced(mirror, key, live):
-            taker = name_of(world.pods[key])
+            taker = some(world.shown_pods([key]))
             found.append(f"It may not preempt {taker}, to which its workload lost its room while it was idle")
-    found += map(str, _out_of_turn(world, scheduler_says(pod)))
+    found += _out_of_turn(world, live, scheduler_says(pod))
     return list(dict.fromkeys(filter(None, found)))[: _MISSES + 1]
 
 
-def _out_of_turn(world: Snapshot, said: str) -> list[OutOfTurn]:
+def _out_of_turn(world: Snapshot, pod: LivePod, said: str) -> list[str]:
     """Return the rejections for another pod's turn that kube-scheduler's last message repeats.
 
     The queue is in the extender's memory, so that message is the only record of them in the cluster.
+    It does not name another tenant, so a viewer who sees all is told which tenants are ahead now.
     """
+    if ITS_TURN not in said:
+        return []
     quotas = world.mirror.hosts.quotas
-    namespaces = {pod.namespace for pod in world.mirror.pods.values()} if ITS_TURN in said else set()
-    tenants = {quotas.tenant(namespace).name for namespace in namespaces}
-    possible = (OutOfTurn(tenant, precedence) for tenant in sorted(tenants) for precedence in Precedence)
-    return [why for why in possible if str(why) in said]
+    namespaces = {one.namespace for one in world.mirror.pods.values()}
+    tenants = sorted({quotas.tenant(namespace).name for namespace in namespaces})
+    possible = (
+        OutOfTurn(name, precedence) for name in (*tenants, ANOTHER_TENANT) for precedence in Precedence
+    )
+    told = [why for why in possible if str(why) in said]
+    if world.viewer:
+        # An earlier release named any tenant.
+        return [str(replace(why, tenant=quotas.shown_to(world.viewer, why.tenant))) for why in told]
+    found = list(map(str, told))
+    ahead = tenants_ahead(world, pod.key) if any(why.tenant == ANOTHER_TENANT for why in told) else []
+    if ahead:
+        found.append(f"The other tenants ahead of it in the queue are now: {some(ahead)}")
+    return found
 
 
 def pending(
@@ -276,7 +290,9 @@ def in_brief(world: Snapshot, pod: Json, gangs: GangAnswers | None = None) -> Js
 
 
 def _telling(why: Rejection) -> int:
-    """Rank what is wrong with a claim's own terms after the nodes that merely lack its class."""
+    """Rank what is wrong with the pod's own terms after the nodes that merely lack its class."""
+    if isinstance(why, NoInventory):
+        return -1
     if isinstance(why, TooFewDevices):
         return int(why.condition not in why.ask.conditions[: len(why.ask.class_tests)])
     return 2 * isinstance(why, SelectorFails)

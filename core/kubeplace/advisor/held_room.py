@@ -23,7 +23,7 @@ from kubeplace.scheduling.members import Member
 from kubeplace.scheduling.preemption import Budgets
 from kubeplace.scheduling.queue import PendingWorkload, workloads_of
 from kubeplace.scheduling.rooms import fit_in, with_reservations
-from kubeplace.scheduling.snapshot import Snapshot, Trial, name_of
+from kubeplace.scheduling.snapshot import Snapshot, Trial
 from kubeplace.state.claims import Room
 from kubeplace.state.mirror import Mirror
 from kubeplace.state.pods import LivePod
@@ -60,7 +60,7 @@ def held_for(world: Snapshot, pod: LivePod) -> HeldRoom | None:
     promised = rooms[0].held_for.starts_by
     return {
         "nodes": sorted(room.node for room in rooms),
-        "waitsFor": sorted(name_of(world.pods[key]) for key in keys if key in world.pods),
+        "waitsFor": world.shown_pods(keys),
         "promised": stamp(datetime.fromtimestamp(promised, UTC)) if promised else None,
     }
 

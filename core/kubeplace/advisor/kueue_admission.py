@@ -1,5 +1,7 @@
 """What Kueue has decided about a waiting pod, where that is why it waits."""
 
+from collections.abc import Collection, Iterator
+
 from kubeplace.api.names import KUEUE, Json
 from kubeplace.placement import words
 from kubeplace.placement.amounts import ONE
@@ -34,21 +36,24 @@ def kueues_part(world: Snapshot, pod: Json, live: LivePod, trial: Trial) -> str:
 
 def why_suspended(world: Snapshot, job: Json) -> str:
     """Return Kueue's reason for keeping a Job or the like suspended, or an empty text if it gives none."""
-    for workload in world.of_kind("Workload"):
-        owners = {owner.get("uid") for owner in workload["metadata"].get("ownerReferences") or ()}
-        if job["metadata"].get("uid") in owners and _why_not(workload):
-            return f"It is suspended until Kueue admits it{_why_not(workload)}"
-    return ""
+    metadata = job["metadata"]
+    workloads = _workloads_of(world, metadata.get("namespace", "default"), [metadata.get("uid", "")])
+    why = next(filter(None, map(_why_not, workloads)), "")
+    return why and f"It is suspended until Kueue admits it{why}"
 
 
 def _workload_of(world: Snapshot, pod: LivePod) -> Json:
     """Return the Workload that the pod names or is owned with, or an empty one if the caller sees none."""
+    return next(_workloads_of(world, pod.namespace, pod.workload), {})
+
+
+def _workloads_of(world: Snapshot, namespace: str, ties: Collection[str]) -> Iterator[Json]:
+    """Yield the namespace's Workloads whose name, or whose owner's UID, is one of these."""
     for workload in world.of_kind("Workload"):
         metadata = workload["metadata"]
         known_as = {metadata["name"], *(owner.get("uid") for owner in metadata.get("ownerReferences") or ())}
-        if metadata.get("namespace", "default") == pod.namespace and not known_as.isdisjoint(pod.workload):
-            return workload
-    return {}
+        if metadata.get("namespace", "default") == namespace and not known_as.isdisjoint(ties):
+            yield workload
 
 
 def _why_not(workload: Json) -> str:

@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 from kubeplace.advisor.gang_room import gang_key
 from kubeplace.advisor.held_room import request_of
 from kubeplace.advisor.slips import is_ours
+from kubeplace.advisor.wording import some
 from kubeplace.api.names import Json
 from kubeplace.cluster.clock import stamp
 from kubeplace.placement.errors import InputError
@@ -15,13 +16,13 @@ from kubeplace.scheduling.eviction_rules import might_evict, notice_to
 from kubeplace.scheduling.gang_progress import waiting_members
 from kubeplace.scheduling.gangs import Grant, Means, WorkloadPlacer
 from kubeplace.scheduling.queue import workloads_of
-from kubeplace.scheduling.snapshot import Snapshot, key_of, name_of
+from kubeplace.scheduling.snapshot import Snapshot, key_of
 from kubeplace.state.claims import RoomKind
 from kubeplace.state.pods import LivePod
 
 _MAX_NAMED = 3
-# All members of a gang have the same answer, so it is sought once for each snapshot.
-_ANSWERS = WeakKeyDictionary[Snapshot, dict[str, list[str]]]()
+# All members of a gang have the same answer, so it is sought once for each snapshot and viewer.
+_ANSWERS = WeakKeyDictionary[Snapshot, dict[tuple[str, str], list[str]]]()
 
 
 def pinned_room(world: Snapshot, pod: Json) -> list[str]:
@@ -29,13 +30,14 @@ def pinned_room(world: Snapshot, pod: Json) -> list[str]:
     live = world.mirror.pods.get(key_of(pod))
     if not (live and world.budgets.of_pod and is_ours(world, pod) and might_evict(world.mirror, live)):
         return []
-    answers, workload = _ANSWERS.setdefault(world, {}), gang_key(world.mirror, live) or live.key
-    if workload not in answers:
+    answers = _ANSWERS.setdefault(world, {})
+    question = world.viewer, gang_key(world.mirror, live) or live.key
+    if question not in answers:
         try:
-            answers[workload] = _sentences(world, live)
+            answers[question] = _sentences(world, live)
         except InputError:
-            answers[workload] = []
-    return answers[workload]
+            answers[question] = []
+    return answers[question]
 
 
 def _sentences(world: Snapshot, pod: LivePod) -> list[str]:
@@ -54,16 +56,21 @@ def _sentences(world: Snapshot, pod: LivePod) -> list[str]:
         return []
     warned = search(replace(budgets, overrides=lambda key: bool(notice_to(mirror, key))))
     victims = (warned or unhindered).evicted
-    found = []
-    for name in sorted(budgets.refusing(victims))[:_MAX_NAMED]:
+    found, refusing = [], set(budgets.refusing(victims))
+    seen = set(filter(world.sees, refusing))
+    for name in sorted(seen)[:_MAX_NAMED]:
         protected = [key for key in victims if name in budgets.of_pod.get(key, ())]
-        pods = ", ".join(sorted(name_of(world.pods[key]) for key in protected)[:_MAX_NAMED])
-        pods += f" and {len(protected) - _MAX_NAMED} more" if len(protected) > _MAX_NAMED else ""
+        pods = some(world.shown_pods(protected), _MAX_NAMED)
         allowed = budgets.allowed[name]
         why = f"allows {allowed} disruption{'s' * (allowed != 1)}"
         if allowed >= len(protected):
             why = "overlaps with another, and the API server evicts no pod that has two"
         found.append(f"It would preempt {pods}, but PodDisruptionBudget {name} {why}")
+    hidden = refusing - seen
+    if hidden:
+        protected = [key for key in victims if not hidden.isdisjoint(budgets.of_pod.get(key, ()))]
+        pods = some(world.shown_pods(protected))
+        found.append(f"It would preempt {pods}, but a PodDisruptionBudget does not allow that")
     notices = filter(None, (notice_to(mirror, key) for key in (warned.despite_budgets if warned else ())))
     due = max((notice.due for notice in notices), default=None)
     if due is not None:

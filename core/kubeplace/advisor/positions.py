@@ -34,6 +34,23 @@ def position_of(world: Snapshot, key: str) -> Position | None:
     return _positions(world, world.mirror.roster.version).get(key)
 
 
+def tenants_ahead(world: Snapshot, key: str) -> list[str]:
+    """Return the other tenants that have a workload ahead of this pod's, in the order of the queue."""
+    own = position_of(world, key)
+    if own is None:
+        return []
+    firsts = _first_positions(world, world.mirror.roster.version)
+    return [name for name, first in firsts.items() if first < own["position"] and name != own["tenant"]]
+
+
+@lru_cache(maxsize=1)
+def _first_positions(world: Snapshot, version: int) -> dict[str, int]:
+    firsts: dict[str, int] = {}
+    for position in _positions(world, version).values():
+        firsts.setdefault(position["tenant"], position["position"])
+    return firsts
+
+
 @lru_cache(maxsize=1)
 def _positions(world: Snapshot, _version: int) -> dict[str, Position]:
     workloads, found = queued(world), dict[str, Position]()

@@ -127,7 +127,10 @@ def is_ours(world: Snapshot, pod: Json) -> bool:
 
 
 def our_scheduler(world: Snapshot) -> str:
-    return min(world.our_schedulers, key=len, default=names.SCHEDULER_NAME)
+    """Return the scheduler's name to advise, which is not one that only other tenants use."""
+    served = world.namespaces_served
+    known = (name for name in served if name == world.scheduler or any(map(world.sees, served[name])))
+    return min(known, key=len, default=world.scheduler)
 
 
 def _renamed(pod: Json, wrong: str, right: str) -> Json:

@@ -10,9 +10,10 @@ from kubeplace.advisor.held_room import held_for
 from kubeplace.advisor.positions import queued, tenant_of
 from kubeplace.advisor.run_times import run_time_of
 from kubeplace.cluster.clock import stamp
-from kubeplace.placement.amounts import ONE, Exact
+from kubeplace.placement.amounts import ONE, Amount, Exact
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.measure import CARD_KINDS
+from kubeplace.placement.names import GPU_MEMORY, PGPU
 from kubeplace.policy.interfaces import Shape
 from kubeplace.scheduling.expected import with_expected
 from kubeplace.scheduling.members import Member, NodePool
@@ -30,14 +31,14 @@ class WaitingList:
         self._reasons: dict[Hashable, str] = {}
 
     def rows(self, namespace: str | None = None, window: slice = slice(None)) -> list[QueuedWorkload]:
-        """Return the workloads of one namespace or of all. Positions are those in the whole queue.
+        """Return the workloads of one namespace, or all that the viewer sees.
 
-        `window` chooses some of those rows, and the others are never worked out.
+        Positions are those in the whole queue. `window` chooses the only rows that are worked out.
         """
         listed = [
             (position, workload)
             for position, workload in enumerate(queued(self._world), start=1)
-            if namespace in (None, workload.first.namespace)
+            if namespace in (None, workload.first.namespace) and self._world.sees(workload.first.namespace)
         ]
         return [self._row(position, workload) for position, workload in listed[window]]
 
@@ -62,9 +63,10 @@ class WaitingList:
     def _reason(self, workload: PendingWorkload) -> str:
         pod = workload.first
         alike = pod.key if self._world.mirror.rooms.held_for(pod) else workload.equivalence_key
-        if alike not in self._reasons:
-            self._reasons[alike] = in_brief(self._world, self._world.pods[pod.key], self._gangs)["why"]
-        return self._reasons[alike]
+        question = self._world.viewer, alike
+        if question not in self._reasons:
+            self._reasons[question] = in_brief(self._world, self._world.pods[pod.key], self._gangs)["why"]
+        return self._reasons[question]
 
     def _size(self, workload: PendingWorkload) -> float | None:
         """Return its cards, with those of the members to come; or None if its request cannot be read."""
@@ -82,5 +84,13 @@ class WaitingList:
         shape = member.case.shape
         if shape not in self._cards:
             charge = self._pool.least_charge(member)
-            self._cards[shape] = sum(charge[kind, ""] for kind in CARD_KINDS) or member.cards
+            self._cards[shape] = sum(charge[kind, ""] for kind in CARD_KINDS) or _stated_cards(member)
         return self._cards[shape]
+
+
+def _stated_cards(member: Member) -> Amount:
+    """Return the cards of a pod that fits no node. Memory that no card has counts as a whole card."""
+    classes = (
+        {ask.resource_class for ask in group.asks if ask} for group in member.case.shape.request.groups
+    )
+    return member.cards + ONE * sum(GPU_MEMORY in own and PGPU not in own for own in classes)

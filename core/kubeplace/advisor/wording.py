@@ -20,7 +20,7 @@ from kubeplace.advisor.answers import (
     WorkloadAnswer,
     WorkloadFit,
 )
-from kubeplace.api.names import RUN_TIME, Json
+from kubeplace.api.names import ANOTHER_TENANT, RUN_TIME, Json
 from kubeplace.placement.device_asks import shown
 from kubeplace.placement.durations import duration
 from kubeplace.placement.names import CARD_CLASSES
@@ -103,9 +103,15 @@ def once_ended(pods: Sequence[str]) -> str:
     return f", once {some(pods)} {'has' if len(pods) == 1 else 'have'} ended" if pods else ""
 
 
-def some(names: Sequence[str]) -> str:
-    """Return the first few names, and how many more there are."""
-    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else "")
+def some(names: Sequence[str], most: int = _NAMED) -> str:
+    """Return the first few names, how many more there are, and how many pods are another tenant's."""
+    named = [name for name in names if name != ANOTHER_TENANT]
+    hidden, rest = len(names) - len(named), []
+    if len(named) > most:
+        rest.append(f"{len(named) - most:,} more")
+    if hidden:
+        rest.append(f"{'a pod' if hidden == 1 else f'{hidden:,} pods'} of {ANOTHER_TENANT}")
+    return " and ".join(filter(None, (", ".join([*named[:most], *rest[:-1]]), *rest[-1:])))
 
 
 def _queue_terms(found: PendingPod | WorkloadAnswer, *, is_gang: bool) -> Iterator[str]:

@@ -4,6 +4,7 @@ import hashlib
 import re
 from typing import Any, TypeAlias
 
+from kubeplace.placement.keys import ANOTHER_TENANT as ANOTHER_TENANT
 from kubeplace.placement.names import DISK, MEMORY, VCPU
 
 # Kubernetes' name: the resource class, and the size of its unit.
@@ -18,8 +19,6 @@ PREFIX = f"{GROUP}/"
 SCHEDULER_NAME = "kubeplace"
 # The condition of a pod that is being evicted or preempted.
 DISRUPTION_TARGET = "DisruptionTarget"
-# What a tenant reads in place of a name from a namespace that is not theirs.
-ANOTHER_TENANT = "another tenant"
 
 # A container's resources.
 GPU = PREFIX + "gpu"

@@ -2,6 +2,9 @@
 
 from collections.abc import Set
 
+# What a tenant reads in place of a name from a namespace that is not theirs.
+ANOTHER_TENANT = "another tenant"
+
 
 def claim_key(namespace: str, name: str) -> str:
     return f"{namespace}/{name}"
@@ -13,6 +16,11 @@ def namespace_of(key: str) -> str:
 
 def name_in(key: str) -> str:
     return key.partition("/")[2]
+
+
+def shown_to(namespace: str, key: str) -> str:
+    """Return the key as it may be written where the tenant of this namespace reads it."""
+    return key if namespace_of(key) == namespace else ANOTHER_TENANT
 
 
 class KeyIndex:

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 from kubeplace.placement import words
 from kubeplace.placement.amounts import ONE, Amount, Exact
-from kubeplace.placement.keys import namespace_of
+from kubeplace.placement.keys import ANOTHER_TENANT, namespace_of
 from kubeplace.placement.ledger import Ledger
 from kubeplace.placement.measure import card_of, fleet_capacity, measured
 from kubeplace.placement.names import FPGA, MEMORY, PGPU, VCPU
@@ -179,6 +179,10 @@ class Quotas:
     def names_of(self, namespace: str) -> tuple[str, ...]:
         """Return the names of the PlacementQuotas that count the namespace, which may be none."""
         return tuple(quota.name for quota in self.counting(namespace) if quota.name in self._names)
+
+    def shown_to(self, namespace: str, name: str) -> str:
+        """Return a quota's or a tenant's name if that counts the namespace, and else "another tenant"."""
+        return name if any(quota.name == name for quota in self.counting(namespace)) else ANOTHER_TENANT
 
     def tenant(self, namespace: str) -> Quota:
         return self.tree.lineage(namespace).tenant

@@ -30,7 +30,7 @@ class Outbid(Rejection):
 
 @dataclass(frozen=True, slots=True)
 class OutOfTurn(Rejection):
-    """The pod that is ahead may be another tenant's, so it is not named."""
+    """The pod that is ahead is not named, and its `tenant` only if that counts the refused pod too."""
 
     tenant: str
     precedence: Precedence = Precedence.ANY
@@ -58,6 +58,7 @@ def refuse_by_terms(
         yield KeptOff(), np.isin(look.rows, look.pod.kept_off)
     if look.pod.yields:
         rows, tenant = look.pod.yields
+        tenant = hosts.quotas.shown_to(look.pod.namespace, tenant)
         yield OutOfTurn(tenant, look.pod.yields_by, curable=True), np.isin(look.rows, list(rows))
 
 

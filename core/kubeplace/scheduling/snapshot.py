@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kubeplace.api.names import ANOTHER_TENANT, Json
+from kubeplace.api.names import ANOTHER_TENANT, SCHEDULER_NAME, Json
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.index import Indexes
 from kubeplace.placement.keys import claim_key, namespace_of
@@ -92,6 +92,8 @@ class Snapshot:
         viewer: str = "",
     ) -> None:
         self.viewer = viewer
+        # The scheduler's name that any viewer may know. A server sets it to that of its installation.
+        self.scheduler = SCHEDULER_NAME
         self.mirror, self.problems = load(objects, strict=strict, clock=clock)
         self.objects = list(filter(is_named, objects))
         self.nodes = {item["metadata"]["name"]: item for item in self.of_kind("Node")}
@@ -129,6 +131,12 @@ class Snapshot:
         """Return a `namespace/name` as it is, or "another tenant" if the viewer may not see it."""
         return name if self.sees(name) else ANOTHER_TENANT
 
+    def shown_pods(self, keys: Iterable[str]) -> list[str]:
+        """Return the sorted names of those that are pods. Hidden ones come last, so order tells nothing."""
+        names = [name_of(self.pods[key]) for key in keys if key in self.pods]
+        seen = sorted(filter(self.sees, names))
+        return seen + [ANOTHER_TENANT] * (len(names) - len(seen))
+
     def of_kind(self, kind: str) -> list[Json]:
         return [item for item in self.objects if item["kind"] == kind]
 
@@ -152,8 +160,16 @@ class Snapshot:
     @cached_property
     def our_schedulers(self) -> set[str]:
         """The names of the schedulers that have bound a pod through the extender."""
-        placed = (key for key, claim in self.mirror.claims.items() if not claim.adopted)
-        return {self.mirror.pods[key].scheduler for key in placed if key in self.mirror.pods}
+        return set(self.namespaces_served)
+
+    @cached_property
+    def namespaces_served(self) -> dict[str, set[str]]:
+        """By the name of each of `our_schedulers`: the namespaces of the pods that it has bound."""
+        served, pods = dict[str, set[str]](), self.mirror.pods
+        for key, claim in self.mirror.claims.items():
+            if not claim.adopted and key in pods:
+                served.setdefault(pods[key].scheduler, set()).add(claim.namespace)
+        return served
 
     def workloads(self) -> list[PendingWorkload]:
         """Return what waits for room, in the order of the queue. A gated pod is not waiting for room."""
