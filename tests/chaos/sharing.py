@@ -230,11 +230,10 @@ class SharingRun(Run):
             if 0 < running[job] < size
         ]
         evictions = set()
-        for event in (
-            await self._client.call("GET", path("events"), params={"fieldSelector": "reason=Preempted"})
-        )["items"]:
-            if match := re.match(r"Preempted for (?:the gang )?(\S+?)[: ]", event["message"]):
-                evictions.add((job_of(match[1]), job_of(event["involvedObject"]["name"])))
+        # An Event does not name a preemptor of another namespace.
+        for log in self._folder.log("any").parent.glob("operator*"):
+            for victim, whom in re.findall(r"preempted (\S+) for (?:the gang )?(\S+?)[: ]", log.read_text()):
+                evictions.add((job_of(whom), job_of(victim)))
         history.violations += [
             f"{a} and {b} evicted each other" for a, b in evictions if a < b and (b, a) in evictions
         ]

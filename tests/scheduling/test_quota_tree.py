@@ -82,7 +82,7 @@ def test_a_department_that_lists_its_teams_namespace_counts_it_once():
 def test_a_team_takes_its_departments_guarantee_from_outsiders_and_keeps_it(amounts):
     fleet = [node("a", 4), *research(**amounts)]
     grant = granted([*fleet, holds("ads", "a", range(4), priority=9), asks("vision", 4)])
-    assert set(grant.victims.values()) == {"PlacementQuota research takes back its guarantee"}
+    assert set(grant.victims.values()) == {"its quota takes back its guarantee"}
     assert owners([*fleet, holds("vision", "a", range(4)), asks("ads", 1, priority=9)]) is None
 
 
@@ -126,7 +126,7 @@ def test_the_released_form_of_an_entitlement_is_the_tenants():
     ).mirror
     victim, pod = sorted(mirror.pods.values(), key=lambda one: one.namespace)
     entitlement = mirror.hosts.quotas.entitlement("own", ((CARDS, 1000),))
-    assert right_to_evict(mirror, pod, entitlement, victim) == "PlacementQuota own takes back its guarantee"
+    assert right_to_evict(mirror, pod, entitlement, victim) == "its quota takes back its guarantee"
 
 
 def two_departments():

@@ -57,6 +57,7 @@ def right_to_evict(
     """Return the ground on which `pod` may evict `victim`, or an empty text if it may not.
 
     `entitlement` is what guarantees cover of the pod's request. A plain set is what its nearest quota covers.
+    The victim's tenant reads the ground.
     """
     quotas, bid, theirs = mirror.hosts.quotas, pod.needs.hints.bid, victim.needs.hints.bid
     if not pod.standing.preempts or mirror.roster.is_queued(victim):
@@ -78,7 +79,8 @@ def right_to_evict(
             entitlement = {quotas.guarantors(pod.namespace)[0].name: entitlement}
         lender = lender_to(mirror, victim, pod, entitlement)
         if lender:
-            return f"PlacementQuota {lender} takes back its guarantee"
+            is_named = quotas.shown_to(victim.namespace, lender) == lender
+            return f"{f'PlacementQuota {lender}' if is_named else 'its quota'} takes back its guarantee"
     lower = victim.standing.priority < pod.standing.priority and not victim.standing.rooted
     return "it has a higher priority" if lower else ""
 

@@ -12,7 +12,7 @@ from functools import partial
 from kubeplace.api.resources import RESERVED, SPOT, HeldFor
 from kubeplace.api.selectors import selects
 from kubeplace.placement.footholds import less as less
-from kubeplace.placement.keys import KeyIndex, claim_key
+from kubeplace.placement.keys import ANOTHER_TENANT, KeyIndex, claim_key, shown_to
 from kubeplace.placement.providers import Uses
 from kubeplace.placement.rejections import Rejection
 from kubeplace.placement.what_if import Undo
@@ -25,7 +25,8 @@ class Promised(Rejection):
     claim: str
 
     def __str__(self) -> str:
-        return f"Another Reservation has the room of Allocation {self.claim}"
+        whose = f"a pod of {ANOTHER_TENANT}" if self.claim == ANOTHER_TENANT else f"Allocation {self.claim}"
+        return f"Another Reservation has the room of {whose}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,7 +133,7 @@ class Rooms:
         return less(room.holding.uses, (claim.holding.uses for claim in self._lying_in(room)))
 
     def conflict(self, room: Claim) -> Rejection | None:
-        return self.promised(room.held_for.after, room.key) if room.held_for else None
+        return self.promised(room.held_for.after, room.key, reader=room.namespace) if room.held_for else None
 
     def lodging_conflict(self, claim: Claim) -> Rejection | None:
         """Return a rejection if it borrows held room that has drained, and so may have been opened."""
@@ -141,12 +142,17 @@ class Rooms:
             return HolderIsDue()
         return None
 
-    def promised(self, predecessors: Iterable[str], but_to: str = "") -> Rejection | None:
-        """Return a rejection if one of these lies in a room already. By going, it would make two grow."""
+    def promised(
+        self, predecessors: Iterable[str], but_to: str = "", *, reader: str = ""
+    ) -> Rejection | None:
+        """Return a rejection if one of these lies in a room already. By going, it would make two grow.
+
+        It names the claim only if that is of the namespace `reader`.
+        """
         for key in predecessors:
             taken = self._inside.get(key)
             if self._successors[key] - {but_to} or (taken and taken.takes_over in self.by_uid):
-                return Promised(key)
+                return Promised(shown_to(reader, key))
         return None
 
     def around(self, key: str) -> list[Room]:

@@ -1,5 +1,6 @@
 """Evicts all of a set of pods or none, as far as a dry run of each can tell, and tells each pod why."""
 
+import logging
 from collections.abc import Container, Mapping
 
 from prometheus_client import CollectorRegistry, Counter
@@ -11,6 +12,8 @@ from kubeplace.cluster.eviction import delete, evict, is_by_a_budget
 from kubeplace.operator.stored import FIELD_MANAGER
 from kubeplace.state.pods import LivePod
 from kubeplace.workload.priority import MAX_NOTICE_SECONDS, MIN_NOTICE_SECONDS
+
+log = logging.getLogger(__name__)
 
 PREEMPTED = "Preempted"
 NOTICE_SECONDS = MIN_NOTICE_SECONDS
@@ -40,10 +43,13 @@ class Evictor:
         victims: Mapping[str, tuple[LivePod, str]],
         despite_budgets: Container[str] = (),
         reason: str = PREEMPTED,
+        *,
+        for_whom: str = "",
     ) -> str:
         """Evict each pod with its message as an event. Return the API server's first refusal, or "".
 
         A pod whose key is in `despite_budgets` is deleted if a PodDisruptionBudget refuses its eviction.
+        The pod's tenant reads the message, so only the log has `for_whom`, which may be another tenant's.
         """
         for dry in (True, False):
             for pod, message in victims.values():
@@ -63,6 +69,8 @@ class Evictor:
                     return refusal
                 if not dry:
                     self._count.inc()
+                    if for_whom:
+                        log.info("preempted %s/%s for %s: %s", pod.namespace, pod.name, for_whom, message)
                     despite = ", despite its PodDisruptionBudget" if is_forced else ""
                     await self.tell(pod, reason, message + despite)
         return ""

@@ -18,6 +18,7 @@ from kubeplace.cluster.snapshot import list_all
 from kubeplace.operator.conditions import write_status
 from kubeplace.operator.optimising.gang_rooms import GangRooms
 from kubeplace.operator.optimising.hold_releases import holds_against, no_new_holds, release_rooms
+from kubeplace.operator.optimising.move_reasons import reason_for_its_tenant
 from kubeplace.operator.optimising.rechecks import Rechecks, StaleError, key_of_move, name_of_move
 from kubeplace.operator.stored import FIELD_MANAGER
 from kubeplace.placement.keys import claim_key
@@ -233,7 +234,8 @@ class Moving:
                 await self._open(number)
                 if not (refusal := await self._ask_to_evict(move, dry=False)):
                     about = {"kind": "Pod", "namespace": move.namespace, **move.pod.manifest()}
-                    message = f"ActionPlan {self._metadata['name']} evicted it: {move.reason}"
+                    reason = reason_for_its_tenant(self._spec.goal, move)
+                    message = f"ActionPlan {self._metadata['name']} evicted it: {reason}"
                     await warn(self._client, about, "Moved", message, {"component": FIELD_MANAGER})
                     return
         raise StaleError(

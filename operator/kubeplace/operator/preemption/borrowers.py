@@ -7,6 +7,7 @@ from kubeplace.operator.evictor import Evictor
 from kubeplace.operator.lookups import Lookups
 from kubeplace.operator.preemption.changes import Alarm
 from kubeplace.placement.errors import InputError
+from kubeplace.placement.keys import ANOTHER_TENANT, claim_key, shown_to
 from kubeplace.scheduling.backfill import in_the_way, to_turn_out
 from kubeplace.scheduling.borrowers import borrowers_to_evict, owners_waiting
 from kubeplace.state.claims import Room
@@ -34,8 +35,11 @@ async def evict_borrowers(mirror: Mirror, lookups: Lookups, evictor: Evictor, lo
     filters = await lookups.rules(members)
     manifests = {member.pod.key: member.manifest for member in members}
     for pod, room, borrowers in list(borrowers_to_evict(mirror, filters, manifests)):
-        message = f"Preempted for {pod.namespace}/{pod.name}: Reservation {room.consumer} is needed"
-        refusal = await evictor.evict({one.key: (one, message) for one in borrowers})
+        whom = claim_key(pod.namespace, pod.name)
+        own = f"Preempted for {whom}: Reservation {room.consumer} is needed"
+        other = f"Preempted for {ANOTHER_TENANT}: its Reservation is needed"
+        victims = {one.key: (one, own if one.namespace == pod.namespace else other) for one in borrowers}
+        refusal = await evictor.evict(victims, for_whom=whom)
         if refusal and lookups.watched_budgets().allow(one.key for one in borrowers):
             look.set_in(_RETRY_SECONDS)
 
@@ -45,9 +49,10 @@ async def turn_out_backfillers(mirror: Mirror, rooms: list[Room], evictor: Evict
     look.set_by_the_wall(rooms[0].held_for.starts_by or math.inf)
     for claim in in_the_way(mirror, rooms):
         look.set_by_the_wall(mirror.stay_of(claim).leaves_by or math.inf)
-    message = f"Preempted for {rooms[0].owner}: it was let into room that is held for that, which is now due"
     for pod in to_turn_out(mirror, rooms):
-        if await evictor.evict({pod.key: (pod, message)}):
+        shown = shown_to(pod.namespace, rooms[0].owner)
+        message = f"Preempted for {shown}: it was let into room that is held for that, which is now due"
+        if await evictor.evict({pod.key: (pod, message)}, for_whom=rooms[0].owner):
             # The hold stays, and moves if other room will be free sooner than this pod's.
             mirror.note_refused_eviction(pod.key)
             look.set_in(0)

@@ -5,7 +5,7 @@ Room is claimed and verified before anybody is evicted, so no eviction is for ro
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
@@ -15,12 +15,14 @@ from kubeplace.cluster.batches import for_each
 from kubeplace.cluster.cache import Cache
 from kubeplace.cluster.client import Client, ClusterError
 from kubeplace.cluster.clock import Clock
+from kubeplace.cluster.eviction import is_by_a_budget
 from kubeplace.operator.evictor import Evictor
 from kubeplace.operator.preemption.changes import Alarm
 from kubeplace.operator.preemption.expected import ExpectedMembers
 from kubeplace.operator.preemption.nominations import Nominations
 from kubeplace.operator.preemption.requests import Requests
 from kubeplace.placement.errors import InputError
+from kubeplace.placement.keys import ANOTHER_TENANT, namespace_of
 from kubeplace.scheduling.gangs import Grant, Member
 from kubeplace.scheduling.nominations import nominations_for
 from kubeplace.scheduling.queue import PendingWorkload
@@ -101,10 +103,10 @@ class Grants:
         """Claim the rooms, and evict their victims once all are verified. Return whether that worked."""
         mirror, until = self._mirror, None if patient else self._expected.until()
         wanted = list(nominations_for(mirror, workload, grant, patient=patient, members=members, until=until))
-        whom = f"the gang {workload.name}" if workload.gang else workload.name
-        victims = {
-            key: (mirror.pods[key], f"Preempted for {whom}: {grant.victims[key]}") for key in grant.evicted
-        }
+        whom, victims = f"the gang {workload.name}" if workload.gang else workload.name, {}
+        for key in grant.evicted:
+            shown = whom if namespace_of(key) == workload.first.namespace else ANOTHER_TENANT
+            victims[key] = mirror.pods[key], f"Preempted for {shown}: {grant.victims[key]}"
         await self._nominations.release(*grant.displaced)
         async with asyncio.timeout(_CLAIM_SECONDS + len(wanted)):
             rooms = await for_each(wanted, lambda one: claims.create(self._client, self._cache, *one))
@@ -114,9 +116,20 @@ class Grants:
             return False
         # A node may drain for an hour, which is too long to shield a pod from everybody.
         self._anchors[workload.name] = set() if patient else grant.anchors
-        refusal = await self._evictor.evict(victims, grant.despite_budgets)
+        refusal = await self._evictor.evict(victims, grant.despite_budgets, for_whom=whom)
         if refusal:
             await self._nominations.release(*rooms)
             self.rest(workload)
-            await self._requests.tell(workload, f"A pod that it would preempt cannot be evicted: {refusal}")
+            log.info("cannot evict a pod for %s: %s", whom, refusal)
+            why = _shown_refusal(workload.first.namespace, victims, refusal)
+            await self._requests.tell(workload, f"A pod that it would preempt cannot be evicted: {why}")
         return not refusal
+
+
+def _shown_refusal(namespace: str, victims: Iterable[str], refusal: str) -> str:
+    """Return the API server's words only if they cannot be about another tenant's pod or budget."""
+    if all(namespace_of(key) == namespace for key in victims):
+        return refusal
+    if is_by_a_budget(refusal):
+        return "a PodDisruptionBudget does not allow that"
+    return "the API server refuses, and the operator's log says why"

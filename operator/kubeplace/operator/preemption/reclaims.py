@@ -4,6 +4,7 @@ Each borrower's Allocation records when its grace ends and for whom, so a restar
 prolongs it. Whether the borrower must really leave is decided anew when that time has come.
 """
 
+import logging
 import math
 from collections import Counter
 from collections.abc import Awaitable, Callable
@@ -15,13 +16,15 @@ from kubeplace.cluster import claims
 from kubeplace.cluster.client import Client
 from kubeplace.cluster.clock import Clock, stamp
 from kubeplace.operator.evictor import Evictor
-from kubeplace.placement.keys import namespace_of
+from kubeplace.placement.keys import namespace_of, shown_to
 from kubeplace.policy.quotas import Item
 from kubeplace.scheduling.eviction_rules import nominees_of, notice_to
 from kubeplace.scheduling.gangs import Grant
 from kubeplace.scheduling.queue import PendingWorkload
 from kubeplace.state.claims import ReclaimNotice, RoomKind
 from kubeplace.state.mirror import Mirror
+
+log = logging.getLogger(__name__)
 
 # A search for victims, given a test of whether a pod's budgets give way.
 Search = Callable[[Callable[[str], bool]], Awaitable[Grant | None]]
@@ -127,10 +130,12 @@ class Reclaims:
         if not (pod and claim):
             return
         due = stamp(datetime.fromtimestamp(notice.due, UTC))
+        whom = shown_to(pod.namespace, workload.name)
         message = (
-            f"It has borrowed room that is guaranteed to {workload.name}. If that still waits at "
+            f"It has borrowed room that is guaranteed to {whom}. If that still waits at "
             f"{due}, this pod is deleted despite its PodDisruptionBudget"
         )
         await self._evictor.tell(pod, "Reclaiming", message)
+        log.info("%s/%s must give room back to %s at %s", pod.namespace, pod.name, workload.name, due)
         patch = {"metadata": {"uid": claim.uid, "annotations": {RECLAIM: notice.text()}}}
         await self._client.patch(claims.allocation_path(key), patch)

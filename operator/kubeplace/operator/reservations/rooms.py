@@ -53,7 +53,7 @@ class RoomFinder:
     def find(self, namespace: str, name: str, spec: ReservationSpec) -> Holding | str:
         """Return a room, or a text that says why there is none. Raise InputError for a bad request."""
         if spec.place:
-            return self._lack_at(spec.place) or Holding.at(spec.place)
+            return self._lack_at(namespace, spec.place) or Holding.at(spec.place)
         mirror = self._mirror
         pod = LivePod.stand_in(namespace, name, needs_of(read_pod(spec.as_pod())))
         rows = mirror.ledger.index.rows(self._names)[self._allowed(spec)]
@@ -87,9 +87,9 @@ class RoomFinder:
             allowed &= ~refused
         return allowed
 
-    def _lack_at(self, place: Place) -> str:
+    def _lack_at(self, namespace: str, place: Place) -> str:
         claims, ledger = self._mirror.claims, self._mirror.ledger
-        if promised := self._mirror.rooms.promised(place.after):
+        if promised := self._mirror.rooms.promised(place.after, reader=namespace):
             return str(promised)
         before = (claims[key] for key in place.after if key in claims)
         uses = less(Holding.at(place).uses, (claim.holding.uses for claim in before if not claim.held_for))
