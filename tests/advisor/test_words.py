@@ -23,6 +23,7 @@ from kubeplace.policy.budgets import Budget
 from kubeplace.scheduling.snapshot import Snapshot
 from tests import manifests
 from tests.manifests import GPU, MILLI, MODELS, NVIDIA, SPECS, allocation, container, node, pod, report
+from tests.scheduling.test_gangs import gang
 
 INTERNAL = re.compile(r"PGPU|VCPU|MEMORY_MB|DISK_GB|CUSTOM_|COMPUTE_STATUS")
 SIZED = GPU_MEMORY, MEMORY, DISK
@@ -138,9 +139,13 @@ def test_what_is_free_is_never_rounded_up_to_what_is_asked_for():
     assert words.size_beside(GPU_MEMORY, 1024 * ONE, 2000 * ONE) == "1024Mi"
 
 
-@pytest.mark.parametrize(("limits", "cards"), [({}, 1), ({GPU: 2}, 2)])
-def test_the_queue_tells_of_a_pod_that_asks_for_more_memory_than_any_card_has(limits, cards):
-    nodes = node("a", 2, memory=40960), node("b", 2, memory=40960), node("unknown", 2), node("plain")
-    (row,) = WaitingList(Snapshot([*nodes, pod(limits=limits | {manifests.MEMORY: "100Gi"})]), {}).rows()
+@pytest.mark.parametrize(
+    ("limits", "marks", "cards"), [({}, {}, 1), ({GPU: 2}, {}, 2), ({}, gang("g", 1), 1)]
+)
+def test_the_queue_tells_of_a_pod_that_asks_for_more_memory_than_any_card_has(limits, marks, cards):
+    nodes = [node(name, 2, memory=40960) for name in "ab"] + [node("unknown", 2), node("x"), node("y")]
+    large = pod(limits=limits | {manifests.MEMORY: "100Gi"}, **marks)
+    (row,) = WaitingList(Snapshot([*nodes, large]), {}).rows()
+    (among_few,) = WaitingList(Snapshot([*nodes[:3], large]), {}).rows()
     assert row["cards"] == cards
-    assert "asks for 100Gi on one card, and the largest holds 40Gi" in row["reason"]
+    assert all("100Gi on one card, and the largest holds 40Gi" in one["reason"] for one in (row, among_few))

@@ -17,9 +17,11 @@ from tests.manifests import GPU, node, resource, room
 from tests.memory.cluster import Cluster, refused
 from tests.memory.loop import in_virtual_time
 from tests.operator.test_backfill import blocked, job
+from tests.operator.test_gang_plans import Run
 from tests.operator.test_preemption import borrower
 from tests.operator.test_reclaims import BUDGET, BY_THE_BUDGET
 from tests.planning.clusters import running, waiting
+from tests.planning.test_gang_clearing import gang as members
 from tests.scheduling.test_gangs import gang
 from tests.scheduling.test_quota_tree import team
 
@@ -174,3 +176,12 @@ def test_a_reservations_condition_names_no_predecessor_of_another_namespace():
 def test_a_moved_pod_reads_only_its_own_namespaces_names(goal, reason, shown):
     move = Move.model_construct(namespace=VIEWER, reason=reason)
     assert reason_for_its_tenant(goal, move) == (shown or reason)
+
+
+@in_virtual_time
+async def test_a_plan_keeps_the_name_that_the_moved_pod_is_not_told():
+    run = Run(theirs(*members(8, 8)))
+    await run.approve()
+    await run.optimise()
+    assert told(run.cluster, "default") == ["ActionPlan plan evicted it: to make room for another tenant"]
+    assert OTHER in run.api.objects["actionplans"]["", "plan"]["spec"]["moves"][0]["reason"]

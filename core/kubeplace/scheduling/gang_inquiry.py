@@ -12,7 +12,7 @@ from itertools import chain
 import numpy as np
 
 from kubeplace.placement.keys import claim_key
-from kubeplace.placement.rejections import Rejection
+from kubeplace.placement.rejections import NoInventory, Rejection
 from kubeplace.policy.interfaces import Mask, Values
 from kubeplace.policy.server_groups import HOST
 from kubeplace.scheduling.cycle import Question, gate, schedule
@@ -269,7 +269,9 @@ class _Inquiry:
         outcome = schedule(pool.mirror, member.pod, rows, member.case, question=Question.FREE_ROOM)
         if isinstance(outcome, Refused) and outcome.decision and len(rows):
             rejections = outcome.decision.rejections()
-            rejection, at = max(rejections, key=lambda one: (one[0].curable, len(one[1])))
+            rejection, at = max(
+                rejections, key=lambda one: (one[0].curable, not isinstance(one[0], NoInventory), len(one[1]))
+            )
             # Nodes without cards say nothing of a gang that a filter keeps off those that have them.
             if rejection.curable or not pool.copies(member, pool.everywhere & ~left, vacant=True).any():
                 why, nodes = str(rejection), len(at)
