@@ -11,6 +11,7 @@ from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
+from kubeplace.cluster import visibility
 from kubeplace.cluster.client import Client, ClusterError, path
 from kubeplace.workload.owners.kinds import kind_of
 
@@ -94,6 +95,8 @@ class MemoryClient(Client):
         await asyncio.sleep(0)
         for hook in list(self.hooks):
             hook(method, url_path, body)
+        if url_path.startswith(visibility.ROOT):
+            raise ClusterError(404, "the server could not find the requested resource")
         parts = url_path.split("/")[3 if url_path.startswith("/api/") else 4 :]
         namespace = parts[1] if parts[:1] == ["namespaces"] and len(parts) > 2 else ""
         plural, name, part = [*parts[2 if namespace else 0 :], "", "", ""][:3]

@@ -1,40 +1,45 @@
 """Finds what `explain` was asked about, in a cluster or in files, and gets the advisor's answer."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import json
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from http import HTTPStatus
-from typing import Any
+from typing import Any, cast
 
-from kubeplace.advisor import explain_workload
+import msgspec
+
 from kubeplace.advisor.answers import Explanation, PendingPod, WorkloadAnswer
 from kubeplace.advisor.claim_users import claim_names
 from kubeplace.advisor.explain import bound, finished, pending, preempted, scheduler_says
+from kubeplace.advisor.explanations import POD_WORDS, Explanations, no_such_pod
 from kubeplace.advisor.forecast import forecast
 from kubeplace.advisor.gangs import GangAnswers
-from kubeplace.advisor.supposed import WORKLOADS, is_workload
-from kubeplace.advisor.workload_names import WorkloadName, kind_words, workload_name
+from kubeplace.advisor.supposed import WORKLOADS
+from kubeplace.advisor.usage import scope
+from kubeplace.advisor.workload_names import WorkloadName, workload_name
 from kubeplace.api.names import Json
+from kubeplace.cli.asking import from_the_server
 from kubeplace.cli.output import tell
 from kubeplace.cluster.client import Client, ClusterError, path
 from kubeplace.cluster.declared_kinds import learn_declared_kinds
 from kubeplace.cluster.snapshot import list_all, pods_without_a_node, snapshot
-from kubeplace.placement.errors import InputError, quote
-from kubeplace.scheduling.snapshot import Snapshot, is_named, key_of, name_of
+from kubeplace.cluster.visibility import Question
+from kubeplace.scheduling.snapshot import Snapshot, is_named, name_of
 from kubeplace.state import manifests
-from kubeplace.workload.owners.kinds import kind_of
 from kubeplace.workload.pods import read_pod
 
-_POD = "", "pod", "pods", "po"
-_GANG_WAITS = "reason=GangWaits"
+_GANG_WAITS, _EVENTS_SENT = "reason=GangWaits", 100
 # The kinds of workload that a snapshot does not hold.
 _BESIDE_A_SNAPSHOT = tuple(kind for kind in WORKLOADS if kind not in manifests.KINDS)
 
 
-async def explain_one(client: Client, given: str, namespace: str | None) -> Explanation | WorkloadAnswer:
+async def explain_one(
+    client: Client, given: str, namespace: str | None, *, fresh: bool = False
+) -> Explanation | WorkloadAnswer:
     """Return the answer for a pod or a workload. A pod in a namespace named like a kind comes first."""
-    scope, _, name = given.rpartition("/")
-    where = (namespace or client.namespace()) if scope.lower() in _POD else scope
+    prefix, _, name = given.rpartition("/")
+    where = (namespace or client.namespace()) if prefix.lower() in POD_WORDS else prefix
     pod, refusal = None, None
     try:
         pod = await client.get(path("pods", name, where)) if name and "/" not in where else None
@@ -42,11 +47,11 @@ async def explain_one(client: Client, given: str, namespace: str | None) -> Expl
         if error.status != HTTPStatus.FORBIDDEN:
             raise
         refusal = error
-    if pod is None and scope.lower() not in _POD:
+    if pod is None and prefix.lower() not in POD_WORDS:
         await learn_declared_kinds(client)
         named = workload_name(given)
         if named:
-            return await _explain_workload(client, named, namespace or client.namespace())
+            return await _explain_workload(client, given, named, namespace or client.namespace(), fresh=fresh)
     if refusal:
         raise refusal
     if name and (pod is None or "deletionTimestamp" in pod["metadata"]):
@@ -55,18 +60,30 @@ async def explain_one(client: Client, given: str, namespace: str | None) -> Expl
         if evicted:
             return evicted
     if pod is None:
-        raise _no_such_pod(where, name, scope)
-    return await _explain_pod(client, pod, where)
+        raise no_such_pod(where, name, prefix)
+    return await _explain_pod(client, pod, where, fresh=fresh)
 
 
-async def _explain_pod(client: Client, pod: Json, namespace: str) -> Explanation:
+async def _explain_pod(client: Client, pod: Json, namespace: str, *, fresh: bool) -> Explanation:
     if read_pod(pod).finished:
         return finished(pod)
     if pod["spec"].get("nodeName"):
         allocation = await client.get(path("allocations", pod["metadata"]["uid"], namespace))
         return bound(pod, allocation, await _claims_of(client, pod, namespace))
+    question = Question("explanations", namespace, pod["metadata"]["name"])
+    served = None if fresh else await _from_the_server(client, question, [pod | {"kind": "Pod"}])
+    if served:
+        return cast(Explanation, served)
     world = await _world_around(client, [pod])
     return pending(world, pod, _starts(world), await _gangs(client, world, namespace))
+
+
+async def _from_the_server(client: Client, question: Question, beside: list[Json]) -> Json | None:
+    """Ask with what the server does not hold, or may not have seen yet."""
+    events = await _events(client, _GANG_WAITS, question.namespace)
+    latest = sorted(events, key=lambda one: one.get("lastTimestamp") or "")[-_EVENTS_SENT:]
+    manifests = json.dumps([*beside, *latest]) if beside or latest else ""
+    return await from_the_server(client, msgspec.structs.replace(question, manifests=manifests))
 
 
 async def _claims_of(client: Client, pod: Json, namespace: str) -> list[Json]:
@@ -77,21 +94,30 @@ async def _claims_of(client: Client, pod: Json, namespace: str) -> list[Json]:
     return []
 
 
-async def _explain_workload(client: Client, named: WorkloadName, namespace: str) -> WorkloadAnswer:
+async def _explain_workload(
+    client: Client, given: str, named: WorkloadName, namespace: str, *, fresh: bool
+) -> WorkloadAnswer:
+    beside = await _stored(client, named, namespace)
+    question = Question("explanations", namespace, given)
+    served = None if fresh else await _from_the_server(client, question, beside)
+    if served:
+        return cast(WorkloadAnswer, served)
     try:
         world = Snapshot(await snapshot(client))
     except ClusterError:
         await _tell_last_words(client, named, namespace)
         raise
-    pods = named.pods_in(world, namespace)
-    if pods:
-        gangs = await _gangs(client, world, namespace)
-        return explain_workload.of_pods(world, str(named), pods, _starts(world), gangs)
-    objects = world.objects
+    events = await _events(client, _GANG_WAITS, namespace) if world.mirror.roster.gangs() else []
+    return Explanations(world, _starts(world), [*beside, *events]).of_workload(named, namespace)
+
+
+async def _stored(client: Client, named: WorkloadName, namespace: str) -> list[Json]:
+    """Return the workload's own object, if it is of one of Kubernetes' kinds and the caller may read it."""
     if named.kind in (*_BESIDE_A_SNAPSHOT, "Job"):
-        stored = await client.get(path(f"{named.kind.lower()}s", named.name, namespace))
-        objects = [stored] if stored else []
-    return explain_workload.without_pods(world, str(named), _object_of(named, objects, namespace))
+        with suppress(ClusterError):
+            stored = await client.get(path(f"{named.kind.lower()}s", named.name, namespace))
+            return [stored] if stored else []
+    return []
 
 
 async def _tell_last_words(client: Client, named: WorkloadName, namespace: str) -> None:
@@ -109,14 +135,19 @@ async def _tell_last_words(client: Client, named: WorkloadName, namespace: str) 
 
 
 async def explain_all(
-    client: Client, namespace: str | None, counts: Callable[[Json], bool]
+    client: Client, namespace: str | None, selector: str, *, fresh: bool = False
 ) -> Iterable[PendingPod]:
     """Return the answers lazily, so that the first prints at once. An empty `namespace` is all of them."""
     where = client.namespace() if namespace is None else namespace
-    pods = list(filter(counts, await pods_without_a_node(client, where)))
+    pods = list(filter(scope("", selector), await pods_without_a_node(client, where)))
     if not pods:
         tell(f"No such pod waits for a node in {f'the namespace {where}' if where else 'any namespace'}.")
         return []
+    served = (
+        None if fresh else await from_the_server(client, Question("explanations", where, selector=selector))
+    )
+    if served:
+        return cast(list[PendingPod], served["pods"])
     world = await _world_around(client, pods)
     starts, gangs = _starts(world), await _gangs(client, world, where)
     return (pending(world, pod, starts, gangs) for pod in pods)
@@ -147,83 +178,15 @@ async def _events(client: Client, selector: str, namespace: str) -> list[Json]:
     return []
 
 
-class InFiles:
-    """Answers from manifests alone. Without a namespace, a name is sought in all of them."""
+class InFiles(Explanations):
+    """Answers from manifests alone."""
 
     def __init__(self, objects: Sequence[Any]) -> None:
-        self._objects = list(filter(is_named, objects))
-        beside = {id(item) for item in self._objects if item["kind"] in _BESIDE_A_SNAPSHOT}
-        self.world = Snapshot([item for item in objects if id(item) not in beside], strict=True)
-        self._starts, self._gangs = _starts(self.world), GangAnswers(self.world)
-
-    def one(self, given: str, namespace: str | None) -> Explanation | WorkloadAnswer:
-        scope, _, name = given.rpartition("/")
-        where = namespace if scope.lower() in _POD else scope
-        for pod in self.world.of_kind("Pod"):
-            if pod["metadata"]["name"] == name and where in (None, _namespace_of(pod)):
-                return self._of_pod(pod)
-        named = workload_name(given)
-        if named is None:
-            raise _no_such_pod(where, name, scope)
-        return self._of_workload(named, namespace)
-
-    def everything(self, counts: Callable[[Json], bool]) -> Iterator[Explanation | WorkloadAnswer]:
-        """Yield the answer for each pod that waits, and for each workload that has no pods."""
-        for pod in filter(counts, self.world.pods.values()):
-            if not pod["spec"].get("nodeName"):
-                yield self._of_pod(pod)
-        for item in filter(is_workload, self._objects):
-            if not isinstance(item["metadata"].get("labels", {}), dict):
-                raise InputError(f"{item['kind']} {name_of(item)}: its labels must be a map")
-            named = workload_name(f"{kind_of(item) or item['kind']}/{item['metadata']['name']}")
-            if named and counts(item) and not named.pods_in(self.world, _namespace_of(item)):
-                answer = explain_workload.without_pods(self.world, str(named), item)
-                # A PodGroup is told of with the workload whose pods name it.
-                if "fit" in answer:
-                    yield answer
-
-    def _of_pod(self, pod: Json) -> Explanation:
-        pod = {"spec": {}} | pod
-        if read_pod(pod).finished:
-            return finished(pod)
-        if not pod["spec"].get("nodeName"):
-            return pending(self.world, pod, self._starts, self._gangs)
-        claims = (claim for claim in self.world.of_kind("Allocation") if name_of(claim) == key_of(pod))
-        names = {f"{_namespace_of(pod)}/{name}" for name in claim_names(pod)}
-        own = [claim for claim in self.world.of_kind("ResourceClaim") if name_of(claim) in names]
-        return bound(pod, next(claims, None), own)
-
-    def _of_workload(self, named: WorkloadName, namespace: str | None) -> WorkloadAnswer:
-        pods = named.pods_in(self.world, namespace)
-        if not pods:
-            return explain_workload.without_pods(
-                self.world, str(named), _object_of(named, self._objects, namespace)
-            )
-        own = [pod for pod in pods if _namespace_of(pod) == _namespace_of(pods[0])]
-        return explain_workload.of_pods(self.world, str(named), own, self._starts, self._gangs)
+        beside = [item for item in filter(is_named, objects) if item["kind"] in _BESIDE_A_SNAPSHOT]
+        left_out = set(map(id, beside))
+        world = Snapshot([item for item in objects if id(item) not in left_out], strict=True)
+        super().__init__(world, _starts(world), beside)
 
 
 def _starts(world: Snapshot) -> dict[str, datetime]:
     return forecast(world, datetime.now(UTC))
-
-
-def _namespace_of(manifest: Json) -> str:
-    return str(manifest["metadata"].get("namespace", "default"))
-
-
-def _object_of(named: WorkloadName, objects: Iterable[Json], namespace: str | None) -> Json:
-    for item in objects:
-        if named.names(item) and namespace in (None, _namespace_of(item)):
-            return item
-    raise InputError(f"{_subject(namespace)} no {named.word} {quote(named.name)}, and no pods of one")
-
-
-def _no_such_pod(namespace: str | None, name: str, scope: str) -> InputError:
-    message = f"{_subject(namespace)} no pod {quote(name)}"
-    if scope.lower() not in _POD:
-        message += f"; nor is {quote(scope)} a kind of workload, which are {', '.join(kind_words())}"
-    return InputError(message)
-
-
-def _subject(namespace: str | None) -> str:
-    return f"the namespace {namespace} has" if namespace else "the files have"

@@ -9,6 +9,7 @@ import typer
 
 from kubeplace.cli import (
     character,
+    console,
     demo,
     discover,
     drain,
@@ -32,9 +33,11 @@ app.add_typer(sandbox.app, name="sandbox")
 app.command()(ledger.tree)
 app.command()(questions.usage)
 app.command()(questions.queue)
+app.command()(questions.quota)
 app.command()(questions.explain)
 app.command()(questions.fit)
 app.command()(questions.report)
+app.command()(console.console)
 app.command()(ledger.candidates)
 app.command()(discover.discover)
 app.command()(character.character)

@@ -35,6 +35,7 @@ Kubeconfig = Annotated[
     Path | None, typer.Option(help="Default: $KUBECONFIG, the pod's service account, or ~/.kube/config.")
 ]
 Context = Annotated[str | None, typer.Option(help="The kubeconfig's context to use.")]
+Fresh = Annotated[bool, typer.Option("--fresh", help="List the cluster, even if the visibility API is on.")]
 SchedulerName = Annotated[str, typer.Option(help="The schedulerName of the pods that kubeplace places.")]
 
 _Result = TypeVar("_Result")

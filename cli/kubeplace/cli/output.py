@@ -1,7 +1,6 @@
 """The terminal. Names and messages are printed as text: never as markup, and with no control characters."""
 
 import codecs
-import csv
 import io
 import json
 import sys
@@ -11,6 +10,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
+from kubeplace.advisor.wording import csv_text
 from kubeplace.advisor.wording import printable as printable
 from kubeplace.api.names import Json
 from kubeplace.cli.options import Form
@@ -73,13 +73,7 @@ def print_lines(lines: Iterable[str]) -> None:
 
 
 def print_csv(rows: Sequence[Json]) -> None:
-    """Print the rows as CSV. A text that starts like a formula is quoted, or a spreadsheet would run it."""
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    for cells in (*rows[:1], *(row.values() for row in rows)):
-        texts = (printable(cell) if isinstance(cell, str) else cell for cell in cells)
-        writer.writerow(
-            f"'{t}" if isinstance(t, str) and t.lstrip().startswith(tuple("=+-@")) else t for t in texts
-        )
+    print(csv_text(rows), end="")
 
 
 @contextmanager

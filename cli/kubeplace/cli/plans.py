@@ -120,27 +120,20 @@ async def _fetch(client: "Client", name: str) -> tuple[Json | None, Json | None]
 
 async def _decide(client: "Client", given: str, decision: str) -> str:
     """Return what was decided. All of an Audit's plans are cancelled: an old one may keep a node disabled."""
-    from kubeplace.cluster.client import path
+    from kubeplace.cluster.plans import decide, is_open_to
     from kubeplace.cluster.snapshot import list_all
-
-    def is_open(plan: Json) -> bool:
-        status = plan.get("status", {})
-        return status.get("phase") not in PHASES_OVER or (
-            decision == "Cancelled" and status.get("disabled", False)
-        )
 
     latest, audit = await _fetch(client, given)
     plans = [latest] if latest else []
     if audit and decision == "Cancelled":
         listed = await list_all(client, "ActionPlan", "actionplans")
         plans = [plan for plan in listed if plan["spec"].get("audit") == audit["metadata"]["name"]]
-    plans = list(filter(is_open, plans))
+    plans = [plan for plan in plans if is_open_to(plan, decision)]
     if not plans:
         over = latest and f"the plan {latest['metadata']['name']} is over: {latest['status']['phase']}"
         raise InputError(over or f"the Audit {given} has no plan")
     for metadata in (plan["metadata"] for plan in plans):
-        patch = {"metadata": {"uid": metadata["uid"]}, "spec": {"decision": decision}}
-        await client.patch(path("actionplans", metadata["name"]), patch)
+        await decide(client, metadata["name"], metadata["uid"], decision)
     return f"actionplan {', '.join(plan['metadata']['name'] for plan in plans)} {decision.lower()}"
 
 

@@ -1,12 +1,13 @@
-"""`kubeplace usage`, `queue`, `explain`, `fit` and `report`. They change nothing."""
+"""`kubeplace usage`, `queue`, `quota`, `explain`, `fit` and `report`. They change nothing."""
 
 import atexit
 import gc
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
@@ -19,6 +20,7 @@ from kubeplace.cli.options import (
     AllNamespaces,
     Context,
     Form,
+    Fresh,
     Kubeconfig,
     Namespace,
     Report,
@@ -30,6 +32,7 @@ from kubeplace.placement.errors import InputError
 
 if TYPE_CHECKING:
     from kubeplace.cluster.client import Client
+    from kubeplace.cluster.visibility import Question
     from kubeplace.scheduling.snapshot import Snapshot
 
 UserKey = Annotated[
@@ -65,16 +68,31 @@ def _world(files: list[Path] | None, kubeconfig: Path | None, context: str | Non
     return world
 
 
-def _scope(namespace: str | None, everywhere: bool, selector: str) -> Callable[[Json], bool]:
-    from kubeplace.api.selectors import parse_selector, selects
+def _answer(
+    question: "Question",
+    files: list[Path] | None,
+    kubeconfig: Path | None,
+    context: str | None,
+    *,
+    everywhere: bool,
+    fresh: bool,
+) -> tuple[Any, int]:
+    """Return the answer from the visibility API, or else from files or a snapshot; and the exit code."""
+    from kubeplace.cli.asking import from_the_server
 
-    wanted = parse_selector(selector)
+    if not (files or fresh):
+        ask = partial(from_the_server, question=question, or_own_namespace=not everywhere)
+        served = with_cluster(kubeconfig, context, ask)
+        if served is not None:
+            return served, 0
+    from kubeplace.advisor.questions import Advisor
 
-    def counts(pod: Json) -> bool:
-        inside = everywhere or namespace in (None, pod["metadata"].get("namespace", "default"))
-        return inside and selects(wanted, pod["metadata"].get("labels") or {})
+    world = _world(files, kubeconfig, context)
+    return Advisor(world).answer(question), BAD_INPUT if files and world.problems else 0
 
-    return counts
+
+def _where(namespace: str | None, *, everywhere: bool) -> str:
+    return "" if everywhere else namespace or ""
 
 
 def usage(
@@ -94,21 +112,26 @@ def usage(
         str | None,
         typer.Option(metavar="TIME", help="Show the card-hours and cost of the last 7d, 12h or the like."),
     ] = None,
+    fresh: Fresh = False,
 ) -> None:
     """Show who holds how much, what it costs, and what is stranded. Works without installing."""
-    from kubeplace.advisor.usage import usage as add_up
+    from kubeplace.api.selectors import parse_selector
+    from kubeplace.cluster.visibility import Question
 
+    where = _where(namespace, everywhere=all_namespaces)
     if since is not None:
         if files or selector or user_key:
             raise InputError("--since reads sums by namespace from the cluster: omit -f, -l and --user-key")
-        where = "" if all_namespaces else namespace or ""
-        show_history(since, by, where, output, kubeconfig, context, as_csv=as_csv)
+        question = Question("history", where, since=since)
+        show_history(
+            question, by, output, kubeconfig, context, as_csv=as_csv, everywhere=all_namespaces, fresh=fresh
+        )
         return
     if by is Table.QUOTA:
-        raise InputError("--by quota needs --since; `kubectl get pq` shows what each quota holds now")
-    counts = _scope(namespace, all_namespaces, selector)
-    world = _world(files, kubeconfig, context)
-    used = add_up(world, counts, user_key)
+        raise InputError("--by quota needs --since; `kubectl place quota` shows what each quota holds now")
+    parse_selector(selector)
+    question = Question("usage", where, selector=selector, user_key=user_key)
+    used, code = _answer(question, files, kubeconfig, context, everywhere=all_namespaces, fresh=fresh)
     tables: Json = dict(used)
     if as_csv:
         print_csv(tables[(by or Table.NAMESPACE).value])
@@ -119,7 +142,7 @@ def usage(
             if tables[table]:
                 print_lines([*wording.columns(tables[table]), ""])
         print_lines(wording.summary(used))
-    raise typer.Exit(BAD_INPUT if files and world.problems else 0)
+    raise typer.Exit(code)
 
 
 def queue(
@@ -129,16 +152,35 @@ def queue(
     output: Report = Form.TEXT,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
+    fresh: Fresh = False,
 ) -> None:
     """List the waiting workloads in the order in which they are served, and why each waits."""
-    from kubeplace.advisor.forecast import forecast
-    from kubeplace.advisor.waiting_list import WaitingList
+    from kubeplace.cluster.visibility import Question
 
-    world = _world(files, kubeconfig, context)
-    rows = WaitingList(world, forecast(world, datetime.now(UTC))).rows(None if all_namespaces else namespace)
-    if not print_data({"workloads": rows}, output):
-        print_lines(wording.queue(rows))
-    raise typer.Exit(BAD_INPUT if files and world.problems else 0)
+    question = Question("queue", _where(namespace, everywhere=all_namespaces))
+    found, code = _answer(question, files, kubeconfig, context, everywhere=all_namespaces, fresh=fresh)
+    if not print_data(found, output):
+        print_lines(wording.queue(found["workloads"]))
+    raise typer.Exit(code)
+
+
+def quota(
+    namespace: Namespace = None,
+    all_namespaces: AllNamespaces = False,
+    files: Files = None,
+    output: Report = Form.TEXT,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    fresh: Fresh = False,
+) -> None:
+    """Show the tree of quotas: what each is guaranteed, holds and borrows, and what is left of its budget."""
+    from kubeplace.cluster.visibility import Question
+
+    question = Question("quotas", _where(namespace, everywhere=all_namespaces))
+    found, code = _answer(question, files, kubeconfig, context, everywhere=all_namespaces, fresh=fresh)
+    if not print_data(found, output):
+        print_lines(wording.quotas(found["quotas"]))
+    raise typer.Exit(code)
 
 
 def report(
@@ -163,9 +205,10 @@ def report(
     from kubeplace.advisor.explain import in_brief
     from kubeplace.advisor.gangs import GangAnswers
     from kubeplace.advisor.page import ROWS, page
+    from kubeplace.advisor.usage import scope
     from kubeplace.advisor.usage import usage as add_up
 
-    counts = _scope(namespace, all_namespaces, selector)
+    counts = scope(_where(namespace, everywhere=all_namespaces), selector)
     world = _world(files, kubeconfig, context)
     used, rows = add_up(world, counts, user_key), ROWS if output is Form.TEXT else None
     gangs = GangAnswers(world)
@@ -199,27 +242,32 @@ def explain(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     files: Files = None,
+    fresh: Fresh = False,
 ) -> None:
     """Say why a pod or a workload waits and what would make it fit, or why a pod got its node and cards."""
+    from kubeplace.advisor.usage import scope
     from kubeplace.cli.explaining import InFiles, explain_all, explain_one
 
     if name is not None and (all_namespaces or selector):
         raise InputError("give either a pod's name, or -A and -l to choose among the Pending pods")
     _collect_rarely()
-    counts, given = _scope(None, True, selector), InFiles(read_objects(files)) if files else None
+    counts = scope(_where(namespace, everywhere=all_namespaces), selector)
+    given = InFiles(read_objects(files)) if files else None
     answers: Iterable[Explanation | WorkloadAnswer]
     if given:
         complain_of(given.world.problems)
-        answers = (
-            given.everything(_scope(namespace, all_namespaces, selector))
-            if name is None
-            else [given.one(name, namespace)]
-        )
+        answers = given.everything(counts) if name is None else [given.one(name, namespace)]
     elif name is None:
         where = "" if all_namespaces else namespace
-        answers = with_cluster(kubeconfig, context, lambda client: explain_all(client, where, counts))
+        answers = with_cluster(
+            kubeconfig, context, lambda client: explain_all(client, where, selector, fresh=fresh)
+        )
     else:
-        answers = [with_cluster(kubeconfig, context, lambda client: explain_one(client, name, namespace))]
+        answers = [
+            with_cluster(
+                kubeconfig, context, lambda client: explain_one(client, name, namespace, fresh=fresh)
+            )
+        ]
     _print_answers(answers, output, is_one=name is not None)
     if given and given.world.problems:
         raise typer.Exit(BAD_INPUT)
@@ -263,10 +311,15 @@ def fit(
     contexts: Annotated[
         list[str] | None, typer.Option("--context", help="Give several to compare clusters.")
     ] = None,
+    fresh: Fresh = False,
 ) -> None:
     """Say whether and where workloads would fit, and how many replicas. Exits 1 if they fit in no cluster."""
+    import yaml
+
     from kubeplace.advisor.fit import what_if
+    from kubeplace.cli.asking import from_the_server
     from kubeplace.cluster.snapshot import snapshot
+    from kubeplace.cluster.visibility import Question
 
     if not (files or without_node):
         raise InputError("give workloads with -f, or a node with --without-node")
@@ -278,8 +331,14 @@ def fit(
     )
 
     async def ask(client: "Client") -> Fit:
-        objects, where = await snapshot(client), namespace or client.namespace()
-        return what_if(objects, given, where, without_node or (), add_node or (), policy)
+        where = namespace or client.namespace()
+        question = Question("fits", where, manifests=yaml.safe_dump_all(given))
+        served = (
+            None if fresh or without_node or add_node or policy else await from_the_server(client, question)
+        )
+        if served:
+            return cast(Fit, served)
+        return what_if(await snapshot(client), given, where, without_node or (), add_node or (), policy)
 
     names: list[Any] = contexts or [None]
     for context in names:
@@ -287,13 +346,17 @@ def fit(
             results.append((context, with_cluster(kubeconfig, context, ask)))
         except InputError as error:
             failures.append(f"context {context}: {error}" if context else str(error))
-    clusters = [{"context": context, **found} for context, found in results]
-    if results and not print_data({"clusters": clusters}, output):
-        for context, found in results:
-            if len(names) > 1:
-                print_lines([f"Context {context}"])
-            print_lines(wording.fit(found, wide=output is Form.WIDE))
+    _print_fits(results, output, is_comparison=len(names) > 1)
     complain_of(failures)
     if failures:
         raise typer.Exit(BAD_INPUT)
     raise typer.Exit(0 if any(found["fits"] for _, found in results) else NO)
+
+
+def _print_fits(results: list[tuple[str | None, Fit]], output: Form, *, is_comparison: bool) -> None:
+    clusters = [{"context": context, **found} for context, found in results]
+    if results and not print_data({"clusters": clusters}, output):
+        for context, found in results:
+            if is_comparison:
+                print_lines([f"Context {context}"])
+            print_lines(wording.fit(found, wide=output is Form.WIDE))

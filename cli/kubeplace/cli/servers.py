@@ -71,7 +71,7 @@ def extender(
         stock_allocator,
     )
     with_cluster(
-        kubeconfig, context, lambda client: Extender(client, settings).serve(_start_serving(log_format))
+        kubeconfig, context, lambda client: Extender(client, settings).serve(start_serving(log_format))
     )
 
 
@@ -214,7 +214,7 @@ def operator(
         else (),
     )
     with_cluster(
-        kubeconfig, context, lambda client: Operator(client, settings).serve(_start_serving(log_format))
+        kubeconfig, context, lambda client: Operator(client, settings).serve(start_serving(log_format))
     )
 
 
@@ -292,9 +292,7 @@ def agent(
     # An administrator's commands for FPGAs may need any right.
     if not any(bitstream.command for bitstream in settings.bitstreams):
         drop_capabilities()
-    with_cluster(
-        kubeconfig, context, lambda client: Agent(client, settings).serve(_start_serving(log_format))
-    )
+    with_cluster(kubeconfig, context, lambda client: Agent(client, settings).serve(start_serving(log_format)))
 
 
 def rest(
@@ -313,7 +311,7 @@ def rest(
     from kubeplace.rest.server import Rest, Settings
 
     settings = Settings(host, port, namespace, tls_dir, MonitorAddress(monitor_host, monitor_port))
-    with_cluster(kubeconfig, context, lambda client: Rest(client, settings).serve(_start_serving(log_format)))
+    with_cluster(kubeconfig, context, lambda client: Rest(client, settings).serve(start_serving(log_format)))
 
 
 def admission(
@@ -338,11 +336,11 @@ def admission(
     monitor = MonitorAddress(monitor_host, monitor_port)
     settings = Settings(webhook, host, port, scheduler_name, monitor, tls_dir)
     with_cluster(
-        kubeconfig, context, lambda client: Admission(client, settings).serve(_start_serving(log_format))
+        kubeconfig, context, lambda client: Admission(client, settings).serve(start_serving(log_format))
     )
 
 
-def _start_serving(log_format: Format) -> asyncio.Event:
+def start_serving(log_format: Format) -> asyncio.Event:
     """Set up logging, and return the event that a signal to stop sets."""
     from pythonjsonlogger.json import JsonFormatter
 

@@ -204,6 +204,8 @@ class WorkloadFit(TypedDict):
     gangs: NotRequired[list[GangAnswer]]
     roomFor: NotRequired[int]
     roomForMore: NotRequired[bool]
+    # For one that does not fit: when all of it should start if it were created now, if that can be said.
+    startsBy: NotRequired[str]
 
 
 class WorkloadAnswer(TypedDict):
@@ -265,3 +267,118 @@ class PastUsage(TypedDict):
     quota: list[Json]
     namespace: list[Json]
     model: list[Json]
+    # Only if asked for: each namespace's use in each hour or day, which is `periodSeconds` long.
+    periods: NotRequired[list[Json]]
+    periodSeconds: NotRequired[int]
+
+
+class CardHolder(TypedDict):
+    """`name` is namespace/name, or `another tenant`. A `Room` is held for pods that are still to come."""
+
+    name: str
+    kind: Literal["Pod", "ResourceClaim", "External", "Room"]
+    share: float
+
+
+class CardState(TypedDict):
+    """A physical card. `promised` and `free` are parts of it, and `problem` says why it is out of service."""
+
+    name: str
+    model: str
+    promised: float
+    free: float
+    problem: str
+    holders: list[CardHolder]
+    memoryMib: NotRequired[int]
+    # What it really does, as far as anything measures that.
+    busyPercent: NotRequired[float]
+    memoryUsedMib: NotRequired[float]
+    idleSince: NotRequired[str]
+    # Whether one of its holders is what was searched for.
+    found: NotRequired[bool]
+
+
+class NodeCards(TypedDict):
+    name: str
+    rack: str
+    model: str
+    stranded: float
+    problem: str
+    cards: list[CardState]
+
+
+class CardTotals(TypedDict):
+    """The sums for one model, one rack or the whole fleet, in cards."""
+
+    name: str
+    cards: int
+    promised: float
+    free: float
+    stranded: float
+    outOfService: int
+
+
+class CardMap(TypedDict):
+    """`nodes` are a part of the `matching` ones. The totals are those of the whole fleet."""
+
+    installed: bool
+    fleet: CardTotals
+    models: list[CardTotals]
+    rackLabel: str
+    racks: list[CardTotals]
+    matching: int
+    nodes: list[NodeCards]
+    waitingPods: int
+
+
+class Span(TypedDict):
+    """The cards that a pod or a gang holds, or that are held for it. A time that is not known is None."""
+
+    name: str
+    cards: float
+    nodes: int
+    start: str | None
+    end: str | None
+
+
+class Timeline(TypedDict):
+    """`running` are the first of `runningInAll` to end. `waiting` is the namespace's part of the queue."""
+
+    now: str
+    running: list[Span]
+    runningInAll: int
+    held: list[Span]
+    waiting: int
+    waitingInAll: int
+
+
+class BudgetState(TypedDict):
+    hours: float
+    used: float
+    left: float
+    renewsAt: str | None
+
+
+class QuotaItem(TypedDict):
+    """Amounts are in the class's own unit. `borrowed` is what is held above the guarantee."""
+
+    resourceClass: str
+    model: str
+    guarantee: float | None
+    limit: float | None
+    used: float
+    borrowed: float
+    budgets: list[BudgetState]
+
+
+class QuotaState(TypedDict):
+    """`level` is 0 at the top of the tree. `share` is the quota's dominant share of the fleet."""
+
+    name: str
+    parent: str
+    level: int
+    weight: float
+    namespaces: list[str]
+    share: float
+    problem: str
+    resources: list[QuotaItem]

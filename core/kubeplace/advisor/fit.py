@@ -1,6 +1,7 @@
 """Whether workloads would fit, and where: on the cluster as it is, or with nodes taken away or added."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from itertools import chain
 from typing import Any
 
@@ -10,6 +11,7 @@ from kubeplace.advisor.arrivals import Arrivals
 from kubeplace.advisor.claim_users import deallocated
 from kubeplace.advisor.device_funnel import device_funnel
 from kubeplace.advisor.explain import funnel
+from kubeplace.advisor.forecast import start_if_created
 from kubeplace.advisor.gang_room import gang_key
 from kubeplace.advisor.held_room import kept_out
 from kubeplace.advisor.node_copies import copy_of_node
@@ -63,8 +65,47 @@ def what_if(
     without: Sequence[str],
     copies: Sequence[str],
     policy: str,
+    *,
+    viewer: str = "",
 ) -> Fit:
     """Return where the workloads in `given` would go. Its other objects replace those of the cluster."""
+    workloads, supposed = _read(given, namespace, needs_workloads=bool(given) and not without)
+    if policy in PRESETS and all(
+        _identity(item) != ("PlacementPolicy", None, policy) for item in (*objects, *supposed)
+    ):
+        supposed.append({"kind": "PlacementPolicy", "metadata": {"name": policy}, "spec": {"preset": policy}})
+    kept, homeless = altered(objects, without, copies)
+    # A ResourceClaim cannot be changed, and one that exists keeps its devices.
+    existing = {_identity(item) for item in kept if item["kind"] == "ResourceClaim"}
+    supposed = [item for item in supposed if _identity(item) not in existing]
+    replaced = set(map(_identity, supposed))
+    world = Snapshot(
+        [*(item for item in kept if _identity(item) not in replaced), *supposed], any_node=True, viewer=viewer
+    )
+    if policy and policy not in world.mirror.catalogue.policies:
+        raise InputError(f"no PlacementPolicy or preset is named {quote(policy)}")
+    found = fit_all(world, homeless, workloads, policy)
+    # The queue is played on the snapshot's own objects, which know nothing of those two.
+    return found if without or policy else _with_starts(world, workloads, found)
+
+
+def fit_on(world: Snapshot, given: Sequence[Any], namespace: str) -> Fit:
+    """Do as `what_if` does, on a snapshot that is loaded already and is of no use afterwards."""
+    workloads, supposed = _read(given, namespace, needs_workloads=True)
+    for item in (
+        (*supposed, *(pod for workload in workloads for pod in workload.pods)) if world.viewer else ()
+    ):
+        if item["kind"] not in ("Pod", *_NAMESPACED) or item["metadata"]["namespace"] != world.viewer:
+            raise InputError(f"{item['kind']} {quote(item['metadata']['name'])} is not of your namespace")
+    if supposed:
+        return what_if(world.objects, given, namespace, (), (), "", viewer=world.viewer)
+    return _with_starts(world, workloads, fit_all(world, (), workloads))
+
+
+def _read(
+    given: Sequence[Any], namespace: str, *, needs_workloads: bool
+) -> tuple[list[SupposedWorkload], list[Json]]:
+    """Return the workloads among these manifests, and the other objects that can be supposed."""
     for number, item in enumerate(given, start=1):
         fields = item if isinstance(item, dict) else {}
         if not (isinstance(fields.get("kind"), str) and isinstance(fields.get("metadata"), dict)):
@@ -80,24 +121,21 @@ def what_if(
         for item in given
         if item["kind"] in _SUPPOSABLE
     ]
-    if given and not (any(workload.example for workload in workloads) or without):
+    if needs_workloads and not any(workload.example for workload in workloads):
         kinds = f"{', '.join(WORKLOADS[:-1])} or {WORKLOADS[-1]}"
         raise InputError(f"the files have no {kinds}, and no owner with pod templates, such as a JobSet")
     if complaints := Snapshot(supposed, strict=True).problems:
         raise InputError(complaints[0])
-    if policy in PRESETS and all(
-        _identity(item) != ("PlacementPolicy", None, policy) for item in (*objects, *supposed)
-    ):
-        supposed.append({"kind": "PlacementPolicy", "metadata": {"name": policy}, "spec": {"preset": policy}})
-    kept, homeless = altered(objects, without, copies)
-    # A ResourceClaim cannot be changed, and one that exists keeps its devices.
-    existing = {_identity(item) for item in kept if item["kind"] == "ResourceClaim"}
-    supposed = [item for item in supposed if _identity(item) not in existing]
-    replaced = set(map(_identity, supposed))
-    world = Snapshot([*(item for item in kept if _identity(item) not in replaced), *supposed], any_node=True)
-    if policy and policy not in world.mirror.catalogue.policies:
-        raise InputError(f"no PlacementPolicy or preset is named {quote(policy)}")
-    return fit_all(world, homeless, workloads, policy)
+    return workloads, supposed
+
+
+def _with_starts(world: Snapshot, workloads: Sequence[SupposedWorkload], found: Fit) -> Fit:
+    if not found["fits"]:
+        starts = start_if_created(world, [one for one in workloads if one.example], datetime.now(UTC))
+        for result, start in zip(found["workloads"], starts, strict=True):
+            if start and result["fit"] < result["wanted"]:
+                result["startsBy"] = start
+    return found
 
 
 def _identity(item: Json) -> tuple[str, str | None, str | None]:

@@ -17,7 +17,9 @@ from kubeplace.advisor.gang_room import GangRoom
 from kubeplace.advisor.held_room import request_of
 from kubeplace.advisor.positions import in_turn
 from kubeplace.advisor.slips import blocker, is_ours
+from kubeplace.advisor.supposed import SupposedWorkload
 from kubeplace.api.names import Json
+from kubeplace.cluster.clock import stamp
 from kubeplace.placement.errors import InputError
 from kubeplace.policy.budgets import BudgetSpent
 from kubeplace.policy.stays import Source, Stay
@@ -29,7 +31,7 @@ from kubeplace.scheduling.held_room import Holders
 from kubeplace.scheduling.nominations import nominations_for
 from kubeplace.scheduling.preemption import Budgets
 from kubeplace.scheduling.queue import PendingWorkload
-from kubeplace.scheduling.snapshot import Snapshot
+from kubeplace.scheduling.snapshot import Snapshot, key_of
 from kubeplace.scheduling.volumes import claims_of
 from kubeplace.state.claims import AtBind, Holding
 from kubeplace.state.consumers import Consumer
@@ -45,25 +47,44 @@ _TRIES_A_HOLD = 20
 
 def forecast(world: Snapshot, now: datetime) -> dict[str, datetime]:
     """Return when each waiting pod should start, by its key."""
-    running = (key for key, pod in world.mirror.pods.items() if pod.node)
-    has_ends = any(_end_of(world, key, now.timestamp()) is not None for key in running)
-    if not (world.mirror.roster.unbound and (has_ends or world.mirror.hosts.quotas.past.spent)):
+    if not (world.mirror.roster.unbound and _will_change(world, now.timestamp())):
         return {}
     return _Play(world.objects, now.timestamp()).run()
 
 
-def _end_of(world: Snapshot, key: str, now: float) -> float | None:
-    """Return when a bound pod should end, or None if that is not known."""
+def start_if_created(world: Snapshot, workloads: Sequence[SupposedWorkload], now: datetime) -> list[str]:
+    """Return when each workload should start whole if all joined the queue now, or an empty text."""
+    if not _will_change(world, now.timestamp()):
+        return [""] * len(workloads)
+    starts, found = _Play(world.objects, now.timestamp(), workloads).run(), []
+    for workload in workloads:
+        own = [starts.get(key_of(pod)) for pod in workload.batches[0]]
+        found.append(stamp(max(filter(None, own))) if own and all(own) else "")
+    return found
+
+
+def _will_change(world: Snapshot, now: float) -> bool:
+    running = (key for key, pod in world.mirror.pods.items() if pod.node)
+    has_ends = any(end_of(world, key, now) is not None for key in running)
+    return has_ends or bool(world.mirror.hosts.quotas.past.spent)
+
+
+def stay_of(world: Snapshot, key: str, now: float) -> Stay:
+    """Return since when a bound pod has run, and for how long it should."""
     pod, claim = world.mirror.pods[key], world.mirror.claims.get(key)
-    if pod.standing.leaving:
-        return now
     stay = world.mirror.stay_of(claim) if claim else None
-    if not (claim and stay and claim.created and not claim.adopted):
-        started = (world.pods.get(key, {}).get("status") or {}).get("startTime")
-        began = datetime.fromisoformat(str(started)).timestamp() if started else now
-        run_time = stay.run_time if stay else world.mirror.run_times.of(pod)
-        stay = Stay(began, run_time, Holding(None, {}, {}).size)
-    stay = stay._replace(leaves_by=None)
+    if claim and stay and claim.created and not claim.adopted:
+        return stay._replace(leaves_by=None)
+    started = (world.pods.get(key, {}).get("status") or {}).get("startTime")
+    began = datetime.fromisoformat(str(started)).timestamp() if started else now
+    return Stay(began, stay.run_time if stay else world.mirror.run_times.of(pod), Holding(None, {}, {}).size)
+
+
+def end_of(world: Snapshot, key: str, now: float) -> float | None:
+    """Return when a bound pod should end, or None if that is not known."""
+    if world.mirror.pods[key].standing.leaving:
+        return now
+    stay = stay_of(world, key, now)
     is_just_over = stay.run_time.source is Source.DECLARED and stay.end(now) <= now
     return now if is_just_over else stay.trusted_end(now)
 
@@ -77,12 +98,16 @@ def _with_uid(item: Json) -> Json:
 
 
 class _Play:
-    def __init__(self, objects: Sequence[Json], now: float) -> None:
+    def __init__(
+        self, objects: Sequence[Json], now: float, newcomers: Sequence[SupposedWorkload] = ()
+    ) -> None:
         self._now, self._tries = now, 0
         self._world = world = Snapshot(list(map(_with_uid, objects)), clock=lambda: self._now)
         self._mirror, self._holders = world.mirror, Holders(world.mirror)
+        for workload in newcomers:
+            workload.enqueue(world, stamp(datetime.fromtimestamp(now, UTC)))
         self._starts: dict[str, datetime] = {}
-        ends = ((_end_of(world, key, now), key) for key, pod in world.mirror.pods.items() if pod.node)
+        ends = ((end_of(world, key, now), key) for key, pod in world.mirror.pods.items() if pod.node)
         self._ends = sorted((end, key) for end, key in ends if end is not None)
         # The manifests of the rooms that have been held since the snapshot.
         self._stored: dict[str, Json] = {}
@@ -119,12 +144,12 @@ class _Play:
 
         That of members still to come ends with those that run.
         """
-        mirror, end_of = self._mirror, {key: end for end, key in self._ends}
+        mirror, ends = self._mirror, {key: end for end, key in self._ends}
         for name, rooms in mirror.rooms.by_nomination().items():
             members = mirror.roster.members(name)
             if bool(members and expected_in(rooms)) and not waiting_members(mirror, name):
-                for room in rooms if members <= end_of.keys() else ():
-                    heapq.heappush(self._ends, (max(end_of[key] for key in members), room.key))
+                for room in rooms if members <= ends.keys() else ():
+                    heapq.heappush(self._ends, (max(ends[key] for key in members), room.key))
             elif not rooms[0].is_held_by_the_queue:
                 self._world.release(rooms)
 

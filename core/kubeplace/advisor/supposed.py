@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from copy import deepcopy
 from itertools import chain
 
-from kubeplace.advisor.gang_room import without_gang
+from kubeplace.advisor.gang_room import gang_key, without_gang
 from kubeplace.api.names import Json
 from kubeplace.placement.errors import InputError, quote
 from kubeplace.placement.keys import claim_key
+from kubeplace.scheduling.snapshot import Snapshot
 from kubeplace.state.mirror import Mirror
+from kubeplace.state.pods import LivePod
 from kubeplace.workload.owners.expansion import pods_of_owner
 from kubeplace.workload.owners.kinds import kind_of, read_owner
 from kubeplace.workload.pods import read_pod
@@ -99,6 +101,22 @@ class SupposedWorkload:
                         f"{self.kind} {self.name}: the annotation {quote(key)} must be in quotes"
                     )
             mirror.set_job(self.name, {"metadata": metadata})
+
+    def enqueue(self, world: Snapshot, created: str) -> None:
+        """Let its first batch of pods wait in the snapshot, beside those of any older version."""
+        self.suppose(world.mirror)
+        pods = []
+        for number, pod in enumerate(self.batches[0]):
+            # The queue tells pods by their names, and replicas have none of their own yet.
+            name = pod["metadata"]["name"] + ("" if self._owner_kind else f" {number}")
+            metadata = pod["metadata"] | {"name": name, "creationTimestamp": created}
+            pods.append(pod | {"metadata": metadata, "spec": pod["spec"] | {"schedulingGates": []}})
+        live = [LivePod.of(read_pod(pod)) for pod in pods]
+        for gang in {gang_key(world.mirror, one) for one in live} - {""} if self.kind != "Pod" else ():
+            set_apart(world.mirror, gang)
+        for pod, one in zip(pods, live, strict=True):
+            world.pods[one.key] = pod
+            world.mirror.set_pod(one.key, one)
 
     def copies(self, mirror: Mirror) -> Iterator[list[list[Json]]]:
         """Yield without end the batches of one more such workload, of which the mirror then knows."""

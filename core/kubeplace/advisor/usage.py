@@ -14,6 +14,7 @@ from kubeplace.api.models import ModelNames
 from kubeplace.api.names import Json
 from kubeplace.api.reports import ReportSpec, card_name
 from kubeplace.api.schema import read_spec
+from kubeplace.api.selectors import parse_selector, selects
 from kubeplace.placement.amounts import ONE, Exact
 from kubeplace.placement.errors import InputError
 from kubeplace.placement.keys import namespace_of
@@ -75,6 +76,17 @@ def user_of(pod: Json, key: str) -> str:
         return str(((metadata.get("annotations") or {}) | labels_of(pod)).get(key, "(none)"))
     account = pod["spec"].get("serviceAccountName", "default") if pod["spec"] else "(external)"
     return f"{metadata.get('namespace', 'default')}/{account}"
+
+
+def scope(namespace: str | None, selector: str) -> Callable[[Json], bool]:
+    """Return the test of whether a pod has these labels, and is in this namespace if one is given."""
+    wanted = parse_selector(selector)
+
+    def counts(pod: Json) -> bool:
+        inside = not namespace or namespace == pod["metadata"].get("namespace", "default")
+        return inside and selects(wanted, pod["metadata"].get("labels") or {})
+
+    return counts
 
 
 def usage(world: Snapshot, counts: Callable[[Json], bool], user_key: str = "") -> Usage:
@@ -162,13 +174,19 @@ def _supply(ledger: Ledger) -> Iterator[tuple[Cell, Exact, Exact]]:
                     yield (name, resource_class), state.layout.capacities[cell], free
 
 
-def idle_cards(world: Snapshot, counts: Callable[[Json], bool]) -> Iterator[Json]:
-    """Yield each pod that holds a card which its agent has not found busy for a while."""
+def idle_since(world: Snapshot) -> dict[str, str]:
+    """Return since when each card has been idle, if its agent has not found it busy for a while."""
     idle: dict[str, str] = {}
     for report in world.of_kind("DeviceReport"):
         with suppress(InputError):
             cards = read_spec(ReportSpec, report.get("spec")).cards
             idle |= {card_name(report["metadata"]["name"], c): c.idle_since for c in cards if c.idle_since}
+    return idle
+
+
+def idle_cards(world: Snapshot, counts: Callable[[Json], bool]) -> Iterator[Json]:
+    """Yield each pod that holds an idle card."""
+    idle = idle_since(world)
     if not idle:
         return
     for pod, holding in holders(world):

@@ -1,5 +1,7 @@
 """The answers as lines of text."""
 
+import csv
+import io
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -14,6 +16,8 @@ from kubeplace.advisor.answers import (
     PendingPod,
     Position,
     QueuedWorkload,
+    QuotaItem,
+    QuotaState,
     RunTimeAnswer,
     Step,
     Usage,
@@ -21,10 +25,11 @@ from kubeplace.advisor.answers import (
     WorkloadFit,
 )
 from kubeplace.api.names import ANOTHER_TENANT, RUN_TIME, Json
+from kubeplace.placement.amounts import ONE
 from kubeplace.placement.device_asks import shown
 from kubeplace.placement.durations import duration
 from kubeplace.placement.names import CARD_CLASSES
-from kubeplace.placement.words import class_name, heading
+from kubeplace.placement.words import class_name, heading, hours_of, size
 
 HEADINGS = {
     "memoryMib": "memory (MiB)",
@@ -50,15 +55,70 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
+class Row(str):
+    """A line of a table. It keeps its cells, so that a page can show the same words as a real table."""
+
+    cells: Sequence[str]
+    is_head: bool
+
+
 def columns(rows: Sequence[Json], indent: str = "") -> Iterator[str]:
     if not rows:
         return
     keys = list(dict.fromkeys(key for row in rows for key in row))
-    cells = [[HEADINGS.get(key, key).upper() for key in keys]]
-    cells += [[printable(str(row.get(key, ""))) for key in keys] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for line in cells:
-        yield indent + "   ".join(map(str.ljust, line, widths)).rstrip()
+    head = [HEADINGS.get(key, key) for key in keys]
+    body = [[printable(str(row.get(key, ""))) for key in keys] for row in rows]
+    widths = [max(map(len, column)) for column in zip(head, *body, strict=True)]
+    for cells in (head, *body):
+        text = indent + "   ".join(map(str.ljust, cells, widths)).rstrip()
+        line = Row(text.upper() if cells is head else text)
+        line.cells, line.is_head = cells, cells is head
+        yield line
+
+
+def csv_text(rows: Sequence[Json]) -> str:
+    """Return the rows as CSV. A text that starts like a formula is quoted, or a spreadsheet would run it."""
+    out = io.StringIO()
+    writer = csv.writer(out, lineterminator="\n")
+    for cells in (*rows[:1], *(row.values() for row in rows)):
+        texts = (printable(cell) if isinstance(cell, str) else cell for cell in cells)
+        writer.writerow(
+            f"'{t}" if isinstance(t, str) and t.lstrip().startswith(tuple("=+-@")) else t for t in texts
+        )
+    return out.getvalue()
+
+
+def quotas(states: Sequence[QuotaState]) -> Iterator[str]:
+    rows: list[Json] = []
+    for state in states:
+        own = {"quota": "  " * state["level"] + state["name"], "weight": f"{state['weight']:g}"}
+        rows += [
+            (own if one is state["resources"][0] else {}) | quota_cells(one) for one in state["resources"]
+        ]
+    yield from columns(rows) if rows else ["No PlacementQuota applies."]
+    yield from (f"{state['name']}: {state['problem']}." for state in states if state["problem"])
+
+
+def quota_cells(item: QuotaItem) -> dict[str, str]:
+    """Return one resource of a quota in the user's words and units."""
+    name = item["resourceClass"]
+
+    def sized(amount: float | None) -> str:
+        return "-" if amount is None else size(name, round(amount * ONE))
+
+    budgets = (
+        f"{round(one['left'], 1):,g} of {one['hours']:,g} {hours_of(name)}"
+        + (f", until {one['renewsAt']}" if one["renewsAt"] else "")
+        for one in item["budgets"]
+    )
+    return {
+        "resource": f"{item['model']} {class_name(name)}".strip(),
+        "guarantee": sized(item["guarantee"]),
+        "used": sized(item["used"]),
+        "borrowed": sized(None if item["guarantee"] is None else item["borrowed"]),
+        "limit": sized(item["limit"]),
+        "budget left": "; ".join(budgets) or "-",
+    }
 
 
 def queue(workloads: Sequence[QueuedWorkload]) -> Iterator[str]:
@@ -66,12 +126,12 @@ def queue(workloads: Sequence[QueuedWorkload]) -> Iterator[str]:
     for one in workloads:
         row = {key: value for key, value in one.items() if key not in ("reason", "heldRoom")}
         row["cards"] = "?" if one["cards"] is None else f"{one['cards']:g}"
-        row |= {"startsBy": one["startsBy"] or "-", "runTime": _brief_run_time(one["runTime"])}
+        row |= {"startsBy": one["startsBy"] or "-", "runTime": brief_run_time(one["runTime"])}
         rows.append(row | {"reason": one["reason"]})
     yield from columns(rows) if rows else ["No workload is waiting."]
 
 
-def _brief_run_time(run_time: RunTimeAnswer) -> str:
+def brief_run_time(run_time: RunTimeAnswer) -> str:
     """Return it for a column, where a learned time is marked as an estimate."""
     if run_time["source"] not in ("declared", "learned"):
         return run_time["source"]
@@ -388,6 +448,8 @@ def _workload_fit(one: WorkloadFit, *, wide: bool) -> Iterator[str]:
         )
     yield from _device_requests(one.get("deviceRequests", ()), wide=wide)
     yield from (f"{line}." for line in one.get("keptOut", ()))
+    if "startsBy" in one:
+        yield f"If it were created now, it should start at {one['startsBy']}, if pods end as expected."
     if one["advice"]:
         yield from _advice(one["advice"])
     yield from _caveat(one["unchecked"])

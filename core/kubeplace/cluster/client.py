@@ -208,6 +208,17 @@ class Client:
             raise
 
 
+class BearerClient(Client):
+    """It calls the same API server as another client, as the holder of a token and as nobody else."""
+
+    def __init__(self, other: Client, token: str) -> None:
+        super().__init__()
+        self._other, self._token = other, token
+
+    async def reload(self) -> None:
+        self.connection = self._other.connection.with_token(self._token)
+
+
 def _pause(method: str, error: ClusterError, retries: int) -> float | None:
     """Return the seconds to wait before the call is repeated, or None if it is not to be.
 

@@ -50,6 +50,14 @@ class Connection:
         # A token's file often ends in a newline.
         return token.strip() if token else None
 
+    def with_token(self, token: str) -> "Connection":
+        """Return the same way for the holder of a token, with none of this one's credentials."""
+        own, bare = self.configuration, Configuration()
+        bare.host, bare.api_key = own.host, {"BearerToken": f"Bearer {token}"}
+        bare.ssl_ca_cert, bare.tls_server_name = own.ssl_ca_cert, own.tls_server_name
+        bare.verify_ssl = own.verify_ssl
+        return Connection(bare, _tls(bare), self.proxy, [], None, "default")
+
     def session(self, authorization: str | None = None) -> aiohttp.ClientSession:
         """Return a new session, with no limit on connections, since watches hold theirs."""
 

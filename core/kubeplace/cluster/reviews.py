@@ -1,7 +1,26 @@
 """Asking the API server whose token this is, and what they may do."""
 
+import asyncio
+import hashlib
+from collections.abc import AsyncIterator, Hashable
+from contextlib import asynccontextmanager
+from http import HTTPStatus
+
+from cachetools import TTLCache
+
 from kubeplace.api.names import Json
-from kubeplace.cluster.client import Client
+from kubeplace.cluster.client import Client, ClusterError
+from kubeplace.cluster.clock import SYSTEM_CLOCK, Clock
+
+REMEMBER_SECONDS = 10
+_REMEMBERED = 4096
+# Strangers must not be able to multiply calls to the API server.
+_AT_ONCE, _WAITING = 4, 256
+
+
+class TooManyReviewsError(ClusterError):
+    def __init__(self) -> None:
+        super().__init__(HTTPStatus.TOO_MANY_REQUESTS, "too many tokens wait to be checked")
 
 
 def bearer(authorization: str) -> str:
@@ -25,3 +44,41 @@ async def permits(client: Client, user: Json, attributes: Json) -> bool:
         "/apis/authorization.k8s.io/v1/subjectaccessreviews", {"spec": user | attributes}
     )
     return bool(review["status"]["allowed"])
+
+
+class Reviewer:
+    """It asks only a few times at once, and remembers each yes for a few seconds."""
+
+    def __init__(self, client: Client, clock: Clock = SYSTEM_CLOCK) -> None:
+        self._client = client
+        self._granted: TTLCache[Hashable, Json] = TTLCache(_REMEMBERED, REMEMBER_SECONDS, clock.monotonic)
+        self._reviewing, self._waiting = asyncio.Semaphore(_AT_ONCE), asyncio.Semaphore(_WAITING)
+
+    async def user_of(self, token: str) -> Json | None:
+        key = hashlib.sha256(token.encode(errors="replace")).digest()
+        user = self._granted.get(key)
+        if user is None:
+            async with self._turn():
+                user = await user_of(self._client, token)
+            if user:
+                self._granted[key] = user
+        return user
+
+    async def permits(self, user: Json, verb: str, group: str, plural: str, namespace: str) -> bool:
+        """Return whether the user may do this in the namespace, or in all if its name is empty."""
+        key = repr(user), verb, group, plural, namespace
+        if key in self._granted:
+            return True
+        wanted = {"group": group, "resource": plural, "verb": verb, "namespace": namespace}
+        async with self._turn():
+            allowed = await permits(self._client, user, {"resourceAttributes": wanted})
+        if allowed:
+            self._granted[key] = user
+        return allowed
+
+    @asynccontextmanager
+    async def _turn(self) -> AsyncIterator[None]:
+        if self._waiting.locked():
+            raise TooManyReviewsError
+        async with self._waiting, self._reviewing:
+            yield

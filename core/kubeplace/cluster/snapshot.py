@@ -21,10 +21,10 @@ from kubeplace.state import manifests
 from kubeplace.workload.owners.kinds import READERS
 from kubeplace.workload.owners.reader import Reader
 
-_ESSENTIAL = {"Node": "nodes", "Pod": "pods"}
-_OURS = {kind.__name__: kind.plural for kind in crds.KINDS if kind.__name__ in manifests.KINDS}
+ESSENTIAL = {"Node": "nodes", "Pod": "pods"}
+OURS = {kind.__name__: kind.plural for kind in crds.KINDS if kind.__name__ in manifests.KINDS}
 # The answers are a little worse without these, but a caller need not be able to list them.
-_OPTIONAL = {
+OPTIONAL = {
     "Namespace": "namespaces",
     "ResourceSlice": "resourceslices",
     "Job": "jobs",
@@ -35,10 +35,16 @@ _OPTIONAL = {
     **{kind: plural for kind, plural in manifests.DRA.items() if kind != "DeviceTaintRule"},
 }
 # The node filters must tell an object of these kinds that does not exist from one that they cannot see.
-_MARKED = {"Namespace", "ResourceClaim", *manifests.STORAGE}
+MARKED = {"Namespace", "ResourceClaim", *manifests.STORAGE}
 # The ledger's kinds are large, and the API server's cache serves them for a third of the work of etcd.
 _FROM_CACHE = {kind: {"resourceVersion": "0"} for kind in ("ResourceProvider", "Inventory", "Allocation")}
 _UNBOUND = {"fieldSelector": "spec.nodeName=,status.phase=Pending"}
+KUEUE_MARK = {"kind": "APIGroup", "metadata": {"name": KUEUE}}
+
+
+def listed_mark(kind: str) -> Json:
+    """Return the object which tells a snapshot that it has all objects of this kind."""
+    return {"kind": manifests.LISTED, "metadata": {"name": kind}}
 
 
 async def list_all(
@@ -75,19 +81,19 @@ async def snapshot(client: Client) -> list[Json]:
                 client, kind, plural, UNFINISHED if kind == "Pod" else _FROM_CACHE.get(kind)
             )
         except ClusterError as error:
-            absent = error.status == HTTPStatus.NOT_FOUND and kind not in _ESSENTIAL
+            absent = error.status == HTTPStatus.NOT_FOUND and kind not in ESSENTIAL
             # RBAC refuses before it looks whether the kind exists.
             hidden = error.status == HTTPStatus.FORBIDDEN and (
-                kind in _OPTIONAL or (kind in _OURS and not installed)
+                kind in OPTIONAL or (kind in OURS and not installed)
             )
             if not (absent or hidden):
                 raise
             return []
-        return [*items, {"kind": manifests.LISTED, "metadata": {"name": kind}}] if kind in _MARKED else items
+        return [*items, listed_mark(kind)] if kind in MARKED else items
 
     groups = await served_groups(client)
     await learn_declared_kinds(client)
-    installed, kinds = GROUP in groups, _ESSENTIAL | _OURS | _OPTIONAL
+    installed, kinds = GROUP in groups, ESSENTIAL | OURS | OPTIONAL
     found: list[Json] = []
     owners = (_of_owners(client, reader) for reader in READERS.values() if reader.group in groups)
     # Every list ends before an error is raised, so that none is under way when the client closes.
@@ -116,7 +122,7 @@ async def _if_served(client: Client, kind: str, where: OptionalKind) -> list[Jso
 async def _of_kueue(client: Client) -> list[Json]:
     """Return a mark that Kueue is installed, and the Workloads that the caller may list."""
     workloads = await _if_served(client, "Workload", WORKLOADS)
-    return [] if workloads is None else [{"kind": "APIGroup", "metadata": {"name": KUEUE}}, *workloads]
+    return [] if workloads is None else [KUEUE_MARK, *workloads]
 
 
 async def _of_owners(client: Client, reader: Reader) -> list[Json]:
@@ -135,5 +141,6 @@ async def _of_owners(client: Client, reader: Reader) -> list[Json]:
     except (ClusterError, TimeoutError) as error:
         if isinstance(error, ClusterError) and error.status == HTTPStatus.FORBIDDEN:
             return []
-    mark = {"kind": manifests.LISTED, "metadata": {"name": reader.name}}
-    return [mark, *(owner | {"apiVersion": version} for owner in owners)] if version else []
+    return (
+        [listed_mark(reader.name), *(owner | {"apiVersion": version} for owner in owners)] if version else []
+    )

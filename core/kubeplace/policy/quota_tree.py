@@ -1,7 +1,7 @@
 """The tree of quotas: which ones stand above a namespace, what each is guaranteed, and what is wrong."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
 
@@ -82,6 +82,13 @@ class QuotaTree:
         if namespace not in self._lineages:
             self._lineages[namespace] = self._lineage_under(self._naming[namespace])
         return self._lineages[namespace]
+
+    def walk(self, parent: str = "", level: int = 0) -> Iterator[tuple[int, Quota]]:
+        """Yield each quota with its level and with the guarantees in force, a parent before its children."""
+        below = self._children.get(parent, ()) if parent else self._quotas.keys() - self._parents.keys()
+        for name in sorted(below):
+            yield level, self._quotas[name]
+            yield from self.walk(name, level + 1)
 
     def _lineage_under(self, names: Sequence[str]) -> Lineage:
         paths = [self._path(name) for name in names]

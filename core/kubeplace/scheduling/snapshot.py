@@ -1,5 +1,6 @@
 """A snapshot on which pods can be tried, placed and taken away."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -96,6 +97,9 @@ class Snapshot:
         self.scheduler = SCHEDULER_NAME
         self.mirror, self.problems = load(objects, strict=strict, clock=clock)
         self.objects = list(filter(is_named, objects))
+        self._by_kind = defaultdict[str, list[Json]](list)
+        for item in self.objects:
+            self._by_kind[str(item["kind"])].append(item)
         self.nodes = {item["metadata"]["name"]: item for item in self.of_kind("Node")}
         self.names = list(self.nodes)
         live_pods = (pod for pod in self.of_kind("Pod") if key_of(pod) in self.mirror.pods)
@@ -138,7 +142,7 @@ class Snapshot:
         return seen + [ANOTHER_TENANT] * (len(names) - len(seen))
 
     def of_kind(self, kind: str) -> list[Json]:
-        return [item for item in self.objects if item["kind"] == kind]
+        return list(self._by_kind.get(kind, ()))
 
     @cached_property
     def jobs(self) -> dict[str, Json]:
