@@ -50,7 +50,7 @@ def test_the_operators_planner_impersonates_as_the_operator_does(monkeypatch):
             pass
 
     monkeypatch.setattr("kubeplace.operator.main.Operator", Operator)
-    monkeypatch.setattr("kubeplace.cli.servers._start_serving", lambda _: None)
+    monkeypatch.setattr("kubeplace.cli.servers.start_serving", lambda _: None)
     monkeypatch.setattr("kubeplace.cli.servers.with_cluster", lambda _, __, work: work(None))
     app(["operator", "--optimiser", "--as=bob", "--as-group=a", "--as-group=b"], standalone_mode=False)
     assert {"--as=bob", "--as-group=a", "--as-group=b"} <= set(planners[0])
