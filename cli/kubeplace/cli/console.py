@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from kubeplace.cli.options import Context, Format, Kubeconfig, with_cluster
+from kubeplace.api.names import SCHEDULER_NAME
+from kubeplace.cli.options import Context, Format, Kubeconfig, SchedulerName, with_cluster
 from kubeplace.cli.servers import LogFormat, MonitorHost, MonitorPort, start_serving
 
 
@@ -37,6 +38,7 @@ def console(
     visibility_tls_dir: Annotated[
         Path | None, typer.Option(help="tls.crt and tls.key for that port. Default: self-signed.")
     ] = None,
+    scheduler_name: SchedulerName = SCHEDULER_NAME,
     monitor_host: MonitorHost = "127.0.0.1",
     monitor_port: MonitorPort = None,
     log_format: LogFormat = Format.TEXT,
@@ -56,6 +58,7 @@ def console(
         visibility_tls_dir,
         prometheus,
         rack_label,
+        scheduler_name,
         MonitorAddress(monitor_host, monitor_port),
     )
 

@@ -44,7 +44,9 @@ class Knob:
         return math.ceil(parse_quantity(self.text) / self.step)
 
     def spelled(self, steps: int) -> str:
-        return f"{steps}Mi" if self.step == MIB else format_amount(int(steps * self.step * ONE))
+        if self.step != MIB:
+            return format_amount(int(steps * self.step * ONE))
+        return f"{steps // 1024}Gi" if steps and not steps % 1024 else f"{steps}Mi"
 
     def most_that(self, fits: Callable[[Json], object]) -> int:
         """Return the most steps, short of those asked for, with which it fits; or else 0."""

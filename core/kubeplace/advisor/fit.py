@@ -65,8 +65,6 @@ def what_if(
     without: Sequence[str],
     copies: Sequence[str],
     policy: str,
-    *,
-    viewer: str = "",
 ) -> Fit:
     """Return where the workloads in `given` would go. Its other objects replace those of the cluster."""
     workloads, supposed = _read(given, namespace, needs_workloads=bool(given) and not without)
@@ -75,13 +73,7 @@ def what_if(
     ):
         supposed.append({"kind": "PlacementPolicy", "metadata": {"name": policy}, "spec": {"preset": policy}})
     kept, homeless = altered(objects, without, copies)
-    # A ResourceClaim cannot be changed, and one that exists keeps its devices.
-    existing = {_identity(item) for item in kept if item["kind"] == "ResourceClaim"}
-    supposed = [item for item in supposed if _identity(item) not in existing]
-    replaced = set(map(_identity, supposed))
-    world = Snapshot(
-        [*(item for item in kept if _identity(item) not in replaced), *supposed], any_node=True, viewer=viewer
-    )
+    world = Snapshot(_replaced(kept, supposed), any_node=True)
     if policy and policy not in world.mirror.catalogue.policies:
         raise InputError(f"no PlacementPolicy or preset is named {quote(policy)}")
     found = fit_all(world, homeless, workloads, policy)
@@ -98,7 +90,7 @@ def fit_on(world: Snapshot, given: Sequence[Any], namespace: str) -> Fit:
         if item["kind"] not in ("Pod", *_NAMESPACED) or item["metadata"]["namespace"] != world.viewer:
             raise InputError(f"{item['kind']} {quote(item['metadata']['name'])} is not of your namespace")
     if supposed:
-        return what_if(world.objects, given, namespace, (), (), "", viewer=world.viewer)
+        world = world.anew(_replaced(world.objects, supposed), any_node=True)
     return _with_starts(world, workloads, fit_all(world, (), workloads))
 
 
@@ -127,6 +119,14 @@ def _read(
     if complaints := Snapshot(supposed, strict=True).problems:
         raise InputError(complaints[0])
     return workloads, supposed
+
+
+def _replaced(objects: Sequence[Json], supposed: Sequence[Json]) -> list[Json]:
+    """Return the objects with the supposed ones in their place. A ResourceClaim that exists cannot change."""
+    existing = {_identity(item) for item in objects if item["kind"] == "ResourceClaim"}
+    supposed = [item for item in supposed if _identity(item) not in existing]
+    replaced = set(map(_identity, supposed))
+    return [*(item for item in objects if _identity(item) not in replaced), *supposed]
 
 
 def _with_starts(world: Snapshot, workloads: Sequence[SupposedWorkload], found: Fit) -> Fit:

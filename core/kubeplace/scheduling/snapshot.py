@@ -127,6 +127,12 @@ class Snapshot:
             if shape:
                 self.mirror.catalogue.observe(shape)
 
+    def anew(self, objects: Sequence[Any], *, any_node: bool = False) -> "Snapshot":
+        """Return a snapshot of these objects for the same viewer."""
+        other = Snapshot(objects, any_node=any_node, viewer=self.viewer)
+        other.scheduler = self.scheduler
+        return other
+
     def sees(self, name: str) -> bool:
         """Return whether the viewer may see this namespace, or this `namespace/name`."""
         return self.viewer in ("", namespace_of(name))

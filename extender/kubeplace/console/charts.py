@@ -56,7 +56,10 @@ def time_chart(timeline: Json, workloads: Sequence[Json]) -> Json:
 
 def _spans(timeline: Json, workloads: Sequence[Json]) -> Iterator[tuple[str, Json]]:
     yield from (("running", span) for span in timeline["running"])
-    yield from (("held", span) for span in timeline["held"])
+    starts = {f"{one['namespace']}/{one['name']}": one["startsBy"] for one in workloads}
+    yield from (
+        ("held", span | {"end": starts.get(span["name"]) or span["end"]}) for span in timeline["held"]
+    )
     for one in sorted((one for one in workloads if one["startsBy"]), key=lambda one: one["startsBy"]):
         is_known = one["runTime"]["source"] in ("declared", "learned")
         end = time_text(_seconds(one["startsBy"]) + one["runTime"]["seconds"]) if is_known else None

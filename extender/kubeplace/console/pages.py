@@ -262,7 +262,7 @@ class Pages:
 
 def _addresses(request: web.Request) -> Json:
     """Return `here`, and `link`, which makes an address that keeps the chosen namespace."""
-    chosen = request.match_info.get("namespace") or request.query.get("namespace", "")
+    chosen = request.query.get("namespace", "")
 
     def link(address: str, **query: object) -> str:
         terms = {"namespace": chosen} | query

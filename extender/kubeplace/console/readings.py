@@ -10,6 +10,7 @@ from http import HTTPStatus
 from weakref import WeakValueDictionary
 
 from kubeplace.advisor.questions import Advisor
+from kubeplace.api.names import SCHEDULER_NAME
 from kubeplace.cluster.client import Client, ClusterError
 from kubeplace.cluster.store import Store
 from kubeplace.cluster.visibility import Question
@@ -32,10 +33,12 @@ AT_ONCE, WAITING_A_TENANT = 4, 32
 
 
 class Readings(Source):
-    def __init__(self, client: Client, prometheus: str = "", rack_label: str = "") -> None:
+    def __init__(
+        self, client: Client, prometheus: str = "", rack_label: str = "", scheduler: str = SCHEDULER_NAME
+    ) -> None:
         super().__init__()
         self._store, self._rack_label = Store(client, self._is_in_use), rack_label
-        self._meter = CardMeter(prometheus, self._is_in_use)
+        self._meter, self._scheduler = CardMeter(prometheus, self._is_in_use), scheduler
         self._reading: Reading | None = None
         # Of the last reading that was tried: what it was of, when it began, how long it took, and its fault.
         self._version, self._tried_at, self._seconds, self._fault = (-1, -1), 0.0, 0.0, ""
@@ -165,6 +168,7 @@ class Readings(Source):
 
     def _load(self) -> Advisor:
         world = Snapshot(self._store.objects())
+        world.scheduler = self._scheduler
         advisor = Advisor(world, self._store.usage_records, self._meter.use, self._rack_label)
         try:
             advisor.prepare()

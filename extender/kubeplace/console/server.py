@@ -12,6 +12,7 @@ from typing import Any
 from aiohttp import web
 from yarl import URL
 
+from kubeplace.api.names import SCHEDULER_NAME
 from kubeplace.cluster.client import Client, ClusterError
 from kubeplace.cluster.listening import ServerTls, is_loopback, listen, self_signed
 from kubeplace.cluster.monitor import Monitor, MonitorAddress
@@ -45,6 +46,7 @@ class Settings:
     visibility_tls_dir: Path | None = None
     prometheus: str = ""
     rack_label: str = ""
+    scheduler_name: str = SCHEDULER_NAME
     monitor: MonitorAddress = field(default_factory=MonitorAddress)
 
     def __post_init__(self) -> None:
@@ -89,7 +91,7 @@ class Console:
     async def _source(self) -> Source:
         settings = self._settings
         if settings.bearer_tokens or settings.visibility_port or await self._may_watch("pods", "nodes"):
-            return Readings(self._client, settings.prometheus, settings.rack_label)
+            return Readings(self._client, settings.prometheus, settings.rack_label, settings.scheduler_name)
         if VISIBILITY_GROUP not in await served_groups(self._client):
             raise InputError(
                 "you may not watch all Pods and Nodes, and the cluster has no visibility API to ask instead; "
