@@ -114,7 +114,7 @@ CASES = {
     ),
     "TooFewDevices, by capacity": (
         [*dra_node("n", 1, make=shareable_gpu), *claiming("p", ask(capacity={"memory": "100Gi"}))],
-        "r0's memory 81920Mi instead of 100Gi",
+        "r0's memory 80Gi instead of 100Gi",
     ),
     "NoDeviceCombination": (
         [

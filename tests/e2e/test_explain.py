@@ -87,7 +87,7 @@ CASES = {
     "InsufficientSum": (
         [ONE],
         pod(containers=[container({MEMORY: "10Gi"}, n) for n in "ab"]),
-        "6144Mi instead of 10Gi",
+        "6Gi instead of 10Gi",
     ),
     "NoCombination": (
         [node("n", 2)],
