@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from kubeplace.cluster.client import Client, ClusterError
+from kubeplace.cluster.client import BearerClient, Client, ClusterError
 from kubeplace.placement.errors import InputError
 from tests.cluster.mocks import (
     AUTHORITY,
@@ -155,3 +155,20 @@ async def test_the_first_file_names_the_context_and_a_renewal_keeps_it(tmp_path,
             first.write_text(json.dumps(config | {"current-context": "mock"}))
             await client.get("/api")
     assert (server.sent("Authorization"), client.namespace()) == (["Bearer alice's"] * 2, "team")
+
+
+@on_uvloop
+async def test_a_call_for_a_visitor_has_their_token_and_none_of_our_credentials(tmp_path):
+    ours = Certificate("console", AUTHORITY)
+    (tmp_path / "own.crt").write_text(ours.pem)
+    (tmp_path / "own.key").write_text(ours.key_pem)
+    user = ALICE | {"client-certificate": "own.crt", "client-key": "own.key"}
+    async with Server(tmp_path) as server, Client(server.kubeconfig(user)) as client:
+        await client.get("/api")
+        async with BearerClient(client, "theirs") as visitor:
+            await visitor.get("/api")
+    assert server.certified == [True, False]
+    assert (server.sent("Authorization")[1], server.sent("Impersonate-User")) == (
+        "Bearer theirs",
+        ["alice", None],
+    )

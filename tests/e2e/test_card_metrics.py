@@ -11,10 +11,13 @@ from functools import partial
 import aiohttp
 import pytest
 
+from kubeplace.advisor.card_map import Cards
 from kubeplace.api.policy_kinds import MetricEntry
 from kubeplace.api.schema import read_spec
 from kubeplace.cluster.auditing import QUERIES, read_pod_metric
 from kubeplace.cluster.measuring import of_nodes
+from kubeplace.cluster.visibility import Question
+from kubeplace.console.card_use import CardMeter
 from kubeplace.scheduling.snapshot import Snapshot
 from tests import dra
 from tests.e2e import dcgm
@@ -250,3 +253,21 @@ def test_the_join_to_the_agents_holders_survives_several_series_for_a_card(url):
     joined = result(url, dcgm.block("agent.md"))
     found = {one["metric"]["holder_pod"]: float(one["value"][1]) for one in joined}
     assert found == in_each_way({"share-a": 90, "share-b": 90}, "")
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_the_console_shows_what_each_card_really_does(url, world, way):
+    use = asked(CardMeter(url, lambda: True)._measure)
+    nodes = Cards(world, use).view(Question("cards"))["nodes"]
+    cards = {card["name"]: card for node in nodes for card in node["cards"]}
+    expected = {
+        "managed.gpu-2": (90, 3000),
+        "mig.gpu-0": (None, 1600),
+        "time-sliced-alone.gpu-0": (70, 7000),
+        "by-process.gpu-0": (50, 5000),
+        "by-dra.gpu-1": (21, 2000),
+    }
+    figures = {
+        name: tuple(map(cards[f"{way}-{name}"].get, ("busyPercent", "memoryUsedMib"))) for name in expected
+    }
+    assert figures == expected
