@@ -55,7 +55,7 @@ def time_chart(timeline: Json, workloads: Sequence[Json]) -> Json:
 
 
 def _spans(timeline: Json, workloads: Sequence[Json]) -> Iterator[tuple[str, Json]]:
-    yield from (("running", span) for span in timeline["running"])
+    """Yield each span with its kind. What waits comes first, so that much running work cannot bury it."""
     starts = {f"{one['namespace']}/{one['name']}": one["startsBy"] for one in workloads}
     yield from (
         ("held", span | {"end": starts.get(span["name"]) or span["end"]}) for span in timeline["held"]
@@ -65,6 +65,7 @@ def _spans(timeline: Json, workloads: Sequence[Json]) -> Iterator[tuple[str, Jso
         end = time_text(_seconds(one["startsBy"]) + one["runTime"]["seconds"]) if is_known else None
         name = f"{one['namespace']}/{one['name']}"
         yield "expected", {"name": name, "cards": one["cards"], "start": one["startsBy"], "end": end}
+    yield from (("running", span) for span in timeline["running"])
 
 
 def hours_chart(used: Json) -> Json:
@@ -90,6 +91,7 @@ def hours_chart(used: Json) -> Json:
         "rows": rows,
         "more": max(len(ranked) - _TEAMS, 0),
         "most": most,
+        "start": time_text(starts.start),
         "unit": "hour" if length == _HOUR else "day",
     }
 

@@ -16,11 +16,16 @@ let asking;
 const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 const next = (name) => new Promise((resolve) => document.addEventListener(name, resolve, { once: true }));
 
+// A screen reader reads the notice out each time that it is replaced.
+function announce(fresh) {
+  if (notice.textContent.trim() !== (fresh?.textContent ?? "")) notice.replaceChildren(fresh ?? "");
+}
+
 function warn(headline) {
   const line = Object.assign(document.createElement("p"), { className: "notice" });
   const strong = Object.assign(document.createElement("strong"), { textContent: headline });
-  line.append(strong, ` This page is as it was at ${heard.toLocaleTimeString()}.`);
-  if (notice.textContent !== line.textContent) notice.replaceChildren(line);
+  line.append(strong, ` This page is as it was at ${heard.toISOString().slice(0, 16).replace("T", " ")} UTC.`);
+  announce(line);
   // No page has this tag, so the next answer is a whole one, which takes the warning away.
   tag = '"lost"';
 }
@@ -40,7 +45,7 @@ function replace(fresh) {
   if (search) fresh.querySelector("form[role=search]")?.replaceWith(search);
   main.replaceChildren(...fresh.childNodes);
   main.querySelectorAll(".scroll").forEach((one, index) => (one.scrollLeft = scrolled[index] ?? 0));
-  if (selector) main.querySelectorAll(selector)[place]?.focus({ preventScroll: true });
+  if (selector) (main.querySelectorAll(selector)[place] ?? main).focus({ preventScroll: true });
 }
 
 async function update() {
@@ -55,13 +60,13 @@ async function update() {
     }
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     const fresh = page.getElementById("main");
-    // Text that is being copied is not pulled away.
-    while (!getSelection().isCollapsed) await next("selectionchange");
+    announce(page.querySelector("#notice p"));
     if (fresh.innerHTML !== shown) {
+      // Text that is being copied is not pulled away, and neither is a link between press and release.
+      while (!getSelection().isCollapsed || main.matches(":active")) await pause(PAUSE_MS);
       shown = fresh.innerHTML;
       replace(fresh);
     }
-    notice.replaceChildren(...page.getElementById("notice").childNodes);
     document.title = page.title;
     tag = page.documentElement.dataset.tag;
   }
