@@ -9,7 +9,7 @@ import pytest
 from kubeplace.api.schema import time_text
 from kubeplace.cluster.visibility import Resource
 from kubeplace.console.pages import PAGES
-from tests.advisor.tenants import MARKER, OTHER, POD, SCENARIOS, full_node, held_room, quotas, theirs
+from tests.advisor.tenants import MARKER, OTHER, POD, SCENARIOS, full_node, held_room, own, quotas, theirs
 from tests.console.site import in_real_time, serving
 from tests.manifests import GPU, node, pod, resource
 from tests.planning.clusters import waiting
@@ -61,9 +61,9 @@ async def test_no_page_leaks_even_after_an_administrator_has_had_it():
     async with serving(*everything()) as site:
         for address in (*shared, "/teams.csv", "/?q=n"):
             for asked in (address, f"{address}{'&' if '?' in address else '?'}namespace=ml"):
-                whole, own = await site.get(asked), await site.get(asked, "ann")
-                assert (whole.status, own.status) == (200, 200), asked
-                assert MARKER not in await own.text(), asked
+                whole, seen = await site.get(asked), await site.get(asked, "ann")
+                assert (whole.status, seen.status) == (200, 200), asked
+                assert MARKER not in await seen.text(), asked
             assert MARKER in await (await site.get(address)).text(), address
             if "workloads" not in address:
                 assert (await site.get(f"{address.partition('?')[0]}?namespace={OTHER}", "ann")).status == 403
@@ -95,11 +95,29 @@ async def test_a_tenant_cannot_learn_by_guessing_whether_a_name_exists():
         assert (await site.answer("cards?search=secret-a"))["matching"] == 1
 
 
+NO_REPLICAS = {"kind": "Deployment", "metadata": {"name": "d"}, "spec": {"replicas": 0, "template": pod()}}
+POD_GROUP = {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "PodGroup", "metadata": {"name": "g"}}
+POD_GROUP["spec"] = {"minMember": 2}
+
+
+def probe(**where):
+    term = {
+        "topologyKey": "kubernetes.io/hostname",
+        "labelSelector": {"matchLabels": {"app": "guess"}},
+    } | where
+    return pod("probe", affinity={"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}})
+
+
 @pytest.mark.parametrize(
     ("address", "body"),
     [
         ("fits", {"manifests": json.dumps(theirs(pod("p", {GPU: 1})))}),
         ("fits", {"manifests": json.dumps([pod("p", {GPU: 1}), node("new", 1)])}),
+        ("fits", {"manifests": json.dumps(theirs(NO_REPLICAS))}),
+        ("fits", {"manifests": json.dumps([pod("p", {GPU: 1}), *theirs(POD_GROUP)])}),
+        ("fits", {"manifests": json.dumps(probe(namespaceSelector={}))}),
+        ("fits", {"manifests": json.dumps(probe(namespaces=[OTHER]))}),
+        ("explanations", {"name": "probe", "manifests": json.dumps(own(probe(namespaces=[OTHER])))}),
         (
             "explanations",
             {"name": "secret-c", "manifests": json.dumps(theirs(waiting("secret-c", {GPU: 4})))},

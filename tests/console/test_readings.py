@@ -2,17 +2,22 @@ import asyncio
 import json
 import os
 import signal
+from unittest.mock import Mock
 
 import psutil
 import pytest
 
+from kubeplace.advisor.fit import what_if
 from kubeplace.advisor.questions import Advisor
+from kubeplace.cli.explaining import explain_all
+from kubeplace.cluster import visibility
 from kubeplace.cluster.client import ClusterError
 from kubeplace.cluster.snapshot import snapshot
 from kubeplace.cluster.store import Store
-from kubeplace.cluster.visibility import MAX_BYTES, Question
-from kubeplace.console import reading, readings
+from kubeplace.cluster.visibility import MAX_BYTES, Answer, Question
+from kubeplace.console import reading, turns
 from kubeplace.console.reading import Reading
+from kubeplace.discovery.nodes import read_node
 from kubeplace.placement.errors import InputError
 from kubeplace.scheduling.snapshot import Snapshot
 from tests.advisor.tenants import SCENARIOS
@@ -54,7 +59,7 @@ async def test_a_question_that_runs_away_or_fails_harms_no_other(monkeypatch):
 
 @in_real_time
 async def test_a_tenant_with_many_questions_takes_one_place_and_is_refused_past_its_limit(monkeypatch):
-    monkeypatch.setattr(readings, "WAITING_A_TENANT", 2 * readings.AT_ONCE)
+    monkeypatch.setattr(turns, "WAITING_A_TENANT", 2 * turns.QUICK_PLACES)
     async with serving(node("n", 1)) as site:
         free, ask = asyncio.Event(), Reading.ask
 
@@ -124,3 +129,42 @@ async def test_the_store_has_the_objects_of_a_snapshot_as_they_come_and_go():
     await cluster.wait(30)
     assert names(store.objects()) == names(await snapshot(cluster.api))
     assert ("LeaderWorkerSet", "serve") in names(store.objects())
+
+
+@in_real_time
+async def test_a_small_manifest_cannot_make_a_tenants_answer_enormous():
+    first = f"- &p {json.dumps(pod('x' * 100_000, {GPU: 1}))}\n"
+    async with serving(node("n", 1)) as site:
+        response = await site.call("namespaces/ml/fits", "ann", {"manifests": first + "- *p\n" * 25})
+        assert (await response.json())["message"] == "the answer is above the limit of 2 MiB"
+
+
+def test_a_fit_counts_a_node_without_providers_wherever_it_is_answered():
+    objects, given = (
+        [node("old", 1), *read_node(node("old", 1)).manifests, node("new", 2)],
+        [pod("p", {GPU: 2})],
+    )
+    served = Advisor(Snapshot(objects)).answer(Question("fits", manifests=json.dumps(given)))
+    assert served == what_if(objects, given, "default", (), (), "")
+    assert served["fits"]
+
+
+@in_virtual_time
+async def test_explain_of_all_pods_goes_by_those_that_wait_now_and_not_by_the_reading(monkeypatch):
+    async def ask(_, question):
+        old = Snapshot([node("n", 1), pod("bound-since", {GPU: 1}), pod("known", {GPU: 2})])
+        return Answer(Advisor(old).answer(question))
+
+    monkeypatch.setattr(visibility, "ask", ask)
+    cluster = Cluster(pod("known", {GPU: 2}), pod("new", {GPU: 2}))
+    answers = await explain_all(cluster.api, "default", "")
+    assert [one["pod"] for one in answers] == ["default/known", "default/new"]
+
+
+@in_real_time
+async def test_a_reading_that_cannot_be_made_leaves_the_last_one_in_use_and_says_so(monkeypatch):
+    async with serving(node("n", 1)) as site:
+        monkeypatch.setattr(os, "fork", Mock(side_effect=OSError("no more processes")))
+        site.cluster.add(node("m", 1))
+        assert (await site.answer("cards"))["matching"] == 1
+        assert "reading of the cluster failed" in site.source.freshness().trouble

@@ -8,6 +8,7 @@ from kubeplace.api.names import Json
 from kubeplace.cli.output import tell
 from kubeplace.cluster import visibility
 from kubeplace.cluster.client import Client, ClusterError
+from kubeplace.cluster.reviews import may_i
 from kubeplace.cluster.visibility import Question
 from kubeplace.placement.durations import duration
 
@@ -26,6 +27,8 @@ async def from_the_server(
         answer = await visibility.ask(client, question)
     except ClusterError as error:
         if error.status == HTTPStatus.FORBIDDEN and or_own_namespace and not question.namespace:
+            if await may_i(client, "list", "", "pods"):
+                return None
             own = await from_the_server(
                 client, msgspec.structs.replace(question, namespace=client.namespace())
             )

@@ -25,6 +25,7 @@ from kubeplace.cluster.client import Client, ClusterError, path
 from kubeplace.cluster.declared_kinds import learn_declared_kinds
 from kubeplace.cluster.snapshot import list_all, pods_without_a_node, snapshot
 from kubeplace.cluster.visibility import Question
+from kubeplace.placement.errors import InputError
 from kubeplace.scheduling.snapshot import Snapshot, is_named, name_of
 from kubeplace.state import manifests
 from kubeplace.workload.pods import read_pod
@@ -97,7 +98,20 @@ async def _claims_of(client: Client, pod: Json, namespace: str) -> list[Json]:
 async def _explain_workload(
     client: Client, given: str, named: WorkloadName, namespace: str, *, fresh: bool
 ) -> WorkloadAnswer:
-    beside = await _stored(client, named, namespace)
+    try:
+        beside = await _stored(client, named, namespace)
+    except ClusterError as refusal:
+        # Its pods may tell enough. If it has none, the refusal is the reason why there is no answer.
+        try:
+            return await _workload_answer(client, given, named, namespace, [], fresh=fresh)
+        except InputError:
+            raise refusal from None
+    return await _workload_answer(client, given, named, namespace, beside, fresh=fresh)
+
+
+async def _workload_answer(
+    client: Client, given: str, named: WorkloadName, namespace: str, beside: list[Json], *, fresh: bool
+) -> WorkloadAnswer:
     question = Question("explanations", namespace, given)
     served = None if fresh else await _from_the_server(client, question, beside)
     if served:
@@ -112,12 +126,11 @@ async def _explain_workload(
 
 
 async def _stored(client: Client, named: WorkloadName, namespace: str) -> list[Json]:
-    """Return the workload's own object, if it is of one of Kubernetes' kinds and the caller may read it."""
-    if named.kind in (*_BESIDE_A_SNAPSHOT, "Job"):
-        with suppress(ClusterError):
-            stored = await client.get(path(f"{named.kind.lower()}s", named.name, namespace))
-            return [stored] if stored else []
-    return []
+    """Return the workload's own object, if it is of one of Kubernetes' kinds."""
+    if named.kind not in (*_BESIDE_A_SNAPSHOT, "Job"):
+        return []
+    stored = await client.get(path(f"{named.kind.lower()}s", named.name, namespace))
+    return [stored] if stored else []
 
 
 async def _tell_last_words(client: Client, named: WorkloadName, namespace: str) -> None:
@@ -143,14 +156,28 @@ async def explain_all(
     if not pods:
         tell(f"No such pod waits for a node in {f'the namespace {where}' if where else 'any namespace'}.")
         return []
-    served = (
-        None if fresh else await from_the_server(client, Question("explanations", where, selector=selector))
-    )
+    question = Question("explanations", where, selector=selector)
+    served = None if fresh else await _all_from_the_server(client, question, pods)
     if served:
-        return cast(list[PendingPod], served["pods"])
+        return cast(list[PendingPod], served)
     world = await _world_around(client, pods)
     starts, gangs = _starts(world), await _gangs(client, world, where)
     return (pending(world, pod, starts, gangs) for pod in pods)
+
+
+async def _all_from_the_server(client: Client, question: Question, pods: list[Json]) -> list[Json] | None:
+    """Return an answer for each of these pods. Those that the server has not seen yet are sent to it."""
+    served = await from_the_server(client, question)
+    if served is None:
+        return None
+    known, answers = {one["pod"]: one for one in served["pods"]}, []
+    for pod in pods:
+        alone = Question("explanations", pod["metadata"]["namespace"], pod["metadata"]["name"])
+        answer = known.get(name_of(pod)) or await _from_the_server(client, alone, [pod])
+        if answer is None:
+            return None
+        answers.append(answer)
+    return answers
 
 
 async def _world_around(client: Client, pods: list[Json]) -> Snapshot:

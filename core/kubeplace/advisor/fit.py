@@ -8,6 +8,7 @@ from typing import Any
 from kubeplace.advisor.advice import advise, for_a_gang
 from kubeplace.advisor.answers import Fit, WorkloadFit
 from kubeplace.advisor.arrivals import Arrivals
+from kubeplace.advisor.boundary import check_objects, check_workloads
 from kubeplace.advisor.claim_users import deallocated
 from kubeplace.advisor.device_funnel import device_funnel
 from kubeplace.advisor.explain import funnel
@@ -84,13 +85,10 @@ def what_if(
 def fit_on(world: Snapshot, given: Sequence[Any], namespace: str) -> Fit:
     """Do as `what_if` does, on a snapshot that is loaded already and is of no use afterwards."""
     workloads, supposed = _read(given, namespace, needs_workloads=True)
-    for item in (
-        (*supposed, *(pod for workload in workloads for pod in workload.pods)) if world.viewer else ()
-    ):
-        if item["kind"] not in ("Pod", *_NAMESPACED) or item["metadata"]["namespace"] != world.viewer:
-            raise InputError(f"{item['kind']} {quote(item['metadata']['name'])} is not of your namespace")
+    check_objects(world, supposed, _NAMESPACED)
     if supposed:
-        world = world.anew(_replaced(world.objects, supposed), any_node=True)
+        world = world.anew(_replaced(world.objects, supposed))
+    world.count_every_node()
     return _with_starts(world, workloads, fit_all(world, (), workloads))
 
 
@@ -147,6 +145,7 @@ def fit_all(
 ) -> Fit:
     """Return what fits when the pods that lost their node are placed first, and then each workload."""
     try:
+        check_workloads(world, workloads)
         returning = Arrivals(world, homeless, policy)
         stranded = [name_of(pod) for pod in homeless if not returning.place(pod)]
         for workload in workloads:

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
+from kubeplace.advisor.boundary import looks_at_other_namespaces
 from kubeplace.advisor.card_map import NOT_MEASURED, Cards, CardUse
 from kubeplace.advisor.explanations import POD_WORDS, Explanations
 from kubeplace.advisor.fit import fit_on
@@ -20,7 +21,7 @@ from kubeplace.advisor.workload_names import kind_words, workload_name
 from kubeplace.api.names import Json
 from kubeplace.api.usage_records import UsageSpec
 from kubeplace.cluster.visibility import Question
-from kubeplace.placement.errors import InputError, quote
+from kubeplace.placement.errors import InputError, as_input_error, quote
 from kubeplace.scheduling.snapshot import Snapshot, is_named
 from kubeplace.state.manifests import parse_manifests
 
@@ -80,7 +81,7 @@ class Advisor:
 
     def _explained(self, question: Question) -> Mapping[str, Any]:
         name, namespace = question.name, question.namespace
-        explanations = Explanations(self._world, self._starts, _own_copies(question))
+        explanations = Explanations(self._world, self._starts, self._own_copies(question))
         if not name:
             return {"pods": list(explanations.waiting(scope(namespace, question.selector)))}
         if not namespace:
@@ -93,10 +94,13 @@ class Advisor:
             raise InputError(f"{quote(kind)} is not a kind of workload, which are {', '.join(kind_words())}")
         return explanations.of_workload(named, namespace)
 
-
-def _own_copies(question: Question) -> list[Json]:
-    given = parse_manifests(question.manifests)
-    for number, item in enumerate(given, start=1):
-        if not (is_named(item) and question.namespace in ("", item["metadata"].get("namespace"))):
-            raise InputError(f"object {number} has no kind, no name, or another namespace")
-    return given
+    def _own_copies(self, question: Question) -> list[Json]:
+        """Return what the asker has brought. A pod that a tenant may not suppose is left out."""
+        given = parse_manifests(question.manifests)
+        for number, item in enumerate(given, start=1):
+            if not (is_named(item) and question.namespace in ("", item["metadata"].get("namespace"))):
+                raise InputError(f"object {number} has no kind, no name, or another namespace")
+        if not self._world.viewer:
+            return given
+        with as_input_error():
+            return [item for item in given if not (item["kind"] == "Pod" and looks_at_other_namespaces(item))]

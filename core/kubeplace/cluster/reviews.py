@@ -46,6 +46,13 @@ async def permits(client: Client, user: Json, attributes: Json) -> bool:
     return bool(review["status"]["allowed"])
 
 
+async def may_i(client: Client, verb: str, group: str, plural: str) -> bool:
+    """Return whether the client itself may do this in all namespaces."""
+    wanted = {"resourceAttributes": {"verb": verb, "group": group, "resource": plural}}
+    review = await client.create("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", {"spec": wanted})
+    return bool(review["status"]["allowed"])
+
+
 class Reviewer:
     """It asks only a few times at once, and remembers each yes for a few seconds."""
 

@@ -127,11 +127,15 @@ class Snapshot:
             if shape:
                 self.mirror.catalogue.observe(shape)
 
-    def anew(self, objects: Sequence[Any], *, any_node: bool = False) -> "Snapshot":
+    def anew(self, objects: Sequence[Any]) -> "Snapshot":
         """Return a snapshot of these objects for the same viewer."""
-        other = Snapshot(objects, any_node=any_node, viewer=self.viewer)
+        other = Snapshot(objects, viewer=self.viewer)
         other.scheduler = self.scheduler
         return other
+
+    def count_every_node(self) -> None:
+        """Do from now on as with `any_node`."""
+        self._unknown[:] = False
 
     def sees(self, name: str) -> bool:
         """Return whether the viewer may see this namespace, or this `namespace/name`."""

@@ -28,9 +28,12 @@ from kubeplace.placement.errors import InputError
 log = logging.getLogger(__name__)
 
 # The API server gives an aggregated API a minute.
-ANSWER_SECONDS = 45
+ANSWER_SECONDS = 40
 # A question may take as much memory again as the snapshot has, and at least this much.
 _LEAST_BYTES = 512 * 2**20
+# The server holds and renders an answer, and aliases let a small manifest stand for an enormous one.
+_TENANT_BYTES, _TENANT_BYTES_FOR_MANIFESTS = 32 * 2**20, 2 * 2**20
+_LONGEST_REFUSAL = 2000
 # The first byte of a reply.
 _ANSWERED, _REFUSED, _FAILED = b"A", b"R", b"F"
 
@@ -57,9 +60,10 @@ class Reading:
 
     @property
     def has_died(self) -> bool:
-        with suppress(BlockingIOError):
+        try:
             return not self._line.recv(1, socket.MSG_PEEK)
-        return False
+        except OSError as error:
+            return not isinstance(error, BlockingIOError)
 
     async def ask(self, question: Question, *, is_tenant: bool) -> bytes:
         """Return the answer as JSON. Raises InputError, or ClusterError with the status to reply with."""
@@ -83,6 +87,10 @@ class Reading:
         if reply.startswith(_FAILED):
             raise ClusterError(
                 HTTPStatus.INTERNAL_SERVER_ERROR, "the answer failed; the server's log says why"
+            )
+        if self.has_died:
+            raise ClusterError(
+                HTTPStatus.SERVICE_UNAVAILABLE, "the reading of the cluster has died; try again"
             )
         raise ClusterError(
             HTTPStatus.GATEWAY_TIMEOUT,
@@ -144,8 +152,11 @@ def _answer(asker: socket.socket, advisor: Advisor) -> None:
     question, is_tenant = _decode(asker.makefile("rb").read())
     try:
         reply = _ANSWERED + msgspec.json.encode(advisor.answer(question, is_tenant=is_tenant))
+        most = _TENANT_BYTES_FOR_MANIFESTS if question.manifests else _TENANT_BYTES
+        if is_tenant and len(reply) > most:
+            raise InputError(f"the answer is above the limit of {most >> 20} MiB")
     except InputError as error:
-        reply = _REFUSED + str(error).encode(errors="backslashreplace")
+        reply = _REFUSED + str(error)[:_LONGEST_REFUSAL].encode(errors="backslashreplace")
     except MemoryError:
         reply = _REFUSED + b"the answer needs more memory than one question may take"
     except Exception:

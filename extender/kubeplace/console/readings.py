@@ -1,13 +1,11 @@
-"""Keeps a recent reading of the cluster, and lets the tenants take turns in asking it."""
+"""Keeps a recent reading of the cluster, and puts the questions to it."""
 
 import asyncio
 import logging
+import math
 import time
-from collections import Counter
-from collections.abc import AsyncIterator, Hashable
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, suppress
 from http import HTTPStatus
-from weakref import WeakValueDictionary
 
 from kubeplace.advisor.questions import Advisor
 from kubeplace.api.names import SCHEDULER_NAME
@@ -17,6 +15,7 @@ from kubeplace.cluster.visibility import Question
 from kubeplace.console.card_use import CardMeter
 from kubeplace.console.reading import Reading
 from kubeplace.console.sources import Freshness, Source
+from kubeplace.console.turns import Turns
 from kubeplace.scheduling.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
@@ -29,7 +28,7 @@ _PATIENCE_SECONDS = 5
 _FOLLOWED_SECONDS, _UNFOLLOWED_SECONDS = 2, 120
 # Expected starts and held room change with the time alone.
 _SPOILT_SECONDS = 30
-AT_ONCE, WAITING_A_TENANT = 4, 32
+_LOAD_SECONDS = 900
 
 
 class Readings(Source):
@@ -42,10 +41,10 @@ class Readings(Source):
         self._reading: Reading | None = None
         # Of the last reading that was tried: what it was of, when it began, how long it took, and its fault.
         self._version, self._tried_at, self._seconds, self._fault = (-1, -1), 0.0, 0.0, ""
-        self._read_at = self._asked_at = self._whole_at = 0.0
+        # When the reading was last known to equal the cluster, and when somebody last asked.
+        self._current_at, self._asked_at = time.monotonic(), -math.inf
         self._wanted, self._tried = asyncio.Event(), asyncio.Event()
-        self._answering = asyncio.Semaphore(AT_ONCE)
-        self._turns, self._waiting = WeakValueDictionary[Hashable, asyncio.Lock](), Counter[Hashable]()
+        self._turns = Turns()
 
     @property
     def is_ready(self) -> bool:
@@ -55,10 +54,8 @@ class Readings(Source):
         return self._store.namespaces()
 
     def freshness(self) -> Freshness:
-        trouble = self._store.trouble or self._fault
-        if self._fault or self._version != self._present_version():
-            return Freshness(time.monotonic() - min(self._read_at, self._whole_at), trouble)
-        return Freshness(time.monotonic() - self._whole_at if trouble else 0, trouble)
+        self._note_if_current()
+        return Freshness(time.monotonic() - self._current_at, self._store.trouble or self._fault)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -89,24 +86,15 @@ class Readings(Source):
                     await self._tried.wait()
 
     async def ask(self, question: Question, *, is_tenant: bool) -> bytes:
-        # A slow what-if keeps not even its own tenant's pages waiting.
-        async with self._turn((question.namespace if is_tenant else "", question.resource == "fits")):
+        async with self._turns.take(question, is_tenant=is_tenant):
             if self._reading is None:
                 why = self._store.trouble or self._fault or "the cluster is still being read"
                 raise ClusterError(HTTPStatus.SERVICE_UNAVAILABLE, why)
             return await self._reading.ask(question, is_tenant=is_tenant)
 
-    @asynccontextmanager
-    async def _turn(self, asker: Hashable) -> AsyncIterator[None]:
-        """Each asker has one question answered at a time, so none can take all the places."""
-        if self._waiting[asker] >= WAITING_A_TENANT:
-            raise ClusterError(HTTPStatus.TOO_MANY_REQUESTS, "too many of your questions wait for an answer")
-        self._waiting += Counter([asker])
-        try:
-            async with self._turns.setdefault(asker, asyncio.Lock()), self._answering:
-                yield
-        finally:
-            self._waiting -= Counter([asker])
+    def _note_if_current(self) -> None:
+        if not (self._store.trouble or self._fault or self._is_outdated()):
+            self._current_at = time.monotonic()
 
     def _is_in_use(self) -> bool:
         return (
@@ -131,8 +119,7 @@ class Readings(Source):
         while True:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._wanted.wait(), _FOLLOWED_SECONDS)
-            if not self._store.trouble:
-                self._whole_at = time.monotonic()
+            self._note_if_current()
             if told != self._store.trouble:
                 told = self._store.trouble
                 self._publish()
@@ -143,28 +130,31 @@ class Readings(Source):
                 return
 
     async def _read(self) -> Reading | None:
-        """Make a new reading, and return the one that is of no more use."""
+        """Make a new reading, and return the one that it replaces."""
         self._wanted.clear()
-        version, began = self._present_version(), time.monotonic()
-        if not self._store.trouble:
-            self._whole_at = began
-        reading = Reading(self._load)
-        try:
-            is_loaded = await reading.wait_loaded()
-        except asyncio.CancelledError:
-            await reading.close()
-            raise
+        version, began, was_cut_off = self._present_version(), time.monotonic(), bool(self._store.trouble)
+        reading, former = await self._loaded(), None
         self._version, self._tried_at, self._seconds = version, began, time.monotonic() - began
-        self._fault = (
-            "" if is_loaded else "the last reading of the cluster failed, perhaps for lack of memory"
-        )
-        former: Reading | None = reading
-        if is_loaded:
-            former, self._reading, self._read_at = self._reading, reading, began
+        self._fault = "" if reading else "the last reading of the cluster failed, perhaps for lack of memory"
+        if reading:
+            former, self._reading = self._reading, reading
+            self._current_at = self._current_at if was_cut_off else began
         self._tried.set()
         self._tried = asyncio.Event()
         self._publish()
         return former
+
+    async def _loaded(self) -> Reading | None:
+        async with AsyncExitStack() as unless_loaded:
+            try:
+                reading = Reading(self._load)
+                unless_loaded.push_async_callback(reading.close)
+                if await asyncio.wait_for(reading.wait_loaded(), _LOAD_SECONDS):
+                    unless_loaded.pop_all()
+                    return reading
+            except OSError as error:
+                log.error("cannot read the cluster: %s", str(error) or "timed out")
+        return None
 
     def _load(self) -> Advisor:
         world = Snapshot(self._store.objects())

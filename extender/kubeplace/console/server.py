@@ -12,12 +12,14 @@ from typing import Any
 from aiohttp import web
 from yarl import URL
 
-from kubeplace.api.names import SCHEDULER_NAME
+from kubeplace.advisor.wording import some
+from kubeplace.api.names import GROUP, SCHEDULER_NAME
 from kubeplace.cluster.client import Client, ClusterError
 from kubeplace.cluster.listening import ServerTls, is_loopback, listen, self_signed
 from kubeplace.cluster.monitor import Monitor, MonitorAddress
 from kubeplace.cluster.optional_kinds import served_groups
-from kubeplace.cluster.reviews import Reviewer
+from kubeplace.cluster.reviews import Reviewer, may_i
+from kubeplace.cluster.snapshot import ESSENTIAL, OPTIONAL, OURS
 from kubeplace.cluster.visibility import VISIBILITY_GROUP
 from kubeplace.console.api import VisibilityApi
 from kubeplace.console.doors import Door, SecretDoor, TokenDoor
@@ -89,21 +91,23 @@ class Console:
             raise error from None
 
     async def _source(self) -> Source:
-        settings = self._settings
-        if settings.bearer_tokens or settings.visibility_port or await self._may_watch("pods", "nodes"):
-            return Readings(self._client, settings.prometheus, settings.rack_label, settings.scheduler_name)
-        if VISIBILITY_GROUP not in await served_groups(self._client):
+        client, settings, groups = self._client, self._settings, await served_groups(self._client)
+        needed = [("", plural) for plural in ESSENTIAL.values()]
+        needed += [
+            (GROUP, plural) for kind, plural in OURS.items() if GROUP in groups and kind not in OPTIONAL
+        ]
+        serves_others = settings.bearer_tokens or settings.visibility_port
+        lacking = (
+            [] if serves_others else [one[1] for one in needed if not await may_i(client, "watch", *one)]
+        )
+        if not lacking:
+            return Readings(client, settings.prometheus, settings.rack_label, settings.scheduler_name)
+        if VISIBILITY_GROUP not in groups:
             raise InputError(
-                "you may not watch all Pods and Nodes, and the cluster has no visibility API to ask instead; "
+                f"you may not watch all {some(lacking)}, and the cluster has no visibility API to ask; "
                 "an administrator can turn that on with the chart's visibility.enabled"
             )
-        return RemoteSource(self._client)
-
-    async def _may_watch(self, *plurals: str) -> bool:
-        address = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
-        wanted = ({"spec": {"resourceAttributes": {"verb": "watch", "resource": one}}} for one in plurals)
-        reviews = [await self._client.create(address, body) for body in wanted]
-        return all(review["status"]["allowed"] for review in reviews)
+        return RemoteSource(client)
 
     def _trouble(self, source: Source) -> str:
         """A replica that is cut off stays ready, since its pages can say so and a dead API harms others."""

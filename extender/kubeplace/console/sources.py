@@ -1,6 +1,7 @@
 """Where the console's answers come from: its own readings of the cluster, or the cluster's visibility API."""
 
 import asyncio
+import math
 import time
 from abc import ABC, abstractmethod
 from contextlib import suppress
@@ -28,7 +29,7 @@ class Source(ABC):
         self.edition = 0
         self._next_edition = asyncio.Event()
         # How many pages wait for the next edition, and when the last one stopped.
-        self._followers, self._followed_at = 0, 0.0
+        self._followers, self._followed_at = 0, -math.inf
 
     @abstractmethod
     async def run(self) -> None: ...

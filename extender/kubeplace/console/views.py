@@ -12,7 +12,7 @@ from kubeplace.api.names import Json
 from kubeplace.cluster import plans
 from kubeplace.cluster.client import ClusterError, path
 from kubeplace.cluster.snapshot import list_all
-from kubeplace.cluster.visibility import Question, Resource
+from kubeplace.cluster.visibility import MAX_BYTES, Question, Resource
 from kubeplace.console.charts import hours_chart, time_chart
 from kubeplace.console.doors import Visitor
 from kubeplace.console.sources import Source
@@ -103,6 +103,8 @@ async def what_if(visit: Visit) -> Json:
     manifest = visit.given.get("manifest", "")
     if not manifest.strip():
         return {"manifest": manifest}
+    if len(manifest.encode(errors="replace")) > MAX_BYTES:
+        return {"manifest": "", "mistake": f"it is above the limit of {MAX_BYTES >> 20} MiB"}
     try:
         found: Any = await visit.ask("fits", manifests=manifest)
     except InputError as error:
