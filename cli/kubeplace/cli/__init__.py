@@ -4,7 +4,11 @@ Commands import what they need when they run, so that `--help` starts at once. T
 "no" or findings, and 2 for bad input.
 """
 
+import atexit
+import gc
 import os
 
 # Our arrays are small, and OpenBLAS's idle threads would spin on every core. It reads this when numpy loads.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Python's last collection would walk all that was imported, only to free what the system frees anyway.
+atexit.register(gc.freeze)

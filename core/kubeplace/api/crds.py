@@ -1,6 +1,10 @@
 """CustomResourceDefinitions from the models. `python -m kubeplace.api.crds FOLDER...` writes them."""
 
+import ast
+import inspect
 import sys
+from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +54,28 @@ class _Structural(GenerateJsonSchema):
 
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
         return self.generate_inner(schema["schema"])
+
+    def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
+        """Describe each field by its docstring. Pydantic's own option reads the source at every import."""
+        generated, model = super().model_schema(schema), schema["cls"]
+        for name, field in model.model_fields.items():
+            owner = next(base for base in model.__mro__ if name in inspect.get_annotations(base))
+            text = _field_docstrings(owner.__module__).get((owner.__name__, name))
+            if text:
+                generated["properties"][field.alias]["description"] = text
+        return generated
+
+
+@cache
+def _field_docstrings(module: str) -> dict[tuple[str, str], str]:
+    """Return the docstrings of a module's fields, by the names of the class and the field."""
+    found = {}
+    for model in ast.parse(inspect.getsource(sys.modules[module])).body:
+        for pair in pairwise(model.body if isinstance(model, ast.ClassDef) else ()):
+            match model, *pair:
+                case ast.ClassDef(owner), ast.AnnAssign(ast.Name(field)), ast.Expr(ast.Constant(str(text))):
+                    found[owner, field] = inspect.cleandoc(text)
+    return found
 
 
 def _inline(node: Any, definitions: Json) -> Any:

@@ -83,7 +83,8 @@ ResourceClass = Annotated[
 
 
 class Model(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel, use_attribute_docstrings=True, frozen=True)
+    # A process uses few of the models, so each is built at its first use.
+    model_config = ConfigDict(alias_generator=to_camel, frozen=True, defer_build=True)
 
     def manifest(self) -> Json:
         """As the API server stores it."""
