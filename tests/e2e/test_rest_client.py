@@ -4,20 +4,39 @@ import json
 import subprocess
 from uuid import uuid4
 
+import pytest
+
 from tests.rest import original
 
+# Runs the client's `main` for each line. In one process, since its imports take seconds.
+CLIENT = """
+import contextlib, io, json, sys
+from openstackclient.shell import main
+for line in sys.stdin:
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        status = main(line.split())
+    print(json.dumps([status, printed.getvalue()]), flush=True)
+"""
 
-def test_the_openstack_client_builds_claims_and_deletes_a_tree(rest, cluster, tmp_path):
-    program = original.programs() / "openstack"
+
+@pytest.fixture
+def openstack(rest, tmp_path):
     environment = original.environment(
         tmp_path, OS_AUTH_TYPE="admin_token", OS_TOKEN=rest.token, OS_ENDPOINT=rest.url
     )
+    command, pipe = [original.programs() / "python", "-P", "-c", CLIENT], subprocess.PIPE
+    with subprocess.Popen(command, env=environment, stdin=pipe, stdout=pipe, text=True) as client:
 
-    def openstack(line):
-        done = subprocess.run([program, *line.split()], env=environment, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        return json.loads(done.stdout) if "-f json" in line else None
+        def run(line):
+            print(line, file=client.stdin, flush=True)
+            status, printed = json.loads(client.stdout.readline())
+            assert status == 0, line
+            return json.loads(printed) if "-f json" in line else None
 
+        yield run
+
+
+def test_the_openstack_client_builds_claims_and_deletes_a_tree(openstack, cluster):
     rack, consumer = str(uuid4()), str(uuid4())
     host = openstack("resource provider create host -f json")["uuid"]
     card = openstack(f"resource provider create card --parent-provider {host} -f json")["uuid"]
