@@ -4,8 +4,6 @@ import os
 import subprocess
 import sys
 
-from tests.forked import run_forked
-
 API = "kubeplace.io/v1alpha1"
 MILLI, MEMORY, GPU, NVIDIA = (
     "kubeplace.io/gpu-milli",
@@ -87,12 +85,9 @@ def command(*arguments):
 def kubeplace(*arguments, env=None, stdin=None):
     """Run the CLI as a user does. No input may end in a traceback."""
     environment = os.environ | {"KUBECONFIG": "/nonexistent"} | (env or {})
-    if set(env or ()) <= {"KUBECONFIG"} and arguments[:1] not in (("sandbox",), ("demo",)):
-        done = run_forked(list(map(str, arguments)), environment, stdin, timeout=600)
-    else:
-        done = subprocess.run(
-            command(*arguments), capture_output=True, text=True, env=environment, input=stdin, timeout=600
-        )
+    done = subprocess.run(
+        command(*arguments), capture_output=True, text=True, env=environment, input=stdin or "", timeout=600
+    )
     assert "Traceback" not in done.stderr, done.stderr
     return done
 

@@ -22,7 +22,7 @@ import psutil
 import yaml
 
 from kubeplace.cluster.client import Client, ClusterError, path
-from kubeplace.sandbox.components import Component
+from kubeplace.sandbox.components import Component, python
 from kubeplace.sandbox.control import running
 from kubeplace.sandbox.gates import NO_GATES
 from kubeplace.sandbox.process import Process
@@ -111,7 +111,9 @@ class Run:
         await self._client.create(path("inventories"), inventory("pool", "CUSTOM_SEAT", SEATS))
 
     def _start_rivals(self):
-        program = "kubeplace.cli.main" if self._verify else "tests.chaos.unverified"
+        program = (
+            python("kubeplace.cli.main") if self._verify else [sys.executable, "-m", "tests.chaos.unverified"]
+        )
         kubeconfig = self._folder.private("extender.kubeconfig")
         for name in RIVALS:
             port = free_port()
@@ -121,7 +123,7 @@ class Run:
                 f"--scheduler-name={name}",
                 "--best-node-only",
             )
-            self._start(f"extender-{name}", [sys.executable, "-m", program, "extender", *flags])
+            self._start(f"extender-{name}", [*program, "extender", *flags])
             config = scheduler_config(self._folder, f"http://127.0.0.1:{port}", name, CONTESTED)
             file = self._folder.private(f"{name}.yaml")
             file.write_text(yaml.safe_dump(config))

@@ -1,7 +1,7 @@
 import csv
 import json
 import subprocess
-import sys
+import sysconfig
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -149,6 +149,6 @@ def test_a_bad_selector_is_named():
 
 
 def test_kubectls_completion():
-    program = Path(sys.executable).with_name("kubectl_complete-place")
+    program = Path(sysconfig.get_path("scripts"), "kubectl_complete-place")
     assert subprocess.check_output([program, "exp"], text=True).split() == ["explain", ":0"]
     assert subprocess.check_output([program, "fit", "--w"], text=True).split() == ["--without-node", ":0"]

@@ -8,6 +8,7 @@ import pytest
 import requests
 
 from tests.e2e.cluster import condition, until
+from tests.forked import real_pid
 from tests.manifests import GPU, MILLI, NVIDIA, allocation, node, pod
 
 
@@ -18,7 +19,7 @@ def pid_of(cluster, component):
 @contextmanager
 def frozen(cluster, *components):
     """They answer nothing and see nothing meanwhile."""
-    pids = [pid_of(cluster, component) for component in components]
+    pids = [real_pid(pid_of(cluster, component)) for component in components]
     for pid in pids:
         os.kill(pid, signal.SIGSTOP)
     try:
