@@ -4,8 +4,8 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; 
 BIN := .venv/bin
 IMAGE ?= kubeplace:0.1.0
 FUZZ_SECONDS ?= 20
-# One more than two cores, because a test on a sandbox mostly waits.
-WORKERS ?= 3
+# Twice the two cores, because a test on a sandbox mostly waits.
+WORKERS ?= 4
 # The tests start hundreds of processes, and each would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 # Runs them all, and then fails if one missed a target.
