@@ -30,7 +30,7 @@ def site(tmp_path_factory):
             sandbox = running(tmp_path_factory.mktemp("sandbox"), feature_gates=available_dra_gates())
             folder = stack.enter_context(sandbox)
         yield folder
-    for server in ("extender", "operator", "rest", "supervisor"):
+    for server in ("extender", "operator", "rest", "console", "supervisor"):
         assert "Traceback" not in folder.log(server).read_text()
 
 

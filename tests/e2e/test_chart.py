@@ -25,6 +25,8 @@ CHART = chart_folder()
 EVERYTHING = [f"--set=monitoring.{part}.enabled=true" for part in ("serviceMonitor", "rules", "dashboard")]
 ALLOCATING = {"preFilter", "filter", "reserve", "preBind"}
 SERVICE = ["--set=mode=service", "--set=extender.tls.secretName=certificates"]
+CONSOLE = "--set=console.enabled=true,visibility.enabled=true"
+API_SERVICE = "v1alpha1.visibility.kubeplace.io"
 
 
 def template(*flags, release="kubeplace"):
@@ -38,7 +40,7 @@ def rendered(*flags, **options):
     return {(m["kind"], m["metadata"]["name"]): m for m in yaml.load_all(done.stdout, yaml.CSafeLoader) if m}
 
 
-@pytest.mark.parametrize("flags", [[], EVERYTHING, SERVICE])
+@pytest.mark.parametrize("flags", [[], [*EVERYTHING, CONSOLE], SERVICE])
 def test_it_lints_and_renders_the_same_every_time(flags):
     helm = [find_programs(print) / "helm", "lint", "--strict", "--kube-version=1.34.0", CHART, *flags]
     assert subprocess.run(helm).returncode == 0
@@ -161,7 +163,7 @@ def test_both_servers_learn_the_declared_kinds_and_may_only_list_and_watch_owner
     "flags",
     [
         ["--set=gangs.evictInferred=true,preemption.overrideDisruptionBudgets=true,queue.evictOverruns=true"],
-        SERVICE,
+        [*SERVICE, CONSOLE, "--set=console.prometheus=http://127.0.0.1:1,console.rackLabel=example.com/rack"],
     ],
 )
 def test_the_containers_arguments_are_understood(flags):
@@ -264,8 +266,10 @@ def test_install_upgrade_rollback_test_and_uninstall(tmp_path, launch, version):
             "-p",
             '[{"op": "remove", "path": "/spec/names/categories"}]',
         )
-        run("install", "kubeplace", CHART, "--take-ownership", "--wait")
-        assert (len(pods("extender")), len(pods("operator"))) == (2, 1)
+        # The sandbox has its own, and a cluster can have only one.
+        cluster.kubectl("delete", "apiservice", API_SERVICE)
+        run("install", "kubeplace", CHART, CONSOLE, "--take-ownership", "--wait")
+        assert (len(pods("extender")), len(pods("operator")), len(pods("console"))) == (2, 1, 2)
         assert "categories" in cluster.kubectl("get", "crd", "inventories.kubeplace.io", "-o", "json")
 
         labelled = ["--set=podSecurity.labelNamespace=true", "--take-ownership"]
@@ -287,6 +291,8 @@ def test_install_upgrade_rollback_test_and_uninstall(tmp_path, launch, version):
         finish("kubeplace-test")
         assert testing.wait(90) == 0
 
+        # No pod here has an address, so the API is down, and Helm must uninstall in spite of that.
+        assert f"apiservice/{API_SERVICE}" in cluster.kubeplace("doctor", "-o", "json").stdout
         users = Cluster(folder, "default")
         users.create(pod("p", {NVIDIA: 1}))
         users.bound("p")
@@ -298,7 +304,5 @@ def test_install_upgrade_rollback_test_and_uninstall(tmp_path, launch, version):
         assert uninstalling.wait(90) == 0
         assert "finalizers" not in users.allocation("p")["metadata"]
         until(lambda: not cluster.list("deployments"))
-        left = cluster.kubectl(
-            "get", "clusterroles,clusterrolebindings", "-l", "app.kubernetes.io/instance=kubeplace"
-        )
-        assert left == ""
+        kinds = "clusterroles,clusterrolebindings,rolebindings,apiservices"
+        assert cluster.kubectl("get", kinds, "-A", "-l", "app.kubernetes.io/instance=kubeplace") == ""

@@ -348,10 +348,11 @@ def test_a_user_with_rights_in_one_namespace_gets_what_those_allow(cluster, tmp_
     )
     access = f"--kubeconfig={cluster.kubeconfig_as('default', tmp_path)}", "-n", cluster.namespace
     until(lambda: "gpu-0=1" in cluster.kubeplace("explain", "placed", *access).stdout)
-    done = cluster.kubeplace("explain", "waits", *access)
+    # As on a cluster without the visibility API.
+    done = cluster.kubeplace("explain", "waits", "--fresh", *access)
     assert (done.returncode, "Not enough GPUs" in done.stderr, "is forbidden" in done.stderr) == (
         2,
         True,
         True,
     )
-    assert "Not enough GPUs" in cluster.kubeplace("explain", *access).stderr
+    assert "Not enough GPUs" in cluster.kubeplace("explain", "--fresh", *access).stderr

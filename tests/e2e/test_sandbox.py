@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 import subprocess
 
@@ -7,6 +8,7 @@ import pytest
 
 from benchmarks import check
 from kubeplace.cli.demo_dra import NODE as DRA_NODE
+from kubeplace.cluster.visibility import ROOT
 from kubeplace.sandbox.control import available_dra_gates
 from kubeplace.sandbox.files import Folder
 from kubeplace.sandbox.programs import find_programs
@@ -31,9 +33,15 @@ def test_the_demo_then_up_and_down(tmp_path):
     try:
         started = kubeplace("sandbox", "up", "--dir", tmp_path, "-o", "json")
         assert json.loads(started.stdout)["extender"].startswith("http://127.0.0.1:")
+        assert "token" not in started.stdout
         assert "already running" in kubeplace("sandbox", "up", "--dir", tmp_path).stderr
         cluster = Cluster(Folder(tmp_path), "default")
         assert len(cluster.list("allocations")) > 150
+        # The API has a new port, and answers at once.
+        assert json.loads(cluster.kubectl("get", "--raw", f"{ROOT}/queue"))["workloads"]
+        (link,) = re.findall(r"http://\S+", started.stderr)
+        assert cluster.http.get(link.partition("?")[0], timeout=60).status_code == 401
+        assert cluster.http.get(link, timeout=60).status_code == 200
         # The checker knows cards by a Node's labels, which the DRA node does not have.
         pods, claims = (
             [one for one in cluster.list(plural) if one["spec"].get("nodeName") != DRA_NODE]

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from kubeplace.cli.options import Format, Output, with_cluster
 from kubeplace.cli.output import console, print_json, progress, tell
-from kubeplace.cli.sandbox import export_line
+from kubeplace.cli.sandbox import console_link, export_line
 from kubeplace.cli.traces import summary
 from kubeplace.sandbox.files import Folder
 
@@ -104,9 +104,12 @@ def _show_next_steps(folder: Folder, bound: "Placement", pending: "Placement", *
     on_path = shutil.which("kubeplace") == str(program) or not program.exists()
     kubeplace = "kubeplace" if on_path else shlex.quote(min(os.path.relpath(program), str(program), key=len))
     where = f"--dir {shlex.quote(str(folder.path))}"
+    if running:
+        _heading("See it all in the console")
+        print(f"  {console_link(folder)}")
     _heading("Go on with kubectl" if running else "The sandbox has stopped. Resume it and go on with kubectl")
     steps = [
-        *([] if running else [f"{kubeplace} sandbox up {where}"]),
+        *([] if running else [f"{kubeplace} sandbox up {where}    # prints the console's link"]),
         export_line(folder),
         "kubectl get rp,inv,alloc -A",
         f"kubectl describe pod {pending.pod.name}",

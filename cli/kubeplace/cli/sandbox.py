@@ -30,6 +30,12 @@ def export_line(folder: Folder) -> str:
     return f'export KUBECONFIG={kubeconfig} PATH={programs}:"$PATH"'
 
 
+def console_link(folder: Folder) -> str:
+    """Return the link that signs a browser in as the administrator, until the sandbox stops."""
+    endpoints = json.loads(folder.endpoints.read_text())
+    return f"{endpoints['console']}/?token={endpoints['token']}"
+
+
 @app.command()
 def up(
     directory: Directory = DEFAULT_DIRECTORY, output: Output = Format.TEXT, feature_gates: FeatureGates = None
@@ -40,6 +46,7 @@ def up(
 
     gates = parse_gates(",".join(feature_gates or ()))
     with running(directory, tell, stay=True, feature_gates=gates) as folder:
+        tell(f"The console: {console_link(folder)}")
         if output is Format.JSON:
             urls = json.loads(folder.endpoints.read_text()) | {"kubeconfig": str(folder.kubeconfig)}
             print_json({name: value for name, value in urls.items() if name != "token"})

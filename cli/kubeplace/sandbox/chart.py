@@ -38,6 +38,8 @@ class Rendered:
 
     objects: list[tuple[str, Json]]
     scheduler_config: Json
+    # It is not among the objects: without its server, it would keep namespaces from being deleted.
+    api_service: Json
 
 
 def render(helm: Path) -> Rendered:
@@ -50,7 +52,7 @@ def render(helm: Path) -> Rendered:
         NAMESPACE,
         "--no-hooks",
         "--set=rest.enabled=true,rest.tls.secretName=unused,optimiser.enabled=true",
-        "--set=autoscaling.enabled=true,admission.enabled=true",
+        "--set=autoscaling.enabled=true,admission.enabled=true,visibility.enabled=true",
         "--set=preemption.overrideDisruptionBudgets=true,gpuOperator.enabled=true,kueue.listShares=true",
         # The servers inherit these kinds, and need the rights to read them.
         f"--set-json=gangs.kinds={os.environ.get(DECLARED_KINDS) or '[]'}",
@@ -63,9 +65,9 @@ def render(helm: Path) -> Rendered:
     namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}
     wanted = [m for m in manifests if m["apiVersion"] == _RBAC or m["kind"] == "CustomResourceDefinition"]
     (config,) = (m["data"]["config.yaml"] for m in manifests if m["kind"] == "ConfigMap")
-    return Rendered(
-        [(_address(manifest), manifest) for manifest in (namespace, *wanted)], yaml.safe_load(config)
-    )
+    (api_service,) = (m for m in manifests if m["kind"] == "APIService")
+    objects = [(address_of(manifest), manifest) for manifest in (namespace, *wanted)]
+    return Rendered(objects, yaml.safe_load(config), api_service)
 
 
 async def install(client: Client, chart: Rendered) -> None:
@@ -77,7 +79,7 @@ async def install(client: Client, chart: Rendered) -> None:
                 await asyncio.sleep(0.05)
 
 
-def _address(manifest: Json) -> str:
+def address_of(manifest: Json) -> str:
     version, metadata = manifest["apiVersion"], manifest["metadata"]
     scope = f"/namespaces/{metadata['namespace']}" if "namespace" in metadata else ""
     root = "apis" if "/" in version else "api"

@@ -10,7 +10,7 @@ import yaml
 
 from kubeplace.api.names import Json
 from kubeplace.sandbox.chart import NAMESPACE
-from kubeplace.sandbox.credentials import kubeconfig_of
+from kubeplace.sandbox.credentials import FRONT_PROXY, kubeconfig_of
 from kubeplace.sandbox.files import Folder
 from kubeplace.sandbox.gates import NO_GATES, Gates, gate_flags
 
@@ -25,6 +25,9 @@ _PORTS = (
     "operator",
     "rest",
     "rest-monitor",
+    "console",
+    "console-monitor",
+    "visibility",
 )
 
 
@@ -41,6 +44,9 @@ class Components:
         with ExitStack() as stack:
             sockets = {name: stack.enter_context(socket.create_server(("127.0.0.1", 0))) for name in _PORTS}
             self._ports = {name: listener.getsockname()[1] for name, listener in sockets.items()}
+
+    def port(self, name: str) -> int:
+        return int(self._ports[name])
 
     def url(self, name: str, scheme: str = "http") -> str:
         return f"{scheme}://127.0.0.1:{self._ports[name]}"
@@ -73,6 +79,13 @@ class Components:
             "service-cluster-ip-range": "10.96.0.0/16",
             "endpoint-reconciler-type": "none",
             "kubelet-preferred-address-types": "InternalIP",
+            "proxy-client-cert-file": self._folder.private("front-proxy.crt"),
+            "proxy-client-key-file": self._folder.private("front-proxy.key"),
+            "requestheader-client-ca-file": self._folder.private("front-proxy-ca.crt"),
+            "requestheader-allowed-names": FRONT_PROXY,
+            "requestheader-username-headers": "X-Remote-User",
+            "requestheader-group-headers": "X-Remote-Group",
+            "requestheader-extra-headers-prefix": "X-Remote-Extra-",
             # Nothing would lift a new Node's taint, and a pod that never runs need not wait for its account.
             "disable-admission-plugins": "TaintNodesByCondition" + ("" if real_pods else ",ServiceAccount"),
         }
@@ -137,6 +150,17 @@ class Components:
         ports = f"--port={self._ports['rest']}", f"--monitor-port={self._ports['rest-monitor']}"
         command = self._ours("rest", f"--namespace={NAMESPACE}", *ports)
         return Component("rest", command, f"{self.url('rest-monitor')}/readyz")
+
+    def console(self) -> Component:
+        command = self._ours(
+            "console",
+            "--bearer-tokens",
+            f"--port={self._ports['console']}",
+            f"--visibility-port={self._ports['visibility']}",
+            f"--visibility-tls-dir={self._folder.private('visibility')}",
+            f"--monitor-port={self._ports['console-monitor']}",
+        )
+        return Component("console", command, f"{self.url('console-monitor')}/readyz")
 
     def _scheduler(self, name: str, config: Json) -> Component:
         file = self._folder.private(f"{name}.yaml")

@@ -40,7 +40,7 @@ def running(
     programs = prepare(folder, tell, fresh=fresh)
     check_gates(feature_gates, programs)
     arguments = [str(folder.path), str(programs), format_gates(feature_gates), *[BARE] * bare]
-    ours = "" if bare else ", extender, operator, rest"
+    ours = "" if bare else ", extender, operator, rest, console"
     tell(f"Starting etcd, kube-apiserver, kube-controller-manager, kube-scheduler{ours}")
     with folder.log("supervisor").open("ab") as log:
         supervisor = subprocess.Popen(

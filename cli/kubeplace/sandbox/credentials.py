@@ -7,11 +7,13 @@ from pathlib import Path
 import trustme
 import yaml
 
-from kubeplace.sandbox.chart import account
+from kubeplace.sandbox.chart import NAMESPACE, RELEASE, account
 from kubeplace.sandbox.files import Folder
 
 # Where pods look for the API server.
 API_SERVICE_IP = "10.96.0.1"
+# The name in the certificate with which the API server calls aggregated APIs.
+FRONT_PROXY = "front-proxy-client"
 # kubeplace's own parts have the chart's accounts, so a permission that the chart lacks fails here too.
 _ACCOUNTS = {
     "kubeplace-scheduler": "extender",
@@ -19,6 +21,7 @@ _ACCOUNTS = {
     "operator": "operator",
     "agent": "agent",
     "rest": "rest",
+    "console": "console",
 }
 _USERS = ("admin", "kube-controller-manager", "default-scheduler", *_ACCOUNTS)
 
@@ -26,10 +29,13 @@ _USERS = ("admin", "kube-controller-manager", "default-scheduler", *_ACCOUNTS)
 def write_credentials(folder: Folder, server: str) -> str:
     """Returns the administrator's token."""
     authority = trustme.CA()
-    serving = authority.issue_cert("127.0.0.1", "localhost", API_SERVICE_IP)
     authority.cert_pem.write_to_path(folder.private("ca.crt"))
-    serving.cert_chain_pems[0].write_to_path(folder.private("serving.crt"))
-    serving.private_key_pem.write_to_path(folder.private("serving.key"))
+    _write(authority.issue_cert("127.0.0.1", "localhost", API_SERVICE_IP), folder.private("serving"))
+    folder.private("visibility").mkdir(exist_ok=True)
+    _write(authority.issue_cert(f"{RELEASE}-console.{NAMESPACE}.svc"), folder.private("visibility") / "tls")
+    proxy_authority = trustme.CA()
+    proxy_authority.cert_pem.write_to_path(folder.private("front-proxy-ca.crt"))
+    _write(proxy_authority.issue_cert(FRONT_PROXY, common_name=FRONT_PROXY), folder.private("front-proxy"))
     trustme.CA().private_key_pem.write_to_path(folder.private("service-accounts.key"))
 
     tokens = {user: secrets.token_urlsafe() for user in _USERS}
@@ -59,6 +65,11 @@ def write_credentials(folder: Folder, server: str) -> str:
         target.touch(mode=0o600)
         target.write_text(yaml.safe_dump(config))
     return tokens["admin"]
+
+
+def _write(issued: trustme.LeafCert, stem: Path) -> None:
+    issued.cert_chain_pems[0].write_to_path(stem.with_suffix(".crt"))
+    issued.private_key_pem.write_to_path(stem.with_suffix(".key"))
 
 
 def kubeconfig_of(folder: Folder, user: str) -> Path:

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from kubeplace.cluster.client import Client, ClusterError
 from kubeplace.placement.errors import InputError
+from kubeplace.sandbox.aggregation import register, withdraw
 from kubeplace.sandbox.chart import install, render
 from kubeplace.sandbox.components import Components
 from kubeplace.sandbox.control import BARE, READY, STAY
@@ -43,15 +44,19 @@ class Supervisor:
             return
         chart = render(self._helm)
         async with Client(folder.kubeconfig) as client:
+            await withdraw(client, chart.api_service)
             await install(client, chart)
             await self._stages.start(
                 parts.extender(),
                 parts.operator(),
                 parts.rest(),
+                parts.console(),
                 *stock,
                 parts.scheduler(chart.scheduler_config),
             )
-            urls = {name: parts.url(name) for name in ("extender", "operator", "rest")}
+            authority = folder.private("ca.crt").read_bytes()
+            await register(client, chart.api_service, parts.port("visibility"), authority)
+            urls = {name: parts.url(name) for name in ("extender", "operator", "rest", "console")}
             folder.endpoints.touch(mode=0o600)
             folder.endpoints.write_text(json.dumps(urls | {"token": token}) + "\n")
             async with asyncio.TaskGroup() as tasks:
