@@ -21,6 +21,7 @@ jobs:
       with: {fetch-depth: 0}
     - uses: actions/setup-python@v5
       with: {python-version: "${{ matrix.python }}"}
+    # The runner's image has the chromium that the console's tests need. They fail without one.
     - run: .ci/run
       env: {KUBEPLACE_KUBERNETES: "${{ matrix.kubernetes }}", PYTHON: "python${{ matrix.python }}"}
 
