@@ -99,9 +99,8 @@ def start_console(cluster, launch):
 
 
 @pytest.fixture
-def endpoints(cluster, launch):
-    found = json.loads(cluster.folder.endpoints.read_text())
-    return found if "console" in found else found | {"console": start_console(cluster, launch)[1]}
+def endpoints(cluster):
+    return json.loads(cluster.folder.endpoints.read_text())
 
 
 @pytest.fixture
