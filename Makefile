@@ -11,7 +11,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # Runs them all, and then fails if one missed a target.
 benchmarks = missed=0; for one in $(1); do OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.$$one || missed=1; done; exit $$missed
 
-.PHONY: demo test lint install-test verify bench bench-packing bench-scale bench-churn bench-plans bench-sharing bench-gangs bench-queue bench-hostile bench-backlog chaos differential fuzz node-test card-test kind-test image crds reference constraints
+.PHONY: demo test lint install-test verify bench bench-packing bench-scale bench-churn bench-plans bench-sharing bench-gangs bench-queue bench-hostile bench-backlog bench-console chaos differential fuzz node-test card-test kind-test image crds reference constraints
 
 demo: .venv/all.installed
 	@$(BIN)/kubeplace demo
@@ -57,6 +57,9 @@ bench-queue: .venv/bench.installed
 
 bench-backlog: .venv/bench.installed
 	$(call benchmarks,backlog)
+
+bench-console: .venv/bench.installed
+	$(call benchmarks,console)
 
 bench-hostile: .venv/bench.installed
 	$(call benchmarks,hostile)

@@ -4,8 +4,9 @@
         ...  # `kubeplace extender --kubeconfig={cluster.kubeconfig}` runs against it, unmodified
 
 It is a process of its own on loopback. It stores writes, echoes them as events and counts them, and knows
-finalizers and the preconditions on UID and resourceVersion. It validates nothing, takes every update as a
-merge patch, and has no finished pods. Nothing that it serves says how fast a real API server is.
+finalizers and the preconditions on UID and resourceVersion. It validates nothing, allows everything, takes
+every update as a merge patch, and has no finished pods. Nothing that it serves says how fast a real API
+server is.
 """
 
 import asyncio
@@ -15,6 +16,8 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
+import uuid
 from collections import Counter, defaultdict, deque
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -28,6 +31,8 @@ from aiohttp import web
 
 from benchmarks import generated
 from benchmarks.processes import fetch
+from kubeplace.api.names import API_VERSION, GROUP
+from kubeplace.api.schema import time_text
 from kubeplace.cluster.cache import UNFINISHED
 
 HISTORY = 5000
@@ -43,11 +48,14 @@ KINDS = [
     }
     for kind in ("Node", "Namespace")
 ]
-DISCOVERY = {
+OUR_VERSION = {"groupVersion": API_VERSION, "version": API_VERSION.partition("/")[2]}
+FIXED_REPLIES = {
     "/version": {"major": "1", "minor": "34"},
     "/api": {"versions": ["v1"]},
     "/api/v1": {"resources": KINDS},
-    "/apis": {"groups": []},
+    "/apis": {"groups": [{"name": GROUP, "versions": [OUR_VERSION], "preferredVersion": OUR_VERSION}]},
+    f"/apis/{API_VERSION}": {"resources": []},
+    "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews": {"status": {"allowed": True}},
     "/apis/resource.k8s.io/v1": {"resources": []},
 }
 encode, decode = msgspec.json.encode, msgspec.json.decode
@@ -72,14 +80,18 @@ class Feed:
         """End every watch with 410 Gone, after which its client must list again."""
         self._call("POST", "expire")
 
+    def replace_a_pod(self):
+        """The running pod that has been stored longest ends, and one like it starts in its place."""
+        self._call("POST", "replace")
+
     def _call(self, method, name):
         return json.loads(fetch(f"{self.url}/feed/{name}", method))
 
 
 @contextmanager
-def feed(nodes, *, pods=0, eight_cards=False):
+def feed(nodes, *, pods=0, eight_cards=False, busy=False):
     """That many nodes with their providers, and that many running pods with their Allocations."""
-    command = [sys.executable, "-m", "benchmarks.feed", *map(str, (nodes, pods, int(eight_cards)))]
+    command = [sys.executable, "-m", "benchmarks.feed", *map(str, (nodes, pods, int(eight_cards), int(busy)))]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with tempfile.TemporaryDirectory() as scratch, subprocess.Popen(command, **pipes) as process:
         try:
@@ -165,6 +177,16 @@ class Store:
         metadata |= {"deletionTimestamp": generated.THEN, "generation": metadata["generation"] + 1}
         return self.put(plural, manifest, "MODIFIED" if metadata.get("finalizers") else "DELETED")
 
+    def replace_a_pod(self):
+        namespace, uid = next(iter(self.objects["allocations"]))
+        name = self.get("allocations", (namespace, uid))["spec"]["consumer"]["name"]
+        new_uid, new_name = str(uuid.uuid4()), f"successor-{self.version}"
+        for plural, key in (("pods", (namespace, name)), ("allocations", (namespace, uid))):
+            text = self.put(plural, self.get(plural, key), "DELETED").decode()
+            successor = decode(text.replace(uid, new_uid).replace(name, new_name))
+            successor["metadata"]["creationTimestamp"] = time_text(int(time.time()))
+            self.put(plural, successor, "ADDED")
+
 
 def _checked(manifest, preconditions):
     for key in ("uid", "resourceVersion"):
@@ -200,8 +222,8 @@ class Server:
 
     async def _route(self, request):
         store, parts = self._store, request.path.split("/")[1:]
-        if request.path in DISCOVERY:
-            return encode(DISCOVERY[request.path])
+        if request.path in FIXED_REPLIES:
+            return encode(FIXED_REPLIES[request.path])
         if parts[0] == "feed":
             return encode(self._control(parts[1]))
         parts, namespace = parts[2 if parts[0] == "api" else 3 :], ""
@@ -227,6 +249,8 @@ class Server:
 
     def _control(self, name):
         watches = self._store.watches
+        if name == "replace":
+            self._store.replace_a_pod()
         if name == "expire":
             gone = {"type": "ERROR", "object": {"kind": "Status", "code": 410, "message": "expired"}}
             for queues in watches.values():
@@ -241,6 +265,8 @@ class Server:
         fields = query.get("fieldSelector")
         if fields == "status.phase=Failed":
             plural = "failed pods"
+        elif not (query.get("watch") or self._store.objects[plural]):
+            return self._page(query, plural)
         elif namespace or "labelSelector" in query or fields not in (None, UNFINISHED["fieldSelector"]):
             raise RefusalError(HTTPStatus.BAD_REQUEST, f"the feed cannot select {request.path_qs}")
         return await self._watch(request, plural) if query.get("watch") else self._page(query, plural)
@@ -289,9 +315,10 @@ async def serve(store):
 
 
 if __name__ == "__main__":
-    size, pods, eight_cards = map(int, sys.argv[1:])
+    size, pods, eight_cards, busy = map(int, sys.argv[1:])
     store = Store()
-    for plural, manifest in generated.objects(generated.fleet(size, eight_cards=eight_cards), pods):
+    nodes = generated.fleet(size, eight_cards=eight_cards)
+    for plural, manifest in generated.objects(nodes, pods, busy=busy):
         store.put(plural, manifest)
     gc.freeze()
     uvloop.run(serve(store))

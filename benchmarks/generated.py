@@ -1,6 +1,7 @@
 """A cluster that kubeplace has served for a while, as the API server would return its objects."""
 
 import random
+import time
 import uuid
 from collections import Counter
 from dataclasses import replace
@@ -10,19 +11,23 @@ import msgspec
 
 from benchmarks.harness import trace_files
 from kubeplace.api import names
+from kubeplace.api.schema import time_text
 from kubeplace.discovery.nodes import read_node
 from kubeplace.operator.stored import FIELD_MANAGER
 from kubeplace.operator.writes import to_apply
 from kubeplace.placement.amounts import ONE, format_amount, parse_amount
 from kubeplace.placement.names import GPU_MEMORY, MEMORY, PGPU, VCPU
+from kubeplace.policy.stays import RunTime, Source
 from kubeplace.simulator.trace import TraceNode, TracePod, read_trace
-from kubeplace.state.claims import Holding
+from kubeplace.state.claims import AtBind, Holding
 from kubeplace.state.consumers import Consumer
 from kubeplace.state.pods import LivePod
 from kubeplace.workload.pods import read_pod
 
 THEN = "2025-01-01T00:00:00Z"
 NAMESPACES = ["default", *(f"team-{number}" for number in range(100))]
+HOUR = 3600
+NODES_A_RACK, NODES_A_WAITING_POD, HOURS_RECORDED = 16, 10, 48
 
 
 def fleet(size, *, eight_cards=False):
@@ -37,22 +42,80 @@ def fleet(size, *, eight_cards=False):
     ]
 
 
-def objects(nodes, pods):
-    """(plural, manifest) for the nodes, their providers, and this many running pods with their claims."""
+def objects(nodes, pods, *, busy=False):
+    """(plural, manifest) for the nodes, their providers, and this many running pods with their claims.
+
+    A `busy` cluster has pods on every card, run times, racks, quotas, a record of use, and pods that wait.
+    """
     rng = random.Random(0)
     for name in NAMESPACES:
         namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}
         yield "namespaces", created(namespace, "kubectl")
     for number, wanted in enumerate(nodes):
         node, used = _node(wanted), Counter()
+        if busy:
+            node["metadata"]["labels"]["example.org/rack"] = f"rack-{number // NODES_A_RACK}"
         yield "nodes", node
         for serial in range(number, pods, len(nodes)):
-            pod, holding = _pod(rng, serial, wanted, used)
+            pod, holding = _pod(rng, serial, wanted, used, serial // len(nodes) if busy else None)
+            run_time = _declare_run_time(rng, pod) if busy else None
             yield "pods", pod
-            claim = Consumer.pod(LivePod.of(read_pod(pod)), verdict=_verdict(wanted.name)).allocation(holding)
-            yield "allocations", created(claim, "kubeplace")
+            yield "allocations", _allocation(pod, holding, run_time)
         for part in read_node(node).manifests:
             yield _synced(part, node, used)
+    if busy:
+        yield from _quotas(sum(node.gpus for node in nodes))
+        yield from _usage_records()
+        for serial in range(len(nodes) // NODES_A_WAITING_POD):
+            yield "pods", _waiting_pod(rng, serial)
+
+
+def _allocation(pod, holding, run_time):
+    live = LivePod.of(read_pod(pod))
+    consumer = Consumer.pod(live, AtBind.of(live, run_time=run_time), verdict=_verdict(holding.node))
+    claim = created(consumer.allocation(holding), "kubeplace")
+    claim["metadata"]["creationTimestamp"] = pod["metadata"]["creationTimestamp"]
+    return claim
+
+
+def _declare_run_time(rng, pod):
+    """The pod came in the last hour, and says that it runs for 2 to 24."""
+    hours, metadata = rng.randint(2, 24), pod["metadata"]
+    metadata["annotations"][names.RUN_TIME] = f"{hours}h"
+    metadata["creationTimestamp"] = time_text(int(time.time()) - rng.randrange(HOUR))
+    return RunTime(hours * HOUR, Source.DECLARED, hours * HOUR, hours * HOUR)
+
+
+def _waiting_pod(rng, serial):
+    pod = TracePod(f"waiting-{serial}", 4000, 16 * 1024, rng.choice((1, 1, 2, 4, 8)), ONE).manifest()
+    pod["metadata"]["namespace"] = NAMESPACES[serial % len(NAMESPACES)]
+    pod = created(defaulted(pod), "kube-controller-manager")
+    _declare_run_time(rng, pod)
+    return pod
+
+
+def _quotas(cards):
+    """Each namespace has one, in one of ten departments."""
+    for number in range(10):
+        yield "placementquotas", _ours("PlacementQuota", f"department-{number}", {})
+    for number, name in enumerate(NAMESPACES):
+        resources = [{"resourceClass": PGPU, "guarantee": cards // 2 // len(NAMESPACES)}]
+        spec = {"parent": f"department-{number % 10}", "namespaces": [name], "resources": resources}
+        yield "placementquotas", _ours("PlacementQuota", name, spec)
+
+
+def _usage_records():
+    lines = [{"namespace": name, "quotas": [name], "cardSeconds": 30 * HOUR} for name in NAMESPACES]
+    this_hour = int(time.time()) // HOUR * HOUR
+    for start in range(this_hour - HOURS_RECORDED * HOUR, this_hour, HOUR):
+        end = time_text(start + HOUR)
+        spec = {"start": time_text(start), "end": end, "until": end, "lines": lines}
+        yield "usagerecords", _ours("UsageRecord", f"hour-{start}", spec)
+
+
+def _ours(kind, name, spec):
+    manifest = {"apiVersion": names.API_VERSION, "kind": kind, "metadata": {"name": name}, "spec": spec}
+    return created(manifest, "kubectl")
 
 
 def created(manifest, manager):
@@ -134,10 +197,15 @@ def _synced(part, node, used):
     return plural, _with_status(manifest, "kubeplace", status)
 
 
-def _pod(rng, serial, node, used):
-    """One of 432 shapes, on a card at random. It goes without one if that card is full."""
+def _pod(rng, serial, node, used, turn):
+    """One of 432 shapes, on a card at random. It goes without one if that card is full.
+
+    Pods that have a `turn` take their node's cards in order, and more of each.
+    """
     cpu, memory = rng.choice((250, 500, 1000, 1500, 2000, 3000)), rng.randrange(1, 9) * 1024
     share, card = rng.randrange(9) * 50, f"{node.name}.gpu-{rng.randrange(node.gpus or 1)}"
+    if turn is not None:
+        share, card = rng.choice((250, 500, 750, ONE, ONE)), f"{node.name}.gpu-{turn % node.gpus}"
     share = share if node.gpus and used[card, PGPU] + share <= ONE else 0
     uses = {(node.name, VCPU): cpu, (node.name, MEMORY): memory * ONE, (card, PGPU): share}
     uses[card, GPU_MEMORY] = node.gpu_memory_mib * share // ONE * ONE

@@ -17,8 +17,9 @@ def trace_files(pods="default"):
     return traces / "openb_node_list_gpu_node.csv", traces / f"openb_pod_list_{pods}.csv"
 
 
-def kubeplace(*arguments):
-    return subprocess.check_output([*KUBEPLACE, *map(str, arguments)], text=True)
+def kubeplace(*arguments, check=True):
+    command = [*KUBEPLACE, *map(str, arguments)]
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=check).stdout
 
 
 def peak_megabytes(pid):

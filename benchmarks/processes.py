@@ -9,9 +9,10 @@ import time
 import urllib.request
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 import msgspec
+import psutil
 
 from benchmarks.harness import KUBEPLACE, wait_for
 
@@ -21,17 +22,26 @@ QUIET_SECONDS = 3
 class Server(NamedTuple):
     pid: int
     url: str
+    # What it prints.
+    output: TextIO
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
 
 
 @contextmanager
 def serving(name, kubeconfig, *flags):
-    """The extender or the operator, once it is ready."""
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        port = listener.getsockname()[1]
+    """The extender, the operator or the console, once it is ready."""
+    port = free_port()
     listening = f"--port={port}" if name == "extender" else f"--monitor-port={port}"
     command = [*KUBEPLACE, name, f"--kubeconfig={kubeconfig}", listening, *flags]
-    with tempfile.TemporaryFile("w+") as log, subprocess.Popen(command, stderr=log) as process:
-        server = Server(process.pid, f"http://127.0.0.1:{port}")
+    with (
+        tempfile.TemporaryFile("w+") as log,
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True) as process,
+    ):
+        server = Server(process.pid, f"http://127.0.0.1:{port}", process.stdout)
 
         def ready():
             assert process.poll() is None, f"the {name} ended"
@@ -46,7 +56,9 @@ def serving(name, kubeconfig, *flags):
             error.add_note(f"The end of the {name}'s log:\n{log.read()[-3000:]}")
             raise
         finally:
-            process.kill()
+            for member in _family(process.pid) if process.poll() is None else ():
+                with suppress(psutil.NoSuchProcess):
+                    member.kill()
 
 
 def fetch(url, method="GET"):
@@ -67,9 +79,44 @@ def sweeps(operator_url):
     return float(found[1]) if found else 0
 
 
+def _stat(pid):
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+
+
 def cpu_seconds(pid):
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    return sum(map(int, _stat(pid)[11:13])) / os.sysconf("SC_CLK_TCK")
+
+
+def age_seconds(pid):
+    return time.clock_gettime(time.CLOCK_BOOTTIME) - int(_stat(pid)[19]) / os.sysconf("SC_CLK_TCK")
+
+
+def children(pid):
+    return sorted(child.pid for child in psutil.Process(pid).children())
+
+
+def _family(pid):
+    return {psutil.Process(pid), *psutil.Process(pid).children(recursive=True)}
+
+
+def _sum_over_family(pid, figure):
+    """Counts again if a member came or went meanwhile, since its part has then moved to another."""
+    while True:
+        members = _family(pid)
+        with suppress(psutil.NoSuchProcess):
+            total = sum(map(figure, members))
+            if members == _family(pid):
+                return total
+
+
+def family_cpu_seconds(pid):
+    """With that of all its descendants. One that has ended counts only if its parent has waited for it."""
+    return _sum_over_family(pid, lambda member: sum(member.cpu_times()[:4]))
+
+
+def family_megabytes(pid):
+    """The sum of the PSS of the process and its descendants, in which a shared page counts once."""
+    return _sum_over_family(pid, lambda member: member.memory_full_info().pss) / 1e6
 
 
 def resident_megabytes(pid):

@@ -2,6 +2,7 @@ import asyncio
 import json
 import os
 import signal
+import time
 from unittest.mock import Mock
 
 import psutil
@@ -36,6 +37,8 @@ class Unruly:
     def answer(self, question, *, is_tenant):
         while question.name == "spin":
             signal.pause()
+        while question.name == "1" and time.process_time() < 0.05:
+            pass
         if question.name == "hoard":
             return {"bytes": len(bytes(64 * 2**30))}
         return {"quotient": 1 / int(question.name)}
@@ -55,6 +58,19 @@ async def test_a_question_that_runs_away_or_fails_harms_no_other(monkeypatch):
             await one.ask(Question("cards", name=name), is_tenant=False)
     assert await one.ask(Question("cards", name="2"), is_tenant=False) == b'{"quotient":0.5}'
     await one.close()
+
+
+@in_real_time
+async def test_a_fork_that_has_answered_is_cleared_away_and_its_cpu_time_is_counted():
+    one = Reading(Unruly)
+    assert await one.wait_loaded()
+    await one.ask(Question("cards", name="1"), is_tenant=False)
+    process = psutil.Process(one._pid)
+    while process.children():  # noqa: ASYNC110
+        await asyncio.sleep(0.01)
+    times = process.cpu_times()
+    await one.close()
+    assert times.children_user + times.children_system > 0
 
 
 @in_real_time
@@ -168,3 +184,22 @@ async def test_a_reading_that_cannot_be_made_leaves_the_last_one_in_use_and_says
         site.cluster.add(node("m", 1))
         assert (await site.answer("cards"))["matching"] == 1
         assert "reading of the cluster failed" in site.source.freshness().trouble
+
+
+@in_virtual_time
+async def test_a_nodes_heartbeat_and_images_are_no_change_to_the_store_but_its_readiness_is():
+    cluster = Cluster([node("n", 1)])
+    store = Store(cluster.api)
+    cluster.start(store.run())
+    await store.synced.wait()
+
+    async def changes(ready, heartbeat):
+        version, condition = store.version, {"type": "Ready", "status": ready, "lastHeartbeatTime": heartbeat}
+        status = {"conditions": [condition], "images": [{"names": [heartbeat]}]}
+        cluster.api.change("nodes", cluster.api.objects["nodes"]["", "n"], {"status": status})
+        await cluster.wait(1)
+        return store.version > version
+
+    await changes("True", "first")
+    assert not await changes("True", "second")
+    assert await changes("False", "third")

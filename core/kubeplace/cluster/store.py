@@ -42,6 +42,7 @@ _Sink = Callable[[str, Raw | None], None]
 
 _decode = msgspec.json.Decoder(Json).decode
 _fields = msgspec.json.Decoder(dict[str, Raw]).decode
+_entries = msgspec.json.Decoder(list[dict[str, Raw]]).decode
 
 
 def _lean(kind: str, raw: Raw) -> bytes:
@@ -52,7 +53,23 @@ def _lean(kind: str, raw: Raw) -> bytes:
         metadata.pop(unread, None)
     if kind in ("Inventory", "Allocation"):
         fields.pop("status", None)
-    return msgspec.json.encode(fields | {"kind": kind, "metadata": metadata})
+    if kind in ("Inventory", "ResourceProvider"):
+        metadata = {key: metadata[key] for key in ("name", "creationTimestamp") if key in metadata}
+    lean = fields | {"kind": kind, "metadata": metadata}
+    if kind == "Node" and "status" in fields:
+        return msgspec.json.encode(lean | {"status": _lean_node_status(fields["status"])})
+    return msgspec.json.encode(lean)
+
+
+def _lean_node_status(raw: Raw) -> Json:
+    """Every kubelet writes a heartbeat each few minutes, so with them a large cluster would never rest."""
+    status: Json = _fields(raw)
+    status.pop("images", None)
+    if "conditions" in status:
+        status["conditions"] = _entries(status["conditions"])
+        for condition in status["conditions"]:
+            condition.pop("lastHeartbeatTime", None)
+    return status
 
 
 class Store:

@@ -122,16 +122,20 @@ def _run_to_the_end(job: Callable[[], None]) -> NoReturn:
 
 
 def _serve(line: socket.socket, load: Callable[[], Advisor]) -> None:
-    # A collection would copy the parent's pages, and close what its garbage takes for its own files.
+    # To collect the parent's objects would copy its pages, and close what its garbage takes for its files.
     gc.disable()
+    gc.freeze()
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    for ignored in (signal.SIGINT, signal.SIGCHLD):
-        signal.signal(ignored, signal.SIG_IGN)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # If this signal were ignored, the forks' CPU time would be counted for no process.
+    signal.signal(signal.SIGCHLD, lambda *_: _reap(os.WNOHANG))
     # The server's connections must end when the server closes them.
     os.closerange(3, line.fileno())
     os.closerange(line.fileno() + 1, os.sysconf("SC_OPEN_MAX"))
     advisor = load()
+    # The forecast leaves a whole snapshot of its own behind.
+    gc.collect()
     gc.freeze()
     line.sendall(b"!")
     while handles := socket.recv_fds(line, 1, 1)[1]:
@@ -139,9 +143,14 @@ def _serve(line: socket.socket, load: Callable[[], Advisor]) -> None:
             if not os.fork():
                 line.close()
                 _run_to_the_end(lambda: _answer(asker, advisor))
-    # While SIGCHLD is ignored, this returns when the last fork has ended.
+    _reap()
+
+
+def _reap(options: int = 0) -> None:
+    """Wait for all forks to end, or with WNOHANG only clear away those that have."""
     with suppress(ChildProcessError):
-        os.wait()
+        while os.waitpid(-1, options)[0]:
+            pass
 
 
 def _answer(asker: socket.socket, advisor: Advisor) -> None:
