@@ -144,7 +144,8 @@ class Client:
                         return
                     error = await _error_of(response)
             except NO_ANSWER as failure:
-                reason = str(failure) or "timed out"
+                # aiohttp's text has the repr of our TLS context.
+                reason = re.sub(" ssl:<.*?>", "", str(failure)) or "timed out"
                 raise ClusterError(0, f"no answer from the API server at {connection}: {reason}") from None
             if error.status == HTTPStatus.UNAUTHORIZED and not has_renewed:
                 await self._renew(connection)

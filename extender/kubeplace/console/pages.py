@@ -231,6 +231,8 @@ class Pages:
         code = HTTPStatus.BAD_REQUEST if isinstance(error, InputError) else error.status
         status = HTTPStatus(code or HTTPStatus.SERVICE_UNAVAILABLE)
         message = error.text if isinstance(error, web.HTTPException) else str(error)
+        # The cause has the API server's address, and this visitor may not have been checked yet.
+        message = message if code else "the API server gives no answer"
         return self._render("failure", status, request, code=status, message=message, is_cut_off=not code)
 
     def _render(self, name: str, status: int, request: web.Request, /, **values: object) -> _Content:

@@ -44,7 +44,7 @@ class Readings(Source):
         # When the reading was last known to equal the cluster, and when somebody last asked.
         self._current_at, self._asked_at = time.monotonic(), -math.inf
         self._wanted, self._tried = asyncio.Event(), asyncio.Event()
-        self._turns = Turns()
+        self._turns, self._published_trouble = Turns(), ""
 
     @property
     def is_ready(self) -> bool:
@@ -115,13 +115,12 @@ class Readings(Source):
         )
 
     async def _wait_until_due(self) -> None:
-        told = self._store.trouble
         while True:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._wanted.wait(), _FOLLOWED_SECONDS)
             self._note_if_current()
-            if told != self._store.trouble:
-                told = self._store.trouble
+            if self._published_trouble != self._store.trouble:
+                self._published_trouble = self._store.trouble
                 self._publish()
             is_old = time.monotonic() - self._tried_at > _UNFOLLOWED_SECONDS
             has_changed = self._version != self._present_version()
