@@ -63,10 +63,10 @@ class Examination:
         if KUEUE in neighbours:
             found += await self._of_kueue(nodes)
         templates = await self._list("nodetemplates")
-        if templates or SCALERS & neighbours:
-            found += await self._of_autoscalers(templates, neighbours)
-        if doctor.has_dra(server) and (any(slices.values()) or await self._list("deviceclasses")):
-            found += await self._of_dra()
+        scales = bool(templates or SCALERS & neighbours)
+        dra = doctor.has_dra(server) and bool(any(slices.values()) or await self._list("deviceclasses"))
+        if scales or dra:
+            found += await self._of_snapshot(templates, neighbours, scales=scales, dra=dra)
         return found + await self._of_rights(deployments, dra=doctor.has_dra(server))
 
     async def _of_kueue(self, nodes: Sequence[Json]) -> list[Symptom]:
@@ -87,16 +87,9 @@ class Examination:
         version = await served_version(self._client, OptionalKind(names.KUEUE, plural))
         return await self._list(plural, address=f"/apis/{version}/{plural}") if version else []
 
-    async def _of_autoscalers(self, templates: Sequence[Json], neighbours: set[str]) -> list[Symptom]:
-        try:
-            return list(of_autoscalers(Snapshot(await snapshot(self._client)), templates, neighbours))
-        except ClusterError as error:
-            if error.status != HTTPStatus.FORBIDDEN:
-                raise
-            self._hidden.append("the waiting pods")
-            return []
-
-    async def _of_dra(self) -> list[Symptom]:
+    async def _of_snapshot(
+        self, templates: Sequence[Json], neighbours: set[str], *, scales: bool, dra: bool
+    ) -> list[Symptom]:
         try:
             objects = await snapshot(self._client)
         except ClusterError as error:
@@ -105,11 +98,13 @@ class Examination:
             self._hidden.append("the pods, the nodes or the ledger")
             return []
         # A snapshot does without these if it may not list them.
-        if not any(
+        if dra and not any(
             item["kind"] == LISTED and item["metadata"]["name"] == "ResourceClaim" for item in objects
         ):
             self._hidden.append("resourceclaims")
-        return list(of_dra(Snapshot(objects)))
+        world = Snapshot(objects)
+        found = list(of_autoscalers(world, templates, neighbours)) if scales else []
+        return [*found, *of_dra(world)] if dra else found
 
     async def _list(
         self, plural: str, selectors: dict[str, str] | None = None, address: str = ""
