@@ -31,6 +31,7 @@ _PRELOADED = (
     "agent.main",
     "agent.probe",
     "cluster.auditing",
+    "console.server",
     "extender.server",
     "operator.main",
     "rest.server",

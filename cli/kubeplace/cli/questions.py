@@ -1,6 +1,5 @@
 """`kubeplace usage`, `queue`, `quota`, `explain`, `fit` and `report`. They change nothing."""
 
-import atexit
 import gc
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -54,7 +53,6 @@ class Table(StrEnum):
 def _collect_rarely() -> None:
     """Keep the garbage collector off a snapshot's objects, which last until the command ends."""
     gc.set_threshold(2_000_000)
-    atexit.register(gc.freeze)
 
 
 def _world(files: list[Path] | None, kubeconfig: Path | None, context: str | None) -> "Snapshot":

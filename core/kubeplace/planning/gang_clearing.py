@@ -10,8 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kubeplace.placement.amounts import ONE, format_amount
+from kubeplace.placement.amounts import ONE
 from kubeplace.placement.keys import name_in
+from kubeplace.placement.names import PGPU
+from kubeplace.placement.words import size
 from kubeplace.planning.board import Board, Step
 from kubeplace.planning.clearing import cost_of_moving
 from kubeplace.planning.gang_needs import quota_refusal
@@ -82,9 +84,7 @@ class GangClearing:
         in_scope = self._board.mask(self._board.nodes.__contains__)
         free = round(float(np.maximum(self._pool.free_cards()[in_scope], 0).sum()) * ONE)
         if wanted > free:
-            return (
-                f"it needs {format_amount(wanted)} cards at once, and {format_amount(free)} are free in all"
-            )
+            return f"it needs {size(PGPU, wanted)} cards at once, and {size(PGPU, free)} are free in all"
         return ""
 
     def _cheapest(self, gang: WaitingGang, grant: Grant | None, movable: set[str]) -> _Way | None:
