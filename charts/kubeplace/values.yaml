@@ -204,6 +204,7 @@ visibility:
   enabled: false
   # By default each pod signs its own certificate, and the API server does not verify it (insecureSkipTLSVerify).
   # Whoever can intercept its calls could then read the questions and forge the answers.
+  # To go back to that default from cert-manager, delete the APIService first: it keeps the injected caBundle.
   tls:
     # A Secret with tls.crt and tls.key, for the name of the console's Service, such as
     # kubeplace-console.NAMESPACE.svc. With cert-manager, the Secret that it writes, and optional.
