@@ -37,6 +37,8 @@ PAGES = "/", "/queue", "/teams"
 WAITING_POD = "team-0/waiting-1"
 # As in live.js.
 PAUSE_SECONDS = 0.5
+# For so long the server may go on working for a tab that has closed.
+HELD_SECONDS = 25
 REPLACED_A_SECOND = 5
 LEAST_SECONDS = 20
 
@@ -110,6 +112,7 @@ class Browser:
             cost = Cost(time.monotonic() - began, family_cpu_seconds(self._pid) - cpu)
             for tab in tabs:
                 tab.cancel()
+        await asyncio.sleep(HELD_SECONDS)
         return cost, readings, updates.total()
 
     async def until_read_again(self):

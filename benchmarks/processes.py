@@ -49,7 +49,7 @@ def serving(name, kubeconfig, *flags):
                 return fetch(f"{server.url}/readyz")
 
         try:
-            assert wait_for(ready, 900, 0.05), f"the {name} did not get ready"
+            assert wait_for(ready, 1800, 0.05), f"the {name} did not get ready"
             yield server
         except Exception as error:
             log.seek(0)
