@@ -2,6 +2,7 @@
 
 import json
 import secrets
+import subprocess
 from typing import get_args
 
 import pytest
@@ -11,8 +12,8 @@ import yaml
 from kubeplace.cluster.visibility import ROOT, Resource
 from kubeplace.console.pages import PAGES
 from kubeplace.sandbox.chart import account
-from tests.e2e.cluster import Cluster, until
-from tests.manifests import GPU, kubeplace, node, pod, resource
+from tests.e2e.cluster import Cluster, free_port, until
+from tests.manifests import GPU, command, kubeplace, node, pod, resource
 
 # It is in every name that belongs to the other tenant, but for that of its namespace.
 SECRET = "skunkworks"
@@ -50,6 +51,22 @@ def on_every_route(cluster, token, namespace):
         asked[address] = get(console + filled, **chosen)
     asked["search"] = get(console, q="n", **chosen)
     return asked | {"trial": post(f"{console}/what-if", data={"manifest": TRIAL, **chosen})}
+
+
+def on_a_laptop(kubeconfig, address):
+    """Return a page of a console that is started with this kubeconfig, and opened by its link."""
+    arguments = command("console", f"--port={free_port()}", f"--kubeconfig={kubeconfig}")
+    with (
+        subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True) as process,
+        requests.Session() as browser,
+    ):
+        try:
+            link, browser.trust_env = process.stdout.readline().split()[-1], False
+            root = link.partition("?")[0]
+            assert [browser.get(one, timeout=60).status_code for one in (root, link)] == [401, 200]
+            return browser.get(root + address, timeout=60).text
+        finally:
+            process.terminate()
 
 
 def test_a_tenant_gets_full_answers_that_name_nobody_else(cluster, other, tmp_path):
@@ -107,6 +124,9 @@ def test_a_tenant_gets_full_answers_that_name_nobody_else(cluster, other, tmp_pa
 
     console = json.loads(cluster.folder.endpoints.read_text())["console"]
     assert cluster.http.get(f"{console}/plans", headers=bearer(token), timeout=60).status_code == 403
+
+    page = on_a_laptop(kubeconfig, "nodes/n")
+    assert (f"{cluster.namespace}/runs" in page, "another tenant" in page, leaks(page)) == (True, True, False)
 
 
 @pytest.mark.filterwarnings("ignore:Unverified HTTPS")

@@ -35,6 +35,7 @@ spec:
         # `kubectl port-forward` connects to the pod's loopback.
         - --host=*
         - --bearer-tokens
+        - --scheduler-name={{ .Values.schedulerName }}
         {{- if $console.enabled }}
         - --port=8444
         {{- else }}

@@ -18,6 +18,8 @@ _GROUP_VERSION = {"groupVersion": f"{VISIBILITY_GROUP}/{VERSION}", "version": VE
 _GROUP = {"name": VISIBILITY_GROUP, "versions": [_GROUP_VERSION], "preferredVersion": _GROUP_VERSION}
 # Discovery names no verb. With `list`, backup tools and `kubectl get` would take the answers for objects.
 _DISCOVERY: dict[str, Json] = {
+    # Without this, the API server logs an error each time that it looks.
+    "/openapi/v2": {"swagger": "2.0", "info": {"title": VISIBILITY_GROUP, "version": VERSION}, "paths": {}},
     "/apis": {"kind": "APIGroupList", "groups": [_GROUP]},
     f"/apis/{VISIBILITY_GROUP}": {"kind": "APIGroup"} | _GROUP,
     ROOT: {
@@ -26,6 +28,8 @@ _DISCOVERY: dict[str, Json] = {
         "resources": [
             {"name": name, "singularName": "", "namespaced": True, "kind": name.title(), "verbs": []}
             for name in get_args(Resource)
+            # `kubectl get queue` must go on meaning Kueue's LocalQueues, whose short name that is.
+            if name != "queue"
         ],
     },
 }
