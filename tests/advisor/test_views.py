@@ -1,10 +1,13 @@
 """What the console's pages show: the cards, the quotas, the timeline, and when a newcomer starts."""
 
 from datetime import UTC, datetime
+from functools import partial
+from itertools import count
+from unittest.mock import Mock
 
 import pytest
 
-from kubeplace.advisor import wording
+from kubeplace.advisor import forecast, wording
 from kubeplace.advisor.card_map import CardUse
 from kubeplace.advisor.fit import what_if
 from kubeplace.advisor.questions import Advisor
@@ -12,7 +15,7 @@ from kubeplace.api.past_use import past_use_status
 from kubeplace.cluster.visibility import Question
 from kubeplace.policy.meters import Reading, Spending
 from kubeplace.scheduling.snapshot import Snapshot
-from tests.advisor.holds import asking, busy
+from tests.advisor.holds import NOW, asking, busy
 from tests.advisor.tenants import held_room, own, theirs
 from tests.manifests import GPU, node, pod, resource
 from tests.planning.clusters import running
@@ -106,3 +109,20 @@ def test_a_workload_that_does_not_fit_is_told_when_it_would_start(ahead, workloa
     (found,) = what_if(objects, [workload], "default", (), (), "")["workloads"]
     start = found.get("startsBy")
     assert (start and hours_until(start)) == (hours and pytest.approx(hours, abs=0.3))
+
+
+def test_a_forecast_that_runs_out_of_time_gives_the_earliest_starts_as_they_are(monkeypatch):
+    waiting = (asking(f"w{number}", 1, time="1h") for number in range(6))
+    world = Snapshot([node("n", 1), *busy("a", "n", 0, time="1h"), *waiting])
+    whole = forecast.forecast(world, NOW)
+    monkeypatch.setattr(forecast, "time", Mock(process_time=partial(next, count(0, 0.2))))
+    cut = forecast.forecast(world, NOW)
+    assert 0 < len(cut) < len(whole)
+    assert list(cut.items()) == list(whole.items())[: len(cut)]
+
+
+def test_a_forecast_without_any_time_still_knows_when_held_room_drains(monkeypatch):
+    world = Snapshot(held_room())
+    whole = forecast.forecast(world, NOW)
+    monkeypatch.setattr(forecast, "_MAX_SECONDS", -1)
+    assert forecast.forecast(world, NOW) == whole != {}

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from kubeplace.advisor.fit import what_if
+from kubeplace.advisor.forecast import forecast
 from kubeplace.advisor.questions import Advisor
 from kubeplace.cli.explaining import explain_all
 from kubeplace.cluster import visibility
@@ -17,11 +18,13 @@ from kubeplace.cluster.snapshot import snapshot
 from kubeplace.cluster.store import Store
 from kubeplace.cluster.visibility import MAX_BYTES, Answer, Question
 from kubeplace.console import reading, turns
+from kubeplace.console.forking import ForkingSnapshot
 from kubeplace.console.reading import Reading
 from kubeplace.discovery.nodes import read_node
 from kubeplace.placement.errors import InputError
 from kubeplace.scheduling.snapshot import Snapshot
-from tests.advisor.tenants import SCENARIOS
+from tests.advisor.holds import NOW
+from tests.advisor.tenants import SCENARIOS, theirs
 from tests.console.site import in_real_time, serving
 from tests.console.test_leaks import everything
 from tests.controllers import leaderworkerset
@@ -203,3 +206,16 @@ async def test_a_nodes_heartbeat_and_images_are_no_change_to_the_store_but_its_r
     await changes("True", "first")
     assert not await changes("True", "second")
     assert await changes("False", "third")
+
+
+def test_a_fork_gives_what_a_copy_that_is_loaded_anew_does_and_changes_nothing():
+    objects, large = everything(), Question("fits", "ml", manifests=json.dumps(pod("large", {GPU: 1})))
+    answers = []
+    for world in (Snapshot(objects), ForkingSnapshot(objects)):
+        before = Advisor(world).answer(Question("cards"))
+        answers.append((forecast(world, NOW), Advisor(world).answer(large)))
+        assert Advisor(world).answer(Question("cards")) == before
+        with pytest.raises(InputError, match="not of your namespace"):
+            Advisor(world).answer(Question("fits", "ml", manifests=json.dumps(theirs(pod()))), is_tenant=True)
+    assert answers[0] == answers[1]
+    assert answers[0][0]

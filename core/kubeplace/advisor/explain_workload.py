@@ -92,9 +92,8 @@ def without_pods(world: Snapshot, workload: str, manifest: Json) -> WorkloadAnsw
     if ended or _is_suspended(manifest):
         answer["why"] = ended or why_suspended(world, manifest) or "It is suspended"
     if is_workload(manifest) and not ended:
-        for fit in fit_all(world.anew(world.objects), (), [SupposedWorkload(manifest, namespace)])[
-            "workloads"
-        ]:
+        supposed = [SupposedWorkload(manifest, namespace)]
+        for fit in world.on_a_copy(lambda copy: fit_all(copy, (), supposed))["workloads"]:
             answer["fit"], answer["gangs"] = fit, fit.get("gangs", [])
     return answer
 

@@ -83,13 +83,17 @@ def what_if(
 
 
 def fit_on(world: Snapshot, given: Sequence[Any], namespace: str) -> Fit:
-    """Do as `what_if` does, on a snapshot that is loaded already and is of no use afterwards."""
+    """Do as `what_if` does, on a snapshot that is loaded already."""
     workloads, supposed = _read(given, namespace, needs_workloads=True)
     check_objects(world, supposed, _NAMESPACED)
     if supposed:
         world = world.anew(_replaced(world.objects, supposed))
+    return _with_starts(world, workloads, world.on_a_copy(lambda copy: _fit_anywhere(copy, workloads)))
+
+
+def _fit_anywhere(world: Snapshot, workloads: Sequence[SupposedWorkload]) -> Fit:
     world.count_every_node()
-    return _with_starts(world, workloads, fit_all(world, (), workloads))
+    return fit_all(world, (), workloads)
 
 
 def _read(

@@ -6,11 +6,13 @@ is a mere guess never ends here, so nobody gets a time that depends on one.
 
 import heapq
 import math
+import time
 from collections import deque
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 
 from kubeplace.advisor.claim_users import end_pod, place
 from kubeplace.advisor.gang_room import GangRoom
@@ -23,7 +25,7 @@ from kubeplace.cluster.clock import stamp
 from kubeplace.placement.errors import InputError
 from kubeplace.policy.budgets import BudgetSpent
 from kubeplace.policy.stays import Source, Stay
-from kubeplace.scheduling.backfill import backfill_rooms, to_turn_out
+from kubeplace.scheduling.backfill import backfill_rooms, in_the_way, stands_idle, to_turn_out
 from kubeplace.scheduling.expected import expected_in
 from kubeplace.scheduling.gang_progress import progress_of, waiting_members
 from kubeplace.scheduling.gangs import EFFORT, WorkloadPlacer
@@ -37,8 +39,8 @@ from kubeplace.state.claims import AtBind, Holding
 from kubeplace.state.consumers import Consumer
 from kubeplace.state.pods import LivePod
 
-# Tries of a pod in all. Those that would start later get no time.
-_MAX_TRIES = 10_000
+# Tries of a pod in all, and seconds of CPU. Those that would start later get a time only by their held room.
+_MAX_TRIES, _MAX_SECONDS = 10_000, 10
 # So many workloads from the head of the queue compete at one moment. To look at ten costs as much as a try.
 _WINDOW, _LOOKS_A_TRY = 200, 10
 # A search for room to hold costs so many tries for each pod.
@@ -49,18 +51,22 @@ def forecast(world: Snapshot, now: datetime) -> dict[str, datetime]:
     """Return when each waiting pod should start, by its key."""
     if not (world.mirror.roster.unbound and _will_change(world, now.timestamp())):
         return {}
-    return _Play(world.objects, now.timestamp()).run()
+    return _played(world, now.timestamp())
 
 
 def start_if_created(world: Snapshot, workloads: Sequence[SupposedWorkload], now: datetime) -> list[str]:
     """Return when each workload should start whole if all joined the queue now, or an empty text."""
     if not _will_change(world, now.timestamp()):
         return [""] * len(workloads)
-    starts, found = _Play(world.objects, now.timestamp(), workloads).run(), []
+    starts, found = _played(world, now.timestamp(), workloads), []
     for workload in workloads:
         own = [starts.get(key_of(pod)) for pod in workload.batches[0]]
         found.append(stamp(max(filter(None, own))) if own and all(own) else "")
     return found
+
+
+def _played(world: Snapshot, now: float, newcomers: Sequence[SupposedWorkload] = ()) -> dict[str, datetime]:
+    return world.on_a_copy(lambda copy: _Play(copy, now, newcomers).run(), now)
 
 
 def _will_change(world: Snapshot, now: float) -> bool:
@@ -89,20 +95,11 @@ def end_of(world: Snapshot, key: str, now: float) -> float | None:
     return now if is_just_over else stay.trusted_end(now)
 
 
-def _with_uid(item: Json) -> Json:
-    """Return the object with a UID. A pod in a file may have none, and room is held for a pod by it."""
-    metadata = item["metadata"]
-    if item["kind"] != "Pod" or metadata.get("uid"):
-        return item
-    return item | {"metadata": metadata | {"uid": metadata["name"]}}
-
-
 class _Play:
-    def __init__(
-        self, objects: Sequence[Json], now: float, newcomers: Sequence[SupposedWorkload] = ()
-    ) -> None:
-        self._now, self._tries = now, 0
-        self._world = world = Snapshot(list(map(_with_uid, objects)), clock=lambda: self._now)
+    def __init__(self, world: Snapshot, now: float, newcomers: Sequence[SupposedWorkload]) -> None:
+        self._world, self._now, self._tries = world, now, 0
+        self._deadline = time.process_time() + _MAX_SECONDS
+        world.mirror.hosts.stays.now = lambda: self._now
         self._mirror, self._holders = world.mirror, Holders(world.mirror)
         for workload in newcomers:
             workload.enqueue(world, stamp(datetime.fromtimestamp(now, UTC)))
@@ -124,7 +121,7 @@ class _Play:
         self._behind = deque(one for one in unblocked if one.name not in held)
 
     def run(self) -> dict[str, datetime]:
-        while self._tries < _MAX_TRIES:
+        while not self._is_spent():
             self._serve()
             renewals = self._renewals()
             next_end = self._ends[0][0] if self._ends else math.inf
@@ -137,7 +134,24 @@ class _Play:
             for spent in renewals:
                 if (spent.renews or math.inf) <= self._now:
                     self._renew(spent)
-        return self._starts
+        return self._starts | (self._starts_in_held_room() if self._is_spent() else {})
+
+    def _starts_in_held_room(self) -> dict[str, datetime]:
+        """Return when those that still wait would start at the latest: when their room has drained."""
+        ends, held, starts = (
+            {key: end for end, key in self._ends},
+            self._mirror.rooms.held(),
+            dict[str, datetime](),
+        )
+        for workload in (one for one in self._window if one.name in held):
+            claims = in_the_way(self._mirror, held[workload.name])
+            drained = max([self._now, *(ends.get(claim.key, math.inf) for claim in claims)])
+            if drained < math.inf:
+                starts |= {pod.key: datetime.fromtimestamp(drained, UTC) for pod in workload.pods}
+        return starts
+
+    def _is_spent(self) -> bool:
+        return self._tries >= _MAX_TRIES or time.process_time() > self._deadline
 
     def _release_nominations(self) -> None:
         """Give back the room of the pods that wait, but for the queue's holds.
@@ -170,7 +184,7 @@ class _Play:
             for pod in to_turn_out(self._mirror, rooms):
                 end_pod(self._world, pod.key)
         is_more_to_do = True
-        while is_more_to_do and self._tries < _MAX_TRIES:
+        while is_more_to_do and not self._is_spent():
             while self._behind and len(self._window) < _WINDOW:
                 self._window.append(self._behind.popleft())
             self._start_in_order()
@@ -182,7 +196,7 @@ class _Play:
         self._tries += 1 + len(self._window) // _LOOKS_A_TRY
         for workload in in_turn(self._mirror, self._window):
             alike = self._likeness(workload)
-            if alike in refused or self._tries >= _MAX_TRIES or not self._start(workload):
+            if alike in refused or self._is_spent() or not self._start(workload):
                 refused.add(alike)
                 left.append(workload)
         self._window = left
@@ -195,7 +209,8 @@ class _Play:
             return workload.name, bool(workload.gang)
         if pod.key not in self._shapes:
             self._shapes[pod.key] = pod.equivalence_key, self._world.rules.equivalence_key(manifest)
-        return self._shapes[pod.key], frozenset(room.key for room, _ in backfill_rooms(mirror, pod))
+        rooms = backfill_rooms(mirror, pod, partial(stands_idle, mirror))
+        return self._shapes[pod.key], frozenset(room.key for room, _ in rooms)
 
     def _start(self, workload: PendingWorkload) -> bool:
         """Start the workload if it has room, and return whether it has. Its own hold is as good as free."""

@@ -54,7 +54,7 @@ class Advisor:
         _ = self._cards, self._spans, self._starts, position_of(self._world, "")
 
     def answer(self, question: Question, *, is_tenant: bool = False) -> Mapping[str, Any]:
-        """Raises InputError. A tenant sees the question's namespace alone. `fits` uses the snapshot up."""
+        """Raises InputError. A tenant sees the question's namespace alone."""
         world, namespace = self._world, question.namespace
         if is_tenant and not namespace:
             raise InputError("a tenant's question must name its namespace")

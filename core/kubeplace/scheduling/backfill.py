@@ -1,7 +1,7 @@
 """Who may use room that is held for a waiting workload while it drains, and who must leave it again."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from enum import Enum
 
 from kubeplace.policy.stays import RunTime, Source
@@ -22,15 +22,26 @@ class Ground(Enum):
     AHEAD = "it is ahead of the holder in the queue, and has waited for ten minutes"
 
 
-def backfill_rooms(mirror: Mirror, pod: LivePod) -> Iterator[tuple[Room, Ground]]:
-    """Yield the held rooms that the pod may use, whether it fits them or not. A gang's members use none."""
+def backfill_rooms(
+    mirror: Mirror, pod: LivePod, matters: Callable[[Room], bool] | None = None
+) -> Iterator[tuple[Room, Ground]]:
+    """Yield the held rooms that the pod may use, whether it fits them or not. A gang's members use none.
+
+    A ground is costly to find, so none is sought for a hold of which no room `matters`.
+    """
     lending = mirror.rooms.lending()
     if not lending or mirror.roster.gang_of(pod):
         return
     for rooms in lending.values():
-        ground = _ground_for(mirror, pod, rooms)
+        chosen = list(filter(matters, rooms))
+        ground = _ground_for(mirror, pod, rooms) if chosen else None
         if ground:
-            yield from ((room, ground) for room in rooms)
+            yield from ((room, ground) for room in chosen)
+
+
+def stands_idle(mirror: Mirror, room: Room) -> bool:
+    """Return whether some of its cards are idle, or it has none."""
+    return bool(mirror.counted(room).size.cards or not room.holding.cards)
 
 
 def may_backfill(mirror: Mirror, pod: LivePod) -> bool:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Container
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from kubeplace.placement.keys import claim_key, name_in
 from kubeplace.placement.names import FPGA, PGPU
 from kubeplace.policy.interfaces import Budgeted
 from kubeplace.policy.placer import Decision
-from kubeplace.scheduling.backfill import Ground, backfill_rooms
+from kubeplace.scheduling.backfill import Ground, backfill_rooms, stands_idle
 from kubeplace.scheduling.gang_progress import (
     GangProgress,
     examples_of,
@@ -164,9 +165,9 @@ def backfill_room(
 ) -> Takeover | None:
     """Return a room that is held for a waiting workload, and that this pod fits and may use meanwhile."""
     wanted, options = case.shape.request.amount_of(PGPU, FPGA), []
-    for room, ground in backfill_rooms(mirror, pod):
+    for room, ground in backfill_rooms(mirror, pod, partial(stands_idle, mirror)):
         idle = mirror.counted(room).size.cards
-        if (idle or not room.holding.cards) and _idle_beside(mirror, room, pod) + idle >= wanted:
+        if _idle_beside(mirror, room, pod) + idle >= wanted:
             options.append((idle, room.key, room, ground))
     offered = (option for option in sorted(options) if nodes is None or option[2].node in nodes)
     for _, _, room, ground in islice(offered, _BACKFILL_TRIES):

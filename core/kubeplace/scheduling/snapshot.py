@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -33,6 +33,8 @@ from kubeplace.workload.needs import needs_of
 from kubeplace.workload.pods import read_pod
 
 UNKNOWN_NODE = Rule("NoProvider", str(NoProvider()))
+
+_Result = TypeVar("_Result")
 
 
 def key_of(pod: Json) -> str:
@@ -127,11 +129,15 @@ class Snapshot:
             if shape:
                 self.mirror.catalogue.observe(shape)
 
-    def anew(self, objects: Sequence[Any]) -> "Snapshot":
+    def anew(self, objects: Sequence[Any], clock: Callable[[], float] | None = None) -> "Snapshot":
         """Return a snapshot of these objects for the same viewer."""
-        other = Snapshot(objects, viewer=self.viewer)
+        other = Snapshot(objects, viewer=self.viewer, clock=clock)
         other.scheduler = self.scheduler
         return other
+
+    def on_a_copy(self, job: Callable[["Snapshot"], _Result], now: float | None = None) -> _Result:
+        """Return what the job makes of a copy, which it may change at will. `now` stops the copy's clock."""
+        return job(self.anew(list(map(_with_uid, self.objects)), None if now is None else lambda: now))
 
     def count_every_node(self) -> None:
         """Do from now on as with `any_node`."""
@@ -311,3 +317,11 @@ def unbound(pod: Json) -> Json:
         "spec": {key: value for key, value in pod["spec"].items() if key != "nodeName"},
         "status": {},
     }
+
+
+def _with_uid(item: Json) -> Json:
+    """Return the object with a UID. A pod in a file may have none, and room is held for a pod by it."""
+    metadata = item["metadata"]
+    if item["kind"] != "Pod" or metadata.get("uid"):
+        return item
+    return item | {"metadata": metadata | {"uid": metadata["name"]}}

@@ -16,13 +16,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
 from pathlib import Path
-from typing import NoReturn
 
 import msgspec
 
 from kubeplace.advisor.questions import Advisor
 from kubeplace.cluster.client import ClusterError
 from kubeplace.cluster.visibility import Question
+from kubeplace.console.forking import run_to_the_end
 from kubeplace.placement.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ class Reading:
         with theirs:
             self._pid = os.fork()
             if not self._pid:
-                _run_to_the_end(lambda: _serve(theirs, load))
+                run_to_the_end(lambda: _serve(theirs, load))
         self._line.setblocking(False)
         self._is_loaded = False
 
@@ -109,18 +109,6 @@ class Reading:
         os.waitpid(self._pid, 0)  # noqa: ASYNC222
 
 
-def _run_to_the_end(job: Callable[[], None]) -> NoReturn:
-    """A fork must never return into its parent's code, nor run its parent's handlers at exit."""
-    try:
-        job()
-    except BrokenPipeError:
-        pass
-    except BaseException:
-        log.exception("a reading of the cluster failed")
-    finally:
-        os._exit(0)
-
-
 def _serve(line: socket.socket, load: Callable[[], Advisor]) -> None:
     # To collect the parent's objects would copy its pages, and close what its garbage takes for its files.
     gc.disable()
@@ -134,15 +122,13 @@ def _serve(line: socket.socket, load: Callable[[], Advisor]) -> None:
     os.closerange(3, line.fileno())
     os.closerange(line.fileno() + 1, os.sysconf("SC_OPEN_MAX"))
     advisor = load()
-    # The forecast leaves a whole snapshot of its own behind.
-    gc.collect()
     gc.freeze()
     line.sendall(b"!")
     while handles := socket.recv_fds(line, 1, 1)[1]:
         with socket.socket(fileno=handles[0]) as asker:
             if not os.fork():
                 line.close()
-                _run_to_the_end(lambda: _answer(asker, advisor))
+                run_to_the_end(lambda: _answer(asker, advisor))
     _reap()
 
 
@@ -166,6 +152,8 @@ def _answer(asker: socket.socket, advisor: Advisor) -> None:
             raise InputError(f"the answer is above the limit of {most >> 20} MiB")
     except InputError as error:
         reply = _REFUSED + str(error)[:_LONGEST_REFUSAL].encode(errors="backslashreplace")
+    except TimeoutError:
+        reply = b""
     except MemoryError:
         reply = _REFUSED + b"the answer needs more memory than one question may take"
     except Exception:

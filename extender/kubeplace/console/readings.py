@@ -13,10 +13,10 @@ from kubeplace.cluster.client import Client, ClusterError
 from kubeplace.cluster.store import Store
 from kubeplace.cluster.visibility import Question
 from kubeplace.console.card_use import CardMeter
+from kubeplace.console.forking import ForkingSnapshot
 from kubeplace.console.reading import Reading
 from kubeplace.console.sources import Freshness, Source
 from kubeplace.console.turns import Turns
-from kubeplace.scheduling.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 
@@ -156,7 +156,7 @@ class Readings(Source):
         return None
 
     def _load(self) -> Advisor:
-        world = Snapshot(self._store.objects())
+        world = ForkingSnapshot(self._store.objects())
         world.scheduler = self._scheduler
         advisor = Advisor(world, self._store.usage_records, self._meter.use, self._rack_label)
         try:
