@@ -115,7 +115,7 @@ def test_a_forecast_that_runs_out_of_time_gives_the_earliest_starts_as_they_are(
     waiting = (asking(f"w{number}", 1, time="1h") for number in range(6))
     world = Snapshot([node("n", 1), *busy("a", "n", 0, time="1h"), *waiting])
     whole = forecast.forecast(world, NOW)
-    monkeypatch.setattr(forecast, "time", Mock(process_time=partial(next, count(0, 0.2))))
+    monkeypatch.setattr(forecast, "time", Mock(process_time=partial(next, count(0, 0.4))))
     cut = forecast.forecast(world, NOW)
     assert 0 < len(cut) < len(whole)
     assert list(cut.items()) == list(whole.items())[: len(cut)]
