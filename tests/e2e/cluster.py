@@ -241,7 +241,10 @@ class Cluster:
         return (self.get("inventories", inventory) or {}).get("status", {})
 
     def faults(self):
-        return check.faults(self.list("nodes"), self.list("pods"), self.list("allocations"))
+        """Room that the queue holds is left out: it comes after seconds, and lies over the pods it awaits."""
+        nodes, pods, allocations = map(self.list, ("nodes", "pods", "allocations"))
+        claims = [one for one in allocations if not one["spec"].get("heldFor", {}).get("patient")]
+        return check.faults(nodes, pods, claims)
 
     def _own_plans(self):
         return () if isinstance(self.site, Existing) else ("audits", "actionplans")

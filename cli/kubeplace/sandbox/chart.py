@@ -3,7 +3,7 @@
 import asyncio
 import os
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import yaml
@@ -39,7 +39,7 @@ class Rendered:
     objects: list[tuple[str, Json]]
     scheduler_config: Json
     # It is not among the objects: without its server, it would keep namespaces from being deleted.
-    api_service: Json
+    api_service: Json = field(default_factory=dict)
 
 
 def render(helm: Path) -> Rendered:
