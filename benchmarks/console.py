@@ -147,7 +147,7 @@ async def come_and_go(cluster):
 async def report_pages(browser, server, targets):
     """Must follow the first reading at once, while the server rests before the next."""
     (process,) = children(server.pid)
-    reading = Cost(age_seconds(process), cpu_seconds(process))
+    reading = Cost(age_seconds(process), family_cpu_seconds(process))
     targets.report(f"  starting and listing: {cpu_seconds(server.pid):.1f} CPU seconds")
     targets.report(f"  a reading: {reading}")
     page, first = await browser.open_anew("/")

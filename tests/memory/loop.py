@@ -27,8 +27,14 @@ class _Loop(asyncio.SelectorEventLoop):
 
 
 class LoopClock(Clock):
+    """Neither the fraction of a second at which a test starts, nor the CPU that it takes, decides it."""
+
     def __init__(self):
-        self._offset = time.time() - self.monotonic()
+        # Objects' timestamps are cut to whole seconds, so an object's age depends on this fraction.
+        self._offset = int(time.time()) - 0.5 - self.monotonic()
+
+    def cpu(self):
+        return 0
 
     def wall(self):
         return self._offset + self.monotonic()

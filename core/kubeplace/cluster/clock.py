@@ -14,6 +14,10 @@ class Clock:
         """Return the seconds since 1970, for comparing with an object's timestamps."""
         return time.time()
 
+    def cpu(self) -> float:
+        """Return the seconds of CPU that this process has used."""
+        return time.process_time()
+
 
 SYSTEM_CLOCK = Clock()
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 
 from kubeplace.cluster.cache import Cache
 from kubeplace.cluster.client import Client, ClusterError
@@ -55,7 +54,7 @@ class Preemptor:
         caps: HoldCaps | None = None,
     ) -> None:
         mirror = self._mirror = cache.mirror
-        self._nodes, self._evictor, self._evicts = nodes, evictor, evicts
+        self._nodes, self._evictor, self._evicts, self._clock = nodes, evictor, evicts, clock
         lookups = self._lookups = Lookups(client, mirror, nodes, clock)
         table = self._table = PendingTable(mirror, scheduler, lookups.node_rules_of)
         prospects = Prospects(mirror, table, lookups.watched_budgets, overrides=overrides_budgets)
@@ -89,10 +88,10 @@ class Preemptor:
                 await self._nominations.tend()
                 if self._changes.call_for_a_round():
                     await self._read_the_queue()
-                    began = time.process_time()
+                    began = self._clock.cpu()
                     await self._round()
                     # Searches that find nothing take at most half of the operator's time.
-                    pause = max(_TICK_SECONDS, min(time.process_time() - began, _LONGEST_PAUSE_SECONDS))
+                    pause = max(_TICK_SECONDS, min(self._clock.cpu() - began, _LONGEST_PAUSE_SECONDS))
                 if self._gangs:
                     await self._gangs.look(self._nominations.clearing())
             except Exception as error:  # the next round starts afresh
