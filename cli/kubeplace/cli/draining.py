@@ -19,10 +19,11 @@ from kubeplace.api.names import PHASES_OVER, Json, derived
 from kubeplace.api.schema import read_spec
 from kubeplace.cluster.auditing import run_audit
 from kubeplace.cluster.client import Client, path
+from kubeplace.cluster.plans import decide
+from kubeplace.cluster.reviews import permits_me
 from kubeplace.cluster.snapshot import list_all
 from kubeplace.placement.errors import InputError, quote
 
-_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 _MANAGER = "kubeplace-drain"
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 1.0
 # How long the operator gets to take held rooms off a cordoned node, and to notice a cancelled plan.
@@ -97,11 +98,7 @@ class Drain:
 
     async def check_rights(self, client: Client) -> None:
         """Raise InputError if the caller could not finish a drain, before anything is changed."""
-        lacking = []
-        for right in rights.TO_DRAIN:
-            review = await client.create(_REVIEWS, {"spec": rights.attributes(right)})
-            if not review["status"]["allowed"]:
-                lacking.append(right)
+        lacking = [one for one in rights.TO_DRAIN if not await permits_me(client, rights.attributes(one))]
         if lacking:
             raise InputError(f"you may not {rights.named(lacking)}, which a drain needs; nothing was changed")
 
@@ -228,8 +225,7 @@ class Drain:
     async def _decide(self, client: Client, decision: str) -> None:
         if self.plan:
             metadata = self.plan["metadata"]
-            patch = {"metadata": {"uid": metadata["uid"]}, "spec": {"decision": decision}}
-            self.plan = await client.patch(path("actionplans", metadata["name"]), patch) or self.plan
+            self.plan = await decide(client, metadata["name"], metadata["uid"], decision) or self.plan
 
     async def give_up(self, client: Client) -> None:
         """Cancel the plan, and uncordon each node that this run has cordoned and no pod has left."""

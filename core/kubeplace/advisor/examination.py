@@ -136,9 +136,7 @@ class Examination:
                     found.append(Symptom("Permissions", account, problem, cure))
         if bindings:
             return found
-        address = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
-        mine = {r: await client.create(address, {"spec": rights.attributes(r)}) for r in rights.TO_INSTALL}
-        lacking = [right for right, review in mine.items() if not review["status"]["allowed"]]
+        lacking = [r for r in rights.TO_INSTALL if not await reviews.permits_me(client, rights.attributes(r))]
         if lacking:
             problem = f"you may not {rights.named(lacking)}, which the chart needs"
             found.append(Symptom("Permissions", "you", problem, "have a cluster administrator install it"))

@@ -26,7 +26,7 @@ def quota_states(world: Snapshot, namespace: str) -> list[QuotaState]:
                 "parent": quota.parent,
                 "level": level,
                 "weight": quota.weight,
-                "namespaces": sorted(one for one in quota.namespaces if world.viewer in ("", one)),
+                "namespaces": sorted(filter(world.sees, quota.namespaces)),
                 "share": round(quotas.share(quota), 4),
                 "problem": fault.message if fault else "",
                 "resources": list(_items(world.mirror, quota)),

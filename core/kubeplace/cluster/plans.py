@@ -12,6 +12,7 @@ def is_open_to(plan: Json, decision: str) -> bool:
     return status.get("phase") not in PHASES_OVER or (decision == CANCELLED and status.get("disabled", False))
 
 
-async def decide(client: Client, name: str, uid: str, decision: str) -> None:
-    """Store the decision, unless another plan has taken this one's name."""
-    await client.patch(path("actionplans", name), {"metadata": {"uid": uid}, "spec": {"decision": decision}})
+async def decide(client: Client, name: str, uid: str, decision: str) -> Json | None:
+    """Store the decision, unless another plan has taken this one's name. Return the plan, if it is there."""
+    patch = {"metadata": {"uid": uid}, "spec": {"decision": decision}}
+    return await client.patch(path("actionplans", name), patch)

@@ -46,11 +46,18 @@ async def permits(client: Client, user: Json, attributes: Json) -> bool:
     return bool(review["status"]["allowed"])
 
 
+async def permits_me(client: Client, attributes: Json) -> bool:
+    review = await client.create(
+        "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", {"spec": attributes}
+    )
+    return bool(review["status"]["allowed"])
+
+
 async def may_i(client: Client, verb: str, group: str, plural: str) -> bool:
     """Return whether the client itself may do this in all namespaces."""
-    wanted = {"resourceAttributes": {"verb": verb, "group": group, "resource": plural}}
-    review = await client.create("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", {"spec": wanted})
-    return bool(review["status"]["allowed"])
+    return await permits_me(
+        client, {"resourceAttributes": {"verb": verb, "group": group, "resource": plural}}
+    )
 
 
 class Reviewer:

@@ -219,11 +219,7 @@ class Pages:
         if age <= STALE_SECONDS and not trouble:
             return None
         # By the minute, so that the notice does not change with each look.
-        return {
-            "since": time_text((time.time() - age) // 60 * 60),
-            "is_cut_off": bool(trouble),
-            "trouble": trouble,
-        }
+        return {"since": time_text((time.time() - age) // 60 * 60), "trouble": trouble}
 
     def _failure(
         self, request: web.Request, error: InputError | ClusterError | web.HTTPException
