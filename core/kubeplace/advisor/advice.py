@@ -26,6 +26,8 @@ from kubeplace.scheduling.node_filters import CORDONED, required_terms
 from kubeplace.scheduling.snapshot import UNKNOWN_NODE, Snapshot, Trial, is_movable, key_of, name_of
 
 _MOST = 6
+_MOST_PAIRS = 2
+_FIRST_CHANGES_TRIED = 4
 _NODES_TRIED = 20
 # The pods to wait for are sought on so many nodes, the emptiest first.
 _NODES_WAITED_FOR = 200
@@ -36,14 +38,39 @@ def advise(world: Snapshot, pod: Json, trial: Trial) -> list[Advice]:
     rejections = trial.rejections()
     curable = [at for why, at in rejections if why.curable]
     curable += [at for rule, at in trial.removed if rule.curable]
-    odd = [why for why, _ in rejections if isinstance(why, WrongUnits)]
     refused = np.concatenate([np.zeros(0, np.intp), *(at for _, at in rejections)]).tolist()
-    changes = [*respellings(pod), *_amounts(world, pod, odd), *edits.relaxations(pod, world)]
+    changes = _changes(world, pod, trial)
     found = list(islice(chain(claim_advice(world, pod), checked(world, changes)), _MOST - 2))
     if trial.case and curable:
         found += _wait(world, pod, trial, np.concatenate(curable).tolist())
     found += _actions(world, pod, refused)
+    found = found or list(islice(checked(world, _pairs(world, pod, trial)), _MOST_PAIRS))
     return found[:_MOST] or list(checked(world, edits.sacrifices(pod, world)))[:_MOST]
+
+
+def _changes(world: Snapshot, pod: Json, trial: Trial) -> list[edits.Edit]:
+    odd = [why for why, _ in trial.rejections() if isinstance(why, WrongUnits)]
+    return [*respellings(pod), *_amounts(world, pod, odd), *edits.relaxations(pod, world)]
+
+
+def _pairs(world: Snapshot, pod: Json, trial: Trial) -> Iterator[edits.Edit]:
+    """Yield the pod with two changes. The first is one after which the nodes refuse it for other reasons."""
+    reasons, spent = _reasons(trial), set[str]()
+    # Under another name a card no longer says what memory it needs, so a second change could lose that.
+    for first, changed in (*respellings(pod), *edits.relaxations(pod, world, other_names=False)):
+        if len(spent) == _FIRST_CHANGES_TRIED:
+            return
+        further = world.trial(changed)
+        if further.case and _reasons(further) != reasons:
+            spent.add(first)
+            for second, twice in _changes(world, changed, further):
+                if second not in spent:
+                    yield f"{first}, and {second}", twice
+
+
+def _reasons(trial: Trial) -> set[tuple[object, int]]:
+    by_rules = ((rule, len(at)) for rule, at in trial.removed)
+    return {*by_rules, *((type(why), len(at)) for why, at in trial.rejections())}
 
 
 def _home(trial: Trial) -> str | None:

@@ -136,7 +136,7 @@ def knobs(pod: Json, world: Snapshot) -> Iterator[Knob]:
         yield Knob(name, str(value), Fraction(MIB) if in_bytes else Fraction(1, ONE if fine else 1), turned)
 
 
-def relaxations(pod: Json, world: Snapshot) -> Iterator[Edit]:
+def relaxations(pod: Json, world: Snapshot, *, other_names: bool = True) -> Iterator[Edit]:
     """Yield the pod with each of its constraints loosened, those that give up least first."""
     annotations, forest = _annotations(pod), world.mirror.ledger.forest
     if allowed := annotations.get(names.GPU_MODELS):
@@ -153,8 +153,9 @@ def relaxations(pod: Json, world: Snapshot) -> Iterator[Edit]:
         for trait in traits:
             changed = _with_spec(changed, f"trait:{trait}", "required")
         yield f"require {' and '.join(traits)} in the extra specs", changed
-    for kind, index, wanted in _containers(pod):
-        yield from _other_names(pod, world, kind, index, wanted)
+    if other_names:
+        for kind, index, wanted in _containers(pod):
+            yield from _other_names(pod, world, kind, index, wanted)
     yield from _removals(pod)
     yield from policies(pod, world)
     for tenant in sorted({min(aggregate.tenants) for aggregate in aggregates if aggregate.tenants}):
