@@ -4,6 +4,7 @@ import csv
 import io
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 
 from kubeplace.advisor.answers import (
     Advice,
@@ -268,12 +269,8 @@ def bound(found: BoundPod) -> Iterator[str]:
         f"The best, under the policy {verdict['policy']}:",
     )
     rows = [
-        {
-            "": "*" if host["name"] == found["node"] else "",
-            "node": host["name"],
-            "weight": round(sum(host["scores"].values()), 6) + 0.0,
-        }
-        | host["scores"]
+        {"": "*" if host["name"] == found["node"] else "", "node": host["name"]}
+        | _in_decimals({"weight": round(sum(host["scores"].values()), 6) + 0.0} | host["scores"])
         for host in verdict["hosts"]
     ]
     yield from columns(rows, "  ")
@@ -282,10 +279,15 @@ def bound(found: BoundPod) -> Iterator[str]:
     if len(verdict["cards"]) > 1:
         yield from ("", "The best cards on that node; the first weigher that differs decides:")
         rows = [
-            {"": "*" if choice["name"] == found["cards"] else "", "cards": choice["name"]} | choice["scores"]
+            {"": "*" if choice["name"] == found["cards"] else "", "cards": choice["name"]}
+            | _in_decimals(choice["scores"])
             for choice in verdict["cards"]
         ]
         yield from columns(rows, "  ")
+
+
+def _in_decimals(scores: dict[str, float]) -> dict[str, str]:
+    return {name: f"{Decimal(str(score)):f}" for name, score in scores.items()}
 
 
 def pending(found: PendingPod, *, wide: bool) -> Iterator[str]:
