@@ -330,12 +330,10 @@ def fit(
 
     async def ask(client: "Client") -> Fit:
         where = namespace or client.namespace()
-        question = Question("fits", where, manifests=yaml.safe_dump_all(given))
-        served = (
-            None if fresh or without_node or add_node or policy else await from_the_server(client, question)
-        )
-        if served:
-            return cast(Fit, served)
+        if not (fresh or without_node or add_node or policy):
+            question = Question("fits", where, manifests=yaml.safe_dump_all(given))
+            if served := await from_the_server(client, question):
+                return cast(Fit, served)
         return what_if(await snapshot(client), given, where, without_node or (), add_node or (), policy)
 
     names: list[Any] = contexts or [None]
