@@ -91,7 +91,7 @@ def check_ledger(kubectl, targets):
 
 
 def explain(folder, kubectl, targets):
-    """The slowest of the first, a middle and the last of the pods that wait."""
+    """The slowest of the first, a middle and the last of the pods that wait: by listing, and by the API."""
 
     def seconds(*command):
         started = time.monotonic()
@@ -106,9 +106,10 @@ def explain(folder, kubectl, targets):
         return
     base = seconds(*kubectl, "get", "pods,rp,inv,alloc", "-A", "-o", "json")
     chosen = waiting[0], waiting[len(waiting) // 2], waiting[-1]
-    ours = max(seconds(*KUBEPLACE, "explain", pod, f"--kubeconfig={folder.kubeconfig}") for pod in chosen)
-    figure = f"explain: {ours:.1f} s against {base:.1f} s for kubectl get, {ours / base:.2f} times"
-    targets.report(figure, "at most 0.25 times", ours <= 0.25 * base)
+    for command in (["explain", "--fresh"], ["explain"]):
+        ours = max(seconds(*KUBEPLACE, *command, pod, f"--kubeconfig={folder.kubeconfig}") for pod in chosen)
+        figure = f"{ours:.1f} s against {base:.1f} s for kubectl get, {ours / base:.2f} times"
+        targets.report(f"{' '.join(command)}: {figure}", "at most 0.25 times", ours <= 0.25 * base)
 
 
 def idle(folder, operator, meanwhile, targets):
