@@ -23,6 +23,9 @@ class EndTime(Weigher):
         # A share of a card goes where it strands least, whenever it ends.
         if run_time.source is Source.UNKNOWN or look.shape.request.amount_of(PGPU, FPGA) < ONE:
             return None
+        # Among services alone, to keep a host empty would only strand cards on the others.
+        if run_time.source is Source.SERVICE and not look.hosts.any_will_drain():
+            return None
         left = look.hosts.last_ends()[look.rows] - look.hosts.stays.now()
         # An empty host's last end lies infinitely far in the past.
         delay = min(run_time.seconds, _HORIZON_SECONDS) - np.maximum(left, -_OPENING_SECONDS)
