@@ -26,6 +26,8 @@ from kubeplace.simulator.trace import Trace, read_trace
 # kube-scheduler tries the pods that wait again every five minutes, and reports on them. kubeplace makes
 # neither kind of write.
 SCHEDULERS = ("pods/status", "events.events.k8s.io")
+# The visibility API asks this about a caller. It stores nothing.
+REVIEWS = "subjectaccessreviews.authorization.k8s.io"
 LEASES = "leases.coordination.k8s.io"
 IDLE_SECONDS = 70
 
@@ -121,7 +123,7 @@ def idle(folder, operator, meanwhile, targets):
     time.sleep(max(began + IDLE_SECONDS - time.monotonic(), 0))
     assert wait_for(lambda: sweeps(url) > swept, 900, 2), "the operator does not sweep"
     wait_until_quiet(operator)
-    found = without(written(folder) - before, LEASES)
+    found = without(written(folder) - before, LEASES, REVIEWS)
     ours = without(found, *SCHEDULERS)
     figure = (
         f"writes in {time.monotonic() - began:.0f} idle seconds and {sweeps(url) - swept:g} sweeps: "
