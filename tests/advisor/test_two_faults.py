@@ -5,10 +5,9 @@ import pytest
 from kubeplace.advisor.explain import pending
 from kubeplace.api import names
 from kubeplace.scheduling.snapshot import Snapshot
-from tests.manifests import MILLI, node
+from tests.manifests import GPU, MILLI, node
 from tests.planning.clusters import waiting
 
-GPU = names.GPU
 ELSEWHERE = {"nodeSelector": {"zone": "b"}}
 A100 = {"annotations": {names.GPU_MODELS: "A100"}}
 

@@ -23,11 +23,17 @@ class EndTime(Weigher):
         # A share of a card goes where it strands least, whenever it ends.
         if run_time.source is Source.UNKNOWN or look.shape.request.amount_of(PGPU, FPGA) < ONE:
             return None
+        ends = look.hosts.last_ends()
         # Among services alone, to keep a host empty would only strand cards on the others.
-        if run_time.source is Source.SERVICE and not look.hosts.any_will_drain():
+        if run_time.source is Source.SERVICE and not _any_will_drain(ends):
             return None
-        left = look.hosts.last_ends()[look.rows] - look.hosts.stays.now()
+        left = ends[look.rows] - look.hosts.stays.now()
         # An empty host's last end lies infinitely far in the past.
         delay = min(run_time.seconds, _HORIZON_SECONDS) - np.maximum(left, -_OPENING_SECONDS)
         values: Values = np.log1p(np.maximum(delay, 0) / _SMALL_SECONDS)
         return values
+
+
+def _any_will_drain(last_ends: Values) -> bool:
+    """Return whether some host has pods with cards, all of which should end. A row without a host holds 0."""
+    return bool(((last_ends > 0) & (last_ends < np.inf)).any())

@@ -219,12 +219,6 @@ class Hosts:
         stays.changed.clear()
         return last
 
-    def any_will_drain(self) -> bool:
-        """Return whether some host has pods with cards, all of which should end."""
-        ends = self.last_ends()
-        # A row without a host holds 0.
-        return bool(((ends > 0) & (ends < np.inf)).any())
-
     def has_readings(self, source: str) -> bool:
         return source in self._readings
 
