@@ -14,7 +14,7 @@ benchmarks = missed=0; for one in $(1); do OPENBLAS_NUM_THREADS=1 $(BIN)/python 
 .PHONY: demo test lint install-test verify bench bench-packing bench-scale bench-churn bench-plans bench-sharing bench-gangs bench-queue bench-hostile bench-backlog bench-console chaos differential fuzz node-test card-test kind-test image crds reference constraints
 
 demo: .venv/all.installed
-	@$(BIN)/kubeplace demo
+	@$(BIN)/kubeplace demo --pause
 
 # In the folders' order the long files come early, and short ones are left to even out the workers' ends.
 test: .venv/dev.installed

@@ -1,7 +1,10 @@
 import json
+import os
+import pty
 import re
 import signal
 import subprocess
+from itertools import takewhile
 
 import psutil
 import pytest
@@ -22,7 +25,8 @@ def processes_of(folder):
 
 
 def test_the_demo_then_up_and_down(tmp_path):
-    done = kubeplace("demo", "--dir", tmp_path)
+    # Without a terminal it does not pause.
+    done = kubeplace("demo", "--pause", "--dir", tmp_path)
     assert done.returncode == 0, done.stderr
     for words in ("████████", "has gpu-", "is Pending", "nodes are available", "kubectl get rp,inv,alloc -A"):
         assert words in done.stdout
@@ -53,6 +57,22 @@ def test_the_demo_then_up_and_down(tmp_path):
         assert {connection.laddr.ip for connection in listening} == {"127.0.0.1"}
     finally:
         assert kubeplace("sandbox", "down", "--dir", tmp_path).returncode == 0
+    assert processes_of(tmp_path) == []
+
+
+def test_at_a_terminal_the_demo_serves_its_console_until_enter(tmp_path):
+    ours, theirs = pty.openpty()
+    demo = subprocess.Popen(command("demo", "--pause", "--dir", tmp_path), stdin=theirs, stdout=theirs)
+    os.close(theirs)
+    with os.fdopen(ours) as screen:
+        try:
+            shown = "".join(takewhile(lambda line: "Press Enter" not in line, screen))
+            (link,) = re.findall(r"http://\S+", shown)
+            assert Cluster(Folder(tmp_path), "default").http.get(link, timeout=60).status_code == 200
+            os.write(ours, b"\n")
+            assert demo.wait(60) == 0
+        finally:
+            demo.kill()
     assert processes_of(tmp_path) == []
 
 

@@ -34,6 +34,9 @@ def demo(
         ),
     ] = None,
     output: Output = Format.TEXT,
+    pause: Annotated[
+        bool, typer.Option("--pause", help="At a terminal, leave the sandbox running until you press Enter.")
+    ] = False,
 ) -> None:
     """Place a made-up GPU workload through a real kube-scheduler, on this machine."""
     from kubeplace.cli.demo_dra import place_claims
@@ -59,7 +62,11 @@ def demo(
         pending = next((p for p in refused if p.pod.gpu_milli < 1000), refused[0])
         _show_pods(bound, pending)
         _show_claims(claimed)
-        _show_next_steps(folder, bound, pending, running=keep)
+        pauses = pause and not keep and sys.stdin.isatty() and sys.stdout.isatty()
+        _show_next_steps(folder, bound, pending, keeps=keep, pauses=pauses)
+        if pauses:
+            _heading("Press Enter to stop the sandbox")
+            sys.stdin.readline()
 
 
 def _heading(text: str) -> None:
@@ -99,23 +106,27 @@ def _show_claims(claimed: "list[Claimed]") -> None:
         print(f"{pod} claimed {wanted}, and has {device}.")
 
 
-def _show_next_steps(folder: Folder, bound: "Placement", pending: "Placement", *, running: bool) -> None:
+def _show_next_steps(
+    folder: Folder, bound: "Placement", pending: "Placement", *, keeps: bool, pauses: bool
+) -> None:
     program = Path(sys.executable).with_name("kubeplace")
     on_path = shutil.which("kubeplace") == str(program) or not program.exists()
     kubeplace = "kubeplace" if on_path else shlex.quote(min(os.path.relpath(program), str(program), key=len))
     where = f"--dir {shlex.quote(str(folder.path))}"
-    if running:
+    if keeps or pauses:
         _heading("See it all in the console")
         print(f"  {console_link(folder)}")
-    _heading("Go on with kubectl" if running else "The sandbox has stopped. Resume it and go on with kubectl")
+        _heading("Go on with kubectl, in another terminal" if pauses else "Go on with kubectl")
+    else:
+        _heading("The sandbox has stopped. Resume it and go on with kubectl")
+        print(f"  {kubeplace} sandbox up {where}    # prints the console's link")
     steps = [
-        *([] if running else [f"{kubeplace} sandbox up {where}    # prints the console's link"]),
         export_line(folder),
         "kubectl get rp,inv,alloc -A",
         f"kubectl describe pod {pending.pod.name}",
         f"{kubeplace} explain {pending.pod.name}    # what would make it fit",
         f"kubectl delete pod {bound.pod.name}    # waiting pods take its cards",
         f"{kubeplace} tree {bound.node}",
-        f"{kubeplace} sandbox down {where}",
+        *([] if pauses else [f"{kubeplace} sandbox down {where}"]),
     ]
     print("\n".join(f"  {step}" for step in steps))
