@@ -293,6 +293,8 @@ def test_install_upgrade_rollback_test_and_uninstall(tmp_path, launch, version):
 
         # No pod here has an address, so the API is down, and Helm must uninstall in spite of that.
         assert f"apiservice/{API_SERVICE}" in cluster.kubeplace("doctor", "-o", "json").stdout
+        (series,) = re.findall(r"aggregator_\w+{.+}", (CHART / "files" / "alerts.yaml").read_text())
+        until(lambda: f"\n{series} 1\n" in cluster.kubectl("get", "--raw", "/metrics"))
         users = Cluster(folder, "default")
         users.create(pod("p", {NVIDIA: 1}))
         users.bound("p")

@@ -43,3 +43,10 @@ groups:
     annotations:
       summary: No extender, or no active operator, is being scraped.
       runbook_url: RUNBOOK#kubeplacedown
+  - alert: KubeplaceVisibilityDown
+    expr: max(aggregator_unavailable_apiservice{name="v1alpha1.visibility.kubeplace.io"}) > 0
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: The visibility API is down, so no namespace can be deleted.
+      runbook_url: RUNBOOK#kubeplacevisibilitydown
