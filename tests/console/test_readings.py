@@ -17,7 +17,7 @@ from kubeplace.cluster.client import ClusterError
 from kubeplace.cluster.snapshot import snapshot
 from kubeplace.cluster.store import Store
 from kubeplace.cluster.visibility import MAX_BYTES, Answer, Question
-from kubeplace.console import reading, turns
+from kubeplace.console import reading, readings, turns
 from kubeplace.console.forking import ForkingSnapshot
 from kubeplace.console.reading import Reading
 from kubeplace.discovery.nodes import read_node
@@ -32,6 +32,8 @@ from tests.controllers.samples import WORKER
 from tests.manifests import GPU, node, pod
 from tests.memory.cluster import Cluster
 from tests.memory.loop import in_virtual_time
+from tests.scheduling.test_gangs import of
+from tests.scheduling.test_trust import of_kueue, workload
 
 
 class Unruly:
@@ -219,3 +221,13 @@ def test_a_fork_gives_what_a_copy_that_is_loaded_anew_does_and_changes_nothing()
             Advisor(world).answer(Question("fits", "ml", manifests=json.dumps(theirs(pod()))), is_tenant=True)
     assert answers[0] == answers[1]
     assert answers[0][0]
+
+
+@in_real_time
+async def test_the_first_answer_after_a_rest_knows_of_a_neighbour_that_came_meanwhile(monkeypatch):
+    monkeypatch.setattr(readings, "_UNFOLLOWED_SECONDS", 0)
+    async with serving(node("n", 1), of_kueue("p", {GPU: 2})) as site:
+        site.cluster.served.add(("kueue.x-k8s.io/v1beta2", "workloads"))
+        site.cluster.add(of("default", workload("w", {GPU: 2})))
+        answer = await site.answer("namespaces/default/explanations?name=p")
+        assert "Kueue admitted it by a sum" in json.dumps(answer)

@@ -82,6 +82,7 @@ class Store:
         self._records: dict[str, bytes] = {}
         self._marks: dict[str, Json] = {}
         self._needed = Watches()
+        self._neighbours = OptionalWatches(client, ())
         self.synced = asyncio.Event()
         # Grows with each change.
         self.version = 0
@@ -124,13 +125,17 @@ class Store:
             sink = partial(self._put, self._records, "UsageRecord")
             dispensable.append(DispensableWatch(client, "usagerecords", sink))
         self._needed, everything = Watches(*needed), Watches(*needed, *dispensable)
-        optional = OptionalWatches(client, self._optional_watches(), self._is_in_use)
+        self._neighbours = OptionalWatches(client, self._optional_watches(), self._is_in_use)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(everything.run())
-            tasks.create_task(optional.run())
-            await optional.look()
+            tasks.create_task(self._neighbours.run())
+            await self.look_for_kinds()
             await everything.wait_synced()
             self.synced.set()
+
+    async def look_for_kinds(self) -> None:
+        """Wait until the kinds that other projects have installed by now are listed."""
+        await self._neighbours.look()
 
     def _optional_watches(self) -> Iterator[OptionalWatch]:
         for kind, where in dra.KINDS.items():

@@ -74,6 +74,10 @@ class Readings(Source):
                     await self._reading.close()
 
     async def catch_up(self) -> None:
+        if self._reading and not self._is_in_use():
+            # Nobody has looked meanwhile, so a neighbour such as Kueue may have come unnoticed.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._store.look_for_kinds(), _PATIENCE_SECONDS)
         now = self._asked_at = time.monotonic()
         if not self._is_outdated():
             return
