@@ -3,6 +3,7 @@ import os
 import pty
 import re
 import signal
+import socket
 import subprocess
 from itertools import takewhile
 
@@ -12,6 +13,7 @@ import pytest
 from benchmarks import check
 from kubeplace.cli.demo_dra import NODE as DRA_NODE
 from kubeplace.cluster.visibility import ROOT
+from kubeplace.sandbox.components import reserved_port
 from kubeplace.sandbox.control import available_dra_gates
 from kubeplace.sandbox.files import Folder
 from kubeplace.sandbox.programs import find_programs
@@ -91,6 +93,15 @@ def test_an_interrupted_start_leaves_no_process(tmp_path, arguments, how):
     starter.send_signal(how)
     assert b"Traceback" not in starter.communicate(timeout=60)[1]
     until(lambda: not processes_of(tmp_path))
+
+
+def test_a_reserved_port_goes_only_to_a_server_that_asks_for_it():
+    reserved = {reserved_port() for _ in range(50)}
+    assert len(reserved) == 50
+    for _ in range(2000):
+        with socket.create_server(("127.0.0.1", 0)) as other:
+            assert other.getsockname()[1] not in reserved
+    socket.create_server(("127.0.0.1", reserved.pop())).close()
 
 
 def test_a_program_that_does_not_start_is_named(tmp_path):

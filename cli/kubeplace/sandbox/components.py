@@ -2,7 +2,6 @@
 
 import socket
 import sys
-from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,6 +30,17 @@ _PORTS = (
 )
 
 
+def reserved_port() -> int:
+    """Return a free port that for a minute goes only to a server that asks for it by number.
+
+    A port that is merely closed can go to any other process before ours has started. So a connection to it is
+    left in TIME_WAIT, which is the state of the side that closes first.
+    """
+    with socket.create_server(("127.0.0.1", 0)) as listener, socket.create_connection(listener.getsockname()):
+        listener.accept()[0].close()
+        return int(listener.getsockname()[1])
+
+
 @dataclass(frozen=True)
 class Component:
     name: str
@@ -41,9 +51,7 @@ class Component:
 class Components:
     def __init__(self, folder: Folder, programs: Path, feature_gates: Gates = NO_GATES) -> None:
         self._folder, self._programs, self._gates = folder, programs, feature_gates
-        with ExitStack() as stack:
-            sockets = {name: stack.enter_context(socket.create_server(("127.0.0.1", 0))) for name in _PORTS}
-            self._ports = {name: listener.getsockname()[1] for name, listener in sockets.items()}
+        self._ports = {name: reserved_port() for name in _PORTS}
 
     def port(self, name: str) -> int:
         return int(self._ports[name])
