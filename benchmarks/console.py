@@ -28,9 +28,9 @@ from benchmarks.processes import (
     cpu_seconds,
     family_cpu_seconds,
     family_megabytes,
-    free_port,
     serving,
 )
+from kubeplace.sandbox.components import reserved_port
 
 LIMIT_BYTES, TABS, REPEATS = 10**6, 50, 10
 PAGES = "/", "/queue", "/teams"
@@ -219,7 +219,7 @@ def measure(size, pods_a_node, targets, *, with_tabs):
     with feed(size, pods=pods, eight_cards=True, busy=True) as cluster:
         targets.report(f"{size} nodes, {size * 8} cards, {pods} running pods and {waiting} that wait")
         with (
-            serving("console", cluster.kubeconfig, f"--port={free_port()}") as server,
+            serving("console", cluster.kubeconfig, f"--port={reserved_port()}") as server,
             memory_samples(server.pid) as megabytes,
         ):
             first_page = asyncio.run(browse(server, cluster, targets, with_tabs=with_tabs))

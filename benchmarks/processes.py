@@ -2,7 +2,6 @@
 
 import os
 import re
-import socket
 import subprocess
 import tempfile
 import time
@@ -15,6 +14,7 @@ import msgspec
 import psutil
 
 from benchmarks.harness import KUBEPLACE, wait_for
+from kubeplace.sandbox.components import reserved_port
 
 QUIET_SECONDS = 3
 
@@ -26,15 +26,10 @@ class Server(NamedTuple):
     output: TextIO
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
 @contextmanager
 def serving(name, kubeconfig, *flags):
     """The extender, the operator or the console, once it is ready."""
-    port = free_port()
+    port = reserved_port()
     listening = f"--port={port}" if name == "extender" else f"--monitor-port={port}"
     command = [*KUBEPLACE, name, f"--kubeconfig={kubeconfig}", listening, *flags]
     with (

@@ -13,9 +13,8 @@ import yaml
 
 from kubeplace.cluster.client import path
 from kubeplace.sandbox.chart import NAMESPACE, RELEASE
-from kubeplace.sandbox.components import Component, local_config
+from kubeplace.sandbox.components import Component, local_config, reserved_port
 from kubeplace.sandbox.process import Process
-from tests.e2e.cluster import free_port
 
 CHECKOUT = Path(__file__).parents[2]
 ROOTS = "core", "extender", "operator", "cli"
@@ -69,9 +68,9 @@ class Servers:
 
     def __init__(self, folder, name, tree, commands):
         self._folder, self.name, self._tree = folder, name, tree
-        (arguments, config), port = commands, free_port()
+        (arguments, config), port = commands, reserved_port()
         arguments = arguments | {"extender": [*arguments["extender"], f"--port={port}"]}
-        self._monitors = {server: free_port() for server in arguments}
+        self._monitors = {server: reserved_port() for server in arguments}
         self._processes = []
         roots = ":".join(str(tree / root) for root in ROOTS)
         for server, given in arguments.items():

@@ -22,12 +22,12 @@ import psutil
 import yaml
 
 from kubeplace.cluster.client import Client, ClusterError, path
-from kubeplace.sandbox.components import Component, python
+from kubeplace.sandbox.components import Component, python, reserved_port
 from kubeplace.sandbox.control import running
 from kubeplace.sandbox.gates import NO_GATES
 from kubeplace.sandbox.process import Process
 from tests.chaos.history import History
-from tests.e2e.cluster import free_port, scheduler_config
+from tests.e2e.cluster import scheduler_config
 from tests.manifests import GPU, MILLI, SPECS, inventory, node, pod, provider
 
 NODES, CARDS, SEATS = 4, 4, 5
@@ -116,7 +116,7 @@ class Run:
         )
         kubeconfig = self._folder.private("extender.kubeconfig")
         for name in RIVALS:
-            port = free_port()
+            port = reserved_port()
             flags = (
                 f"--port={port}",
                 f"--kubeconfig={kubeconfig}",

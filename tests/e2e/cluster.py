@@ -2,7 +2,6 @@
 
 import json
 import re
-import socket
 import subprocess
 import time
 from collections import Counter
@@ -67,11 +66,6 @@ def scheduler_config(folder, extender_url, *names):
     config = yaml.safe_load(folder.private("kubeplace-scheduler.yaml").read_text())
     config["extenders"][0]["urlPrefix"] = extender_url
     return config | {"profiles": [config["profiles"][0] | {"schedulerName": name} for name in names]}
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,11 @@ import pytest
 import requests
 
 from kubeplace.sandbox.chart import NAMESPACE
+from kubeplace.sandbox.components import reserved_port
 from kubeplace.sandbox.control import available_dra_gates, running
 from kubeplace.workload.owners.kinds import DECLARED_KINDS, declare
 from tests.controllers.samples import TF_JOB
-from tests.e2e.cluster import Cluster, free_port, until
+from tests.e2e.cluster import Cluster, until
 from tests.e2e.existing import borrowed
 from tests.manifests import command, pod
 from tests.rest.api import Api
@@ -96,7 +97,7 @@ def extra_extender(cluster, launch):
     """Starts another replica, and returns its address once this probe answers."""
 
     def start(*flags, kubeconfig=None, probe="readyz"):
-        port, kubeconfig = free_port(), kubeconfig or cluster.folder.private("extender.kubeconfig")
+        port, kubeconfig = reserved_port(), kubeconfig or cluster.folder.private("extender.kubeconfig")
         launch(command("extender", f"--port={port}", f"--kubeconfig={kubeconfig}", *flags))
 
         def answers():

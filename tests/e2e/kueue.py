@@ -5,7 +5,8 @@ import subprocess
 
 import yaml
 
-from tests.e2e.cluster import Cluster, free_port, until
+from kubeplace.sandbox.components import reserved_port
+from tests.e2e.cluster import Cluster, until
 from tests.e2e.neighbours import neighbour
 from tests.manifests import pod
 
@@ -15,7 +16,7 @@ WEBHOOKS = "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"
 
 class Kueue:
     def __init__(self, site, folder):
-        self._program, self._folder, self._port = neighbour("kueue"), folder, free_port()
+        self._program, self._folder, self._port = neighbour("kueue"), folder, reserved_port()
         self._system, self._process = Cluster(site, NAMESPACE), None
         manifests = yaml.safe_load_all(neighbour("kueue-manifests.yaml").read_text())
         wanted = [self._on_loopback(one) for one in manifests if self._is_needed(one)]
@@ -47,7 +48,7 @@ class Kueue:
         )
         settings |= {
             "namespace": NAMESPACE,
-            "health": {"healthProbeBindAddress": f"127.0.0.1:{free_port()}"},
+            "health": {"healthProbeBindAddress": f"127.0.0.1:{reserved_port()}"},
             "metrics": {"bindAddress": "0"},
             "webhook": {"host": "127.0.0.1", "port": self._port, "certDir": str(self._folder)},
             "leaderElection": settings["leaderElection"] | {"leaderElect": False},

@@ -7,8 +7,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import requests
 import yaml
 
+from kubeplace.sandbox.components import reserved_port
 from kubeplace.sandbox.programs import installed
-from tests.e2e.cluster import free_port
 
 
 @contextmanager
@@ -56,7 +56,7 @@ def result(url, query):
 def running(jobs, launch, folder):
     """Returns the process and its URL."""
     (folder / "config.yaml").write_text(yaml.safe_dump({"scrape_configs": jobs}))
-    address = f"127.0.0.1:{free_port()}"
+    address = f"127.0.0.1:{reserved_port()}"
     flags = f"--config.file={folder}/config.yaml", f"--storage.tsdb.path={folder}/data"
     server = launch([installed(["prometheus"]) / "prometheus", *flags, f"--web.listen-address={address}"])
     return server, f"http://{address}"

@@ -13,12 +13,13 @@ import yaml
 from kubeplace.advisor.rights import needed
 from kubeplace.api.names import OUR_GROUPS
 from kubeplace.sandbox.chart import chart_folder
+from kubeplace.sandbox.components import reserved_port
 from kubeplace.sandbox.control import running
 from kubeplace.sandbox.programs import find_programs, installed
 from kubeplace.workload.aliases import counted_resources
 from kubeplace.workload.owners.kinds import DECLARED_KINDS, READERS
 from tests.controllers.samples import TF_JOB
-from tests.e2e.cluster import Cluster, Existing, free_port, until
+from tests.e2e.cluster import Cluster, Existing, until
 from tests.manifests import NVIDIA, allocation, command, kubeplace, node, pod
 
 CHART = chart_folder()
@@ -198,7 +199,7 @@ def test_alerts_and_panels_are_valid_and_use_real_metrics(cluster, launch, tmp_p
         "scrape_configs": [{"job_name": "kubeplace", "static_configs": [{"targets": targets}]}],
     }
     (tmp_path / "prometheus.yaml").write_text(yaml.safe_dump(config))
-    address = f"127.0.0.1:{free_port()}"
+    address = f"127.0.0.1:{reserved_port()}"
     flags = f"--config.file={tmp_path}/prometheus.yaml", f"--storage.tsdb.path={tmp_path}/data"
     launch([installed(["prometheus"]) / "prometheus", *flags, f"--web.listen-address={address}"])
 
@@ -221,7 +222,7 @@ def test_alerts_and_panels_are_valid_and_use_real_metrics(cluster, launch, tmp_p
 
 
 def binds_with(kubeconfig, cluster, launch):
-    port = free_port()
+    port = reserved_port()
     extender = launch(command("extender", f"--port={port}", f"--kubeconfig={kubeconfig}"))
     uid = cluster.create(pod("theirs", schedulerName="theirs"))["metadata"]["uid"]
     body = {"PodName": "theirs", "PodNamespace": cluster.namespace, "PodUID": uid, "Node": "n"}

@@ -12,8 +12,9 @@ import pytest
 import requests
 from playwright.sync_api import expect, sync_playwright
 
+from kubeplace.sandbox.components import reserved_port
 from tests.e2e.audits import audit, hosts_of, run_on, workload
-from tests.e2e.cluster import free_port, until
+from tests.e2e.cluster import until
 from tests.manifests import GPU, MILLI, command, node, pod, resource
 
 # Without these, Chromium calls on its maker's servers.
@@ -86,7 +87,7 @@ class Tab:
 
 def start_console(cluster, launch):
     """Return the process and the address of a console of the test's own."""
-    port, kubeconfig = free_port(), cluster.folder.kubeconfig
+    port, kubeconfig = reserved_port(), cluster.folder.kubeconfig
     process = launch(command("console", f"--port={port}", f"--kubeconfig={kubeconfig}", "--bearer-tokens"))
     address = f"http://127.0.0.1:{port}"
 

@@ -15,8 +15,9 @@ import trustme
 import yaml
 
 from kubeplace.advisor.rights import needed
+from kubeplace.sandbox.components import reserved_port
 from kubeplace.sandbox.programs import find_programs
-from tests.e2e.cluster import free_port, until
+from tests.e2e.cluster import until
 from tests.e2e.test_chart import CHART, EVERYTHING, rendered, template
 from tests.manifests import command, pod
 
@@ -111,7 +112,7 @@ def test_with_an_issuer_and_its_bundle_cert_manager_injects_nothing():
 def test_the_api_server_calls_a_server_whose_secret_is_renewed_and_nothing_is_patched(
     cluster, other, launch, tmp_path
 ):
-    name, port, monitor = "kubeplace-admission", free_port(), free_port()
+    name, port, monitor = "kubeplace-admission", reserved_port(), reserved_port()
     host_name = f"{name}.{other.namespace}.svc"
     chart = rendered(with_tls(FROM_SECRET), "-n", other.namespace)
     chart[RULE]["webhooks"][0]["clientConfig"]["service"]["port"] = port

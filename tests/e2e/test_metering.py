@@ -6,13 +6,14 @@ from contextlib import suppress
 import requests
 
 from kubeplace.cluster.clock import stamp
-from tests.e2e.cluster import condition, free_port, until
+from kubeplace.sandbox.components import reserved_port
+from tests.e2e.cluster import condition, until
 from tests.host import Host
 from tests.manifests import MILLI, command, node, pod, report
 
 
 def test_a_pod_over_its_share_outside_use_and_an_idle_card(cluster, launch, tmp_path):
-    host, port = Host(tmp_path), free_port()
+    host, port = Host(tmp_path), reserved_port()
     host.gpus([0, 1])
     cluster.add_nodes(node("n", 2, memory=16400))
     cluster.create(pod("greedy", {MILLI: 250}), pod("idle", {MILLI: 1000}), pod("plain", nodeName="n"))

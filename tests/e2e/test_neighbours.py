@@ -4,7 +4,8 @@ import pytest
 import requests
 
 from kubeplace.sandbox.chart import NAMESPACE
-from tests.e2e.cluster import Cluster, free_port, until
+from kubeplace.sandbox.components import reserved_port
+from tests.e2e.cluster import Cluster, until
 from tests.e2e.definitions import foreign_kind
 from tests.e2e.test_chart import rendered
 from tests.e2e.test_faults import frozen
@@ -90,7 +91,7 @@ def test_a_card_is_capped_and_kept_to_a_namespace_against_any_policy(cluster, ot
 @pytest.fixture
 def admission(cluster, launch, tmp_path):
     """The chart's rule, with its Service leading to a server on loopback. Yields that and its port."""
-    name, port, system = "kubeplace-admission", free_port(), Cluster(cluster.site, NAMESPACE)
+    name, port, system = "kubeplace-admission", reserved_port(), Cluster(cluster.site, NAMESPACE)
     rule = rendered("--set=admission.enabled=true", "-n", NAMESPACE)["MutatingWebhookConfiguration", name]
     # The sandbox's role is for the rule of its own release.
     rule["metadata"] = {"name": f"{NAMESPACE}-admission"}

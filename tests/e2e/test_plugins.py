@@ -7,7 +7,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.e2e.cluster import free_port, until
+from kubeplace.sandbox.components import reserved_port
+from tests.e2e.cluster import until
 from tests.e2e.prometheus import scraping, serving
 from tests.e2e.test_faults import answers
 from tests.e2e.test_policy import EXAMPLES, POLICY, host_of, set_policy
@@ -62,7 +63,7 @@ def test_the_locality_example(cluster, with_plugins):
 
 
 def test_the_forecast_example_avoids_a_node_that_is_filling_up(cluster, launch):
-    port = free_port()
+    port = reserved_port()
     launch([sys.executable, EXAMPLES / "plugins" / "forecast.py", str(port)])
     url = f"http://127.0.0.1:{port}"
     until(lambda: answers(lambda: cluster.http.post(url, json={"args": {}, "nodes": []})))

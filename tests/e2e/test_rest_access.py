@@ -10,7 +10,8 @@ import trustme
 
 from kubeplace.rest.routes import ROUTES
 from kubeplace.sandbox.chart import NAMESPACE, RELEASE, account
-from tests.e2e.cluster import free_port, until
+from kubeplace.sandbox.components import reserved_port
+from tests.e2e.cluster import until
 from tests.e2e.test_chart import rendered, template
 from tests.manifests import MILLI, command, kubeplace, node, pod
 from tests.rest.api import Api, claim, error_of
@@ -101,7 +102,7 @@ def test_bad_input_gets_placements_error_form(rest):
 def test_off_loopback_it_needs_tls_and_with_a_folder_it_speaks_it(cluster, rest, launch, tmp_path):
     refused = cluster.kubeplace("rest", "--host=0.0.0.0")
     assert (refused.returncode, "--tls-dir" in refused.stderr) == (2, True)
-    authority, port = trustme.CA(), free_port()
+    authority, port = trustme.CA(), reserved_port()
     authority.cert_pem.write_to_path(tmp_path / "authority")
     issued = authority.issue_cert("127.0.0.1")
     issued.cert_chain_pems[0].write_to_path(tmp_path / "tls.crt")

@@ -18,14 +18,15 @@ from kubeplace.rest.reshaper import reshape
 from kubeplace.rest.store import Store
 from kubeplace.rest.writes import Writes
 from kubeplace.sandbox.chart import NAMESPACE
-from tests.e2e.cluster import Cluster, free_port, until
+from kubeplace.sandbox.components import reserved_port
+from tests.e2e.cluster import Cluster, until
 from tests.manifests import GPU, MILLI, allocation, command, node, pod, provider
 from tests.rest.api import Api, claim, error_of
 
 
 @pytest.fixture
 def replica(cluster, rest, launch):
-    port, kubeconfig = free_port(), cluster.folder.private("rest.kubeconfig")
+    port, kubeconfig = reserved_port(), cluster.folder.private("rest.kubeconfig")
     launch(command("rest", f"--port={port}", f"--namespace={NAMESPACE}", f"--kubeconfig={kubeconfig}"))
     api = Api(f"http://127.0.0.1:{port}", rest.token)
 

@@ -9,7 +9,8 @@ import pytest
 import requests
 import trustme
 
-from tests.e2e.cluster import free_port, scheduler_config, until
+from kubeplace.sandbox.components import reserved_port
+from tests.e2e.cluster import scheduler_config, until
 from tests.manifests import GPU, NVIDIA, allocation, command, node, pod
 
 
@@ -74,7 +75,7 @@ def admitted(port, trusted, signer):
 
 
 def test_mutual_tls_with_rotation_and_a_real_scheduler(cluster, launch, tmp_path):
-    old, new, port = trustme.CA(), trustme.CA(), free_port()
+    old, new, port = trustme.CA(), trustme.CA(), reserved_port()
     write_certificates(tmp_path / "server", old, old)
     kubeconfig = cluster.folder.private("extender.kubeconfig")
     launch(
@@ -109,7 +110,7 @@ def test_mutual_tls_with_rotation_and_a_real_scheduler(cluster, launch, tmp_path
 @pytest.mark.filterwarnings("ignore:Unverified HTTPS")
 def test_metrics_off_loopback_need_a_permitted_token(cluster, extra_extender):
     """127.1 is 127.0.0.1 to the resolver, but is not recognised as loopback, so nothing is exposed here."""
-    port = free_port()
+    port = reserved_port()
     extra_extender("--monitor-host=127.1", f"--monitor-port={port}")
 
     def status(route, token=None):

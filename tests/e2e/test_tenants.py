@@ -12,7 +12,8 @@ import yaml
 from kubeplace.cluster.visibility import ROOT, Resource
 from kubeplace.console.pages import PAGES
 from kubeplace.sandbox.chart import account
-from tests.e2e.cluster import Cluster, free_port, until
+from kubeplace.sandbox.components import reserved_port
+from tests.e2e.cluster import Cluster, until
 from tests.manifests import GPU, command, kubeplace, node, pod, resource
 
 # It is in every name that belongs to the other tenant, but for that of its namespace.
@@ -55,7 +56,7 @@ def on_every_route(cluster, token, namespace):
 
 def on_a_laptop(kubeconfig, address):
     """Return a page of a console that is started with this kubeconfig, and opened by its link."""
-    arguments = command("console", f"--port={free_port()}", f"--kubeconfig={kubeconfig}")
+    arguments = command("console", f"--port={reserved_port()}", f"--kubeconfig={kubeconfig}")
     with (
         subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True) as process,
         requests.Session() as browser,
