@@ -25,7 +25,7 @@ from benchmarks.api_writes import listed, writes
 from benchmarks.feed import feed
 from benchmarks.generated import fleet
 from benchmarks.harness import Targets, trace_files
-from benchmarks.processes import ask, cpu_seconds, resident_megabytes, serving, wait_until_quiet
+from benchmarks.processes import ask, cpu_seconds, own_megabytes, serving, wait_until_quiet
 from benchmarks.throughput import control_plane
 from kubeplace.cluster.client import Client, path
 from kubeplace.sandbox.chart import render
@@ -40,7 +40,7 @@ STANDING = 16
 OFFERED = 8
 # Deleted pods whose Allocations the operator has yet to release. It shares the cores with this.
 MOST_UNRELEASED = 100
-# Growth after the first tenth. Of 100,000 pods and 150 MB that is 50 bytes a pod, less than its key takes.
+# Growth after the first tenth. Of 100,000 pods and 110 MB that is 37 bytes a pod, less than its key takes.
 FLAT_PERCENT = 3
 
 
@@ -132,7 +132,7 @@ async def measure(stack, options, targets):
     for tenth in range(1, 11):
         left = await churn.until(options.pods * tenth // 10)
         for name, pid in servers.items():
-            history[name].append(resident_megabytes(pid))
+            history[name].append(own_megabytes(pid))
         sizes = ", ".join(f"{name} {sizes[-1]:.1f} MB" for name, sizes in history.items())
         targets.report(f"{churn.bound} pods after {time.monotonic() - began:.0f} s: {sizes}")
 

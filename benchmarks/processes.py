@@ -114,8 +114,10 @@ def family_megabytes(pid):
     return _sum_over_family(pid, lambda member: member.memory_full_info().pss) / 1e6
 
 
-def resident_megabytes(pid):
-    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 1e6
+def own_megabytes(pid):
+    """Leaves out the pages of files, since the kernel drops those at will, which would hide growth."""
+    _, resident, of_files, *_ = map(int, Path(f"/proc/{pid}/statm").read_text().split())
+    return (resident - of_files) * os.sysconf("SC_PAGESIZE") / 1e6
 
 
 def wait_until_quiet(pid):
