@@ -213,6 +213,23 @@ async def test_a_collision_that_comes_later_is_reported_on_both_claims():
     assert events[0]["message"].startswith("gpu.nvidia.com/n/gpu-0: given out beyond what there is")
 
 
+@pytest.mark.parametrize(
+    ("partitions", "warned"),
+    [
+        ({"a": "3g-0", "twin": "3g-0", "beside": "3g-4"}, ["a", "twin"]),
+        ({"a": "3g-0", "within": "1g-0", "beside": "1g-6"}, ["a", "within"]),
+        ({"a": "3g-0", "beside": "3g-4"}, []),
+    ],
+)
+@in_virtual_time
+async def test_a_partition_beside_a_collision_is_not_warned(partitions, warned):
+    cluster, _ = await running(classes(), mig_node("n"))
+    cluster.add(*(allocated(claim(name), "n", f"gpu-0-mig-{one}") for name, one in partitions.items()))
+    await cluster.wait(1)
+    events = [one for one in cluster.api.objects["events"].values() if one["reason"] == "DeviceCollision"]
+    assert sorted(one["involvedObject"]["name"] for one in events) == warned
+
+
 @in_virtual_time
 async def test_a_claim_that_is_allocated_where_its_pod_cannot_go_is_freed_unless_another_pod_has_it():
     claims = allocated(claim("p"), "a", "gpu-0"), allocated(claim("q"), "a", "gpu-1", users=["other"])

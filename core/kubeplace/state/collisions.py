@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from kubeplace.placement.providers import Cell
+from kubeplace.discovery.pools import Device
+from kubeplace.placement.providers import Cell, Uses
 from kubeplace.state.device_pools import pool_key
 from kubeplace.state.mirror import Mirror
 from kubeplace.state.resource_claims import ResourceClaim
@@ -24,13 +25,12 @@ class Collision(NamedTuple):
         )
 
 
-def _is_overcounted(mirror: Mirror, claim: ResourceClaim) -> bool:
-    """The shares of one device consume its counters once, and the ledger counts them for each."""
-    readings = (
-        mirror.devices.pools.readings.get(pool_key(one.driver, one.pool)) for one in claim.results or ()
-    )
-    devices = (device.published for reading in filter(None, readings) for device in reading.devices)
-    return any(device.allow_multiple_allocations and device.consumes_counters for device in devices)
+class _Grant(NamedTuple):
+    """One device, or one share of it, that a claim has been given."""
+
+    claim: ResourceClaim
+    device: str
+    uses: Uses
 
 
 def collision_of(mirror: Mirror, claim: ResourceClaim) -> Collision | None:
@@ -40,15 +40,46 @@ def collision_of(mirror: Mirror, claim: ResourceClaim) -> Collision | None:
     def capacity(cell: Cell) -> int:
         return ledger.forest.inventories(cell[0])[cell[1]].capacity
 
-    doubtful = [cell for cell in claims.holding_of(claim)[0].uses if ledger.used(cell) > capacity(cell)]
-    if not doubtful or _is_overcounted(mirror, claim):
+    doubtful = {cell for cell in claims.holding_of(claim)[0].uses if ledger.used(cell) > capacity(cell)}
+    if not doubtful:
         return None
-    uses = [(one, claims.holding_of(one)[0].uses) for one in claims.in_pools_of(claim)]
-    overdrawn = {cell for cell in doubtful if sum(own.get(cell, 0) for _, own in uses) > capacity(cell)}
-    others = [one for one, own in uses if one is not claim and not overdrawn.isdisjoint(own)]
-    if not others:
+    shareable = _shareable_devices(mirror, claim)
+    # The shares of one device consume its counters once, and the ledger counts them for each.
+    if any(device.consumes_counters for device in shareable.values()):
         return None
-    devices = (
-        result for result in claim.results or () if not overdrawn.isdisjoint(claims.uses_of(result) or ())
-    )
-    return Collision(claim, list(map(str, devices)), others)
+    grants = [
+        _Grant(one, str(result), uses)
+        for one in claims.in_pools_of(claim)
+        for result in one.results or ()
+        if not doubtful.isdisjoint(uses := claims.uses_of(result) or {})
+    ]
+    # A partition that is given out twice takes its counters once, and is no harm to those beside it.
+    exclusive = {grant.device: grant for grant in grants if grant.device not in shareable}
+    counted = [*exclusive.values(), *(grant for grant in grants if grant.device in shareable)]
+    overdrawn = {cell for cell in doubtful if sum(one.uses.get(cell, 0) for one in counted) > capacity(cell)}
+
+    def collide(own: _Grant, other: _Grant) -> bool:
+        is_given_twice = own.device == other.device and own.device in exclusive
+        return is_given_twice or any(cell in own.uses and cell in other.uses for cell in overdrawn)
+
+    pairs = [
+        (own, other)
+        for own in grants
+        if own.claim is claim
+        for other in grants
+        if other.claim is not claim and collide(own, other)
+    ]
+    devices = dict.fromkeys(own.device for own, _ in pairs)
+    others = {other.claim.key: other.claim for _, other in pairs}
+    return Collision(claim, list(devices), list(others.values())) if pairs else None
+
+
+def _shareable_devices(mirror: Mirror, claim: ResourceClaim) -> dict[str, Device]:
+    """Return those in the claim's pools, by the names that results have."""
+    pools = {pool_key(result.driver, result.pool) for result in claim.results or ()}
+    return {
+        f"{device.driver}/{device.pool}/{device.published.name}": device.published
+        for reading in filter(None, map(mirror.devices.pools.readings.get, pools))
+        for device in reading.devices
+        if device.published.allow_multiple_allocations
+    }
