@@ -63,7 +63,7 @@ def selected(item, params):
 
 class MemoryClient(Client):
     def __init__(self, clock):
-        self._clock, self._version = clock, 0
+        self._clock, self._version, self._compacted = clock, 0, 0
         # By plural, and then by namespace and name.
         self.objects = defaultdict(dict)
         self._events, self._changed = [], asyncio.Event()
@@ -89,6 +89,10 @@ class MemoryClient(Client):
 
     def remove(self, plural, name, namespace="default"):
         self._record("DELETED", plural, self.objects[plural].pop((namespace, name)))
+
+    def compact(self):
+        """Forget the changes so far. A watch that has not seen them all ends, and its client lists again."""
+        self._compacted = self._version
 
     @asynccontextmanager
     async def open(self, method, url_path, *, body=None, params=None, **_):
@@ -211,7 +215,7 @@ class MemoryClient(Client):
 
     async def _watch(self, plural, params):
         seen = int(params["resourceVersion"])
-        while True:
+        while seen >= self._compacted:
             while seen < len(self._events):
                 own, kind, item = self._events[seen]
                 seen += 1
@@ -219,6 +223,7 @@ class MemoryClient(Client):
                     event = {"type": kind if selected(item, params) else "DELETED", "object": item}
                     yield json.dumps(event).encode() + b"\n"
             await self._changed.wait()
+        yield b'{"type": "ERROR", "object": {"code": 410, "message": "too old resource version"}}\n'
 
     def _now(self):
         return datetime.fromtimestamp(int(self._clock.wall()), UTC).isoformat()

@@ -213,6 +213,11 @@ async def test_a_collision_that_comes_later_is_reported_on_both_claims():
     assert events[0]["message"].startswith("gpu.nvidia.com/n/gpu-0: given out beyond what there is")
 
 
+def warned_of_collisions(cluster):
+    events = cluster.api.objects["events"].values()
+    return sorted(one["involvedObject"]["name"] for one in events if one["reason"] == "DeviceCollision")
+
+
 @pytest.mark.parametrize(
     ("partitions", "warned"),
     [
@@ -226,8 +231,19 @@ async def test_a_partition_beside_a_collision_is_not_warned(partitions, warned):
     cluster, _ = await running(classes(), mig_node("n"))
     cluster.add(*(allocated(claim(name), "n", f"gpu-0-mig-{one}") for name, one in partitions.items()))
     await cluster.wait(1)
-    events = [one for one in cluster.api.objects["events"].values() if one["reason"] == "DeviceCollision"]
-    assert sorted(one["involvedObject"]["name"] for one in events) == warned
+    assert warned_of_collisions(cluster) == warned
+
+
+@pytest.mark.parametrize(("is_first_gone", "warned"), [(True, []), (False, ["first", "second"])])
+@in_virtual_time
+async def test_a_list_after_a_broken_watch_reports_only_the_collisions_that_there_are(is_first_gone, warned):
+    cluster, _ = await running(classes(), dra_node("n"), allocated(claim("first"), "n", "gpu-0"))
+    if is_first_gone:
+        cluster.api.remove("resourceclaims", "first")
+    cluster.add(allocated(claim("second"), "n", "gpu-0"))
+    cluster.api.compact()
+    await cluster.wait(5)
+    assert warned_of_collisions(cluster) == warned
 
 
 @in_virtual_time

@@ -56,4 +56,5 @@ def dra_watches(client: Client, mirror: Mirror, filter_inputs: FilterInputs | No
     present(Presence.SERVED)
     sinks = {kind: partial(sink, kind, store) for kind, store in dra_setters(mirror).items()}
     claims = OptionalWatch(client, KINDS["ResourceClaim"], sinks.pop("ResourceClaim"), present, presumed=True)
+    mirror.resource_claims.are_being_listed = claims.is_listing
     return [claims, *(OptionalWatch(client, KINDS[kind], own, lambda _: None) for kind, own in sinks.items())]

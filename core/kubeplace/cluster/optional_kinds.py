@@ -88,6 +88,9 @@ class OptionalWatch:
     def is_in_trouble(self) -> bool:
         return bool(self._trouble)
 
+    def is_listing(self) -> bool:
+        return self._watch.listing
+
     def look_soon(self) -> None:
         self._wanted.set()
 

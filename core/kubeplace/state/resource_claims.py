@@ -118,6 +118,8 @@ class ResourceClaims:
         self._mirror = mirror
         # Whether the cluster has resource.k8s.io/v1. Without it, pods' claims are none of our business.
         self.served = False
+        # While they are, claims that are gone still stand beside those that took their devices.
+        self.are_being_listed: Callable[[], bool] = lambda: False
         self.by_name: dict[str, ResourceClaim] = {}
         self.by_key: dict[str, ResourceClaim] = {}
         # What each claim holds that no Allocation has.

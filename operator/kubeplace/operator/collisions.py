@@ -9,6 +9,8 @@ from kubeplace.operator.stored import FIELD_MANAGER
 from kubeplace.state.collisions import Collision, collision_of
 from kubeplace.state.mirror import Mirror
 
+_LOOK_AGAIN_SECONDS = 1
+
 
 class CollisionReports:
     """Each claim is looked at as it comes, so that a collision that is soon over is reported too."""
@@ -33,6 +35,9 @@ class CollisionReports:
         if first is None:
             self._known.pop(key, None)
             return
+        if self._claims.are_being_listed():
+            self.queue.add_after(key, _LOOK_AGAIN_SECONDS)
+            return
         for collision in (first, *(collision_of(self._mirror, other) for other in first.others)):
             if collision and self._known.get(collision.claim.key) != str(collision):
                 self._found[collision.claim.key], self._known[collision.claim.key] = collision, str(collision)
@@ -40,6 +45,8 @@ class CollisionReports:
                 self.queue.add(collision.claim.key)
 
     async def _report(self, key: str) -> None:
+        # It may have been put off by a list.
+        self._claim_changed(key)
         collision = self._found.get(key)
         if collision:
             source = {"component": FIELD_MANAGER}
