@@ -53,6 +53,7 @@ class ClaimHistory(History):
         self._overdrawn = set()
         self.colliding = {}  # by a claim's UID: the names of its bound pods
         self.ever_colliding = {}  # by a claim's UID: its name
+        self.ever_overdrawing = set()  # the UIDs of claims, whether or not their pods were bound
         self.bound_by_kind = Counter()
 
     def _write(self, key, stored, revision):
@@ -104,6 +105,8 @@ class ClaimHistory(History):
         for cell in over.keys() - self._overdrawn:
             self._fault(revision, f"over capacity: {over[cell]} of {cell} in {self._names(ours, cell)}")
         self._overdrawn = set(over)
+        overdrawing = self._overdrawing(list(self.allocated.values()))
+        self.ever_overdrawing |= {one["metadata"]["uid"] for one in overdrawing}
         for pod_key, (name, uid, results) in self.bound.items():
             now = self._results_for(name, uid)
             if sorted(map(str, now)) != sorted(map(str, results)):
@@ -114,16 +117,19 @@ class ClaimHistory(History):
     def _names(self, claims, cell):
         return [claim["metadata"]["name"] for claim in claims if usage(self._fleet, [claim])[cell]]
 
+    def _overdrawing(self, claims):
+        """Return those of the claims that use something of which they together have too much."""
+        cells = overdrawn(self._fleet, claims)
+        return [claim for claim in claims if any(usage(self._fleet, [claim])[cell] for cell in cells)]
+
     def _find_collisions(self):
         running = {(name, uid) for name, uid, _ in self.bound.values()}
         in_use = [claim for claim in self.allocated.values() if reserved_pods(claim) & running]
         self.colliding = {}
-        for cell in overdrawn(self._fleet, in_use):
-            for claim in in_use:
-                if usage(self._fleet, [claim])[cell]:
-                    uid = claim["metadata"]["uid"]
-                    self.colliding[uid] = {name for name, _ in reserved_pods(claim) & running}
-                    self.ever_colliding[uid] = claim["metadata"]["name"]
+        for claim in self._overdrawing(in_use):
+            uid = claim["metadata"]["uid"]
+            self.colliding[uid] = {name for name, _ in reserved_pods(claim) & running}
+            self.ever_colliding[uid] = claim["metadata"]["name"]
 
     def _fault(self, revision, text):
         self.violations.append(f"revision {revision}: {text}")

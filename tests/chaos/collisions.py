@@ -2,6 +2,7 @@
 
 The default scheduler allocates from the same pools, and is often asked for the same thing at the same moment.
 Pods whose claims collide are kept until each claim has its Event, and `kubeplace doctor` has named it.
+No other claim may get that Event, unless it collided while one of the pods was not bound.
 """
 
 import asyncio
@@ -91,6 +92,9 @@ class CollisionRun(ClaimRun):
     async def _churn(self, pods, kills):
         await super()._churn(pods, kills)
         await self._read_events()
+        history = self.result.history
+        false_alarms = self.result.with_event - history.ever_overdrawing
+        history.violations += [f"the claim {uid} has an Event, and never collided" for uid in false_alarms]
 
 
 if __name__ == "__main__":
