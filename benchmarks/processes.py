@@ -116,8 +116,8 @@ def family_megabytes(pid):
 
 def own_megabytes(pid):
     """Leaves out the pages of files, since the kernel drops those at will, which would hide growth."""
-    _, resident, of_files, *_ = map(int, Path(f"/proc/{pid}/statm").read_text().split())
-    return (resident - of_files) * os.sysconf("SC_PAGESIZE") / 1e6
+    memory = psutil.Process(pid).memory_info()
+    return (memory.rss - memory.shared) / 1e6
 
 
 def wait_until_quiet(pid):

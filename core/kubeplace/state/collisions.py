@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 from kubeplace.discovery.pools import Device
 from kubeplace.placement.providers import Cell, Uses
-from kubeplace.state.device_pools import pool_key
 from kubeplace.state.mirror import Mirror
-from kubeplace.state.resource_claims import ResourceClaim
+from kubeplace.state.resource_claims import ResourceClaim, pools_of
 
 
 class Collision(NamedTuple):
@@ -76,10 +75,9 @@ def collision_of(mirror: Mirror, claim: ResourceClaim) -> Collision | None:
 
 def _shareable_devices(mirror: Mirror, claim: ResourceClaim) -> dict[str, Device]:
     """Return those in the claim's pools, by the names that results have."""
-    pools = {pool_key(result.driver, result.pool) for result in claim.results or ()}
     return {
         f"{device.driver}/{device.pool}/{device.published.name}": device.published
-        for reading in filter(None, map(mirror.devices.pools.readings.get, pools))
+        for reading in filter(None, map(mirror.devices.pools.readings.get, pools_of(claim)))
         for device in reading.devices
         if device.published.allow_multiple_allocations
     }

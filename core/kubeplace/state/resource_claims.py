@@ -139,11 +139,11 @@ class ResourceClaims:
         former = self.by_name.pop(name, None)
         if former:
             del self.by_key[former.key]
-            for pool in _pools_of(former):
+            for pool in pools_of(former):
                 self._in_pool.discard(pool, former.key)
         if claim:
             self.by_name[name] = self.by_key[claim.key] = claim
-            for pool in _pools_of(claim):
+            for pool in pools_of(claim):
                 self._in_pool.add(pool, claim.key)
         for key in {version.key for version in (former, claim) if version}:
             self._count(key)
@@ -257,7 +257,7 @@ class ResourceClaims:
         """Return the allocated claims that have a device of one of its pools, itself included."""
         return [
             self.by_key[key]
-            for key in sorted({key for pool in _pools_of(claim) for key in self._in_pool[pool]})
+            for key in sorted({key for pool in pools_of(claim) for key in self._in_pool[pool]})
         ]
 
     def count_again(self, pools: set[str] | None = None) -> None:
@@ -285,5 +285,5 @@ class ResourceClaims:
             watcher(key)
 
 
-def _pools_of(claim: ResourceClaim) -> set[str]:
+def pools_of(claim: ResourceClaim) -> set[str]:
     return {pool_key(result.driver, result.pool) for result in claim.results or ()}
