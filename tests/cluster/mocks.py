@@ -8,11 +8,12 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 
-import uvloop
 from aiohttp import web
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+
+from kubeplace.cluster import event_loop
 
 # No resolver knows this name. Only the proxies here lead to it.
 NAME = "api.cluster.test"
@@ -24,7 +25,7 @@ def on_uvloop(test):
 
     @functools.wraps(test)
     def run(*arguments, **fixtures):
-        uvloop.run(asyncio.wait_for(test(*arguments, **fixtures), 60))
+        event_loop.run(asyncio.wait_for(test(*arguments, **fixtures), 60))
 
     return run
 

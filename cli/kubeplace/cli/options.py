@@ -44,8 +44,7 @@ _Result = TypeVar("_Result")
 def with_cluster(
     kubeconfig: Path | None, context: str | None, work: Callable[["Client"], Awaitable[_Result]]
 ) -> _Result:
-    import uvloop
-
+    from kubeplace.cluster import event_loop
     from kubeplace.cluster.client import Client, ClusterError
     from kubeplace.cluster.impersonation import Impersonation
 
@@ -54,6 +53,6 @@ def with_cluster(
             return await work(client)
 
     try:
-        return uvloop.run(connected())
+        return event_loop.run(connected())
     except ClusterError as error:
         raise InputError(str(error)) from None
