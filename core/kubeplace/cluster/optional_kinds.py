@@ -17,6 +17,8 @@ log = logging.getLogger(__name__)
 
 _DISCOVERY_SECONDS = 10.0
 _ANSWER_SECONDS = 5.0
+# An API server that is starting tells its clients to ask again in 5 seconds. The first look waits for that.
+_FIRST_ANSWER_SECONDS = 8.0
 _UNKNOWN = "(not known yet)"
 
 
@@ -56,7 +58,8 @@ class OptionalWatch:
     """A watch that runs while its kind is served. Its troubles are logged, and stop nothing else.
 
     A kind that has come is reported to `present` once its first list has ended, well or badly, or has taken
-    `list_seconds`. One that is `presumed` counts as served until the cluster has said that it is not.
+    `list_seconds`. No answer is not a denial: after a first look that fails, the kind counts as served until
+    the cluster says that it is not. One that is `presumed` counts as served before that look too.
     """
 
     def __init__(
@@ -71,11 +74,9 @@ class OptionalWatch:
     ) -> None:
         self._client, self.kind, self._present, self._list_seconds = client, kind, present, list_seconds
         self._watch = Watch(client, str(kind), sink, listed=self._listed, failed=self._failed)
-        self.presence = Presence.ABSENT
-        self._version = self._trouble = ""
+        self.presence = Presence.SERVED if presumed else Presence.ABSENT
+        self._version, self._trouble = _UNKNOWN, ""
         self._has_listed = False
-        if presumed:
-            self._version, self.presence = _UNKNOWN, Presence.SERVED
         # These say that a look is due, that the next one has ended, and that a list has.
         self._wanted, self._looked, self._tried = asyncio.Event(), asyncio.Event(), asyncio.Event()
 
@@ -118,12 +119,15 @@ class OptionalWatch:
                         await self._wait_for_list()
                     else:
                         self._forget()
+                elif version == _UNKNOWN:
+                    self._report(Presence.SERVED)
                 looked.set()
 
     async def _current_version(self) -> str:
         """Return the last known one while the API server does not say."""
+        seconds = _FIRST_ANSWER_SECONDS if self._version == _UNKNOWN else _ANSWER_SECONDS
         try:
-            async with asyncio.timeout(_ANSWER_SECONDS):
+            async with asyncio.timeout(seconds):
                 version = await served_version(self._client, self.kind)
         except (ClusterError, TimeoutError) as error:
             trouble = str(error) or "timed out"
