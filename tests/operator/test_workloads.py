@@ -6,13 +6,14 @@ from kubeplace.cluster.client import ClusterError
 from kubeplace.cluster.snapshot import snapshot
 from kubeplace.operator.notices import Notices
 from kubeplace.scheduling.snapshot import Snapshot
+from tests import manifests
 from tests.controllers import jobset, kai, leaderworkerset, pytorchjob, volcano
 from tests.controllers.controller import Controller
 from tests.controllers.samples import RACK, SAMPLES, WORKER
 from tests.controllers.waves import template
 from tests.extender.test_filter import nudged
 from tests.manifests import NVIDIA, node
-from tests.memory.cluster import Cluster
+from tests.memory.cluster import Cluster, refused
 from tests.memory.loop import in_virtual_time
 
 SIZE = "kubeplace.io/gang-size"
@@ -144,6 +145,45 @@ async def test_a_mark_means_nothing_while_its_kind_is_not_served():
     await cluster.wait(11)
     assert nudged(cluster) == ["g-0"]
     assert await reason(extender, "g-0") == ""
+
+
+@pytest.mark.parametrize("is_installed", [True, False])
+@in_virtual_time
+async def test_a_marked_pod_waits_until_the_cluster_says_whether_it_has_the_kind(is_installed):
+    owner = volcano.owner("g", 3)
+    pods = [*volcano.waves(owner, [WORKER])[0].pods, manifests.pod("plain")]
+    cluster = Cluster(nodes(2), [owner] if is_installed else [], pods)
+    # An API server that is starting lists objects already, but has no answer for discovery.
+    hook = refuse(cluster, "scheduling.volcano.sh", 503)
+    extender = await cluster.extender()
+    assert "was not found" in await reason(extender, "g-0")
+    assert await reason(extender, "plain") == ""
+    cluster.api.hooks.remove(hook)
+    await cluster.wait(11)
+    assert nudged(cluster) == ["g-0"]
+    said = await reason(extender, "g-0")
+    assert "2 more" in said if is_installed else not said
+
+
+@in_virtual_time
+async def test_room_that_was_made_for_a_lone_pod_is_not_its_own_once_it_is_in_a_gang():
+    owner = volcano.owner("g", 2)
+    first, second = volcano.waves(owner, [template({NVIDIA: "8"}, priority=9)] * 2)[0].pods
+    cluster = Cluster(nodes(1), manifests.pod("old", {NVIDIA: 8}, nodeName="n0"), refused(first))
+    with cluster.briefly():
+        assert await cluster.evicted() == ["old"]
+        cluster.api.remove("pods", "old")
+        await cluster.wait(1)
+    cluster.add(owner)
+    extender = await cluster.extender()
+    assert cluster.rooms() == ["n0"]
+    assert "1 more" in await reason(extender, "g-0")
+    await cluster.operator()
+    await cluster.wait(1)
+    assert cluster.rooms() == []
+    cluster.add(nodes(2, 1), second)
+    await cluster.wait(1)
+    assert cluster.rooms() == ["n0", "n1"]
 
 
 @in_virtual_time

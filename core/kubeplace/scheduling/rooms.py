@@ -48,6 +48,7 @@ def take_room(
     """Return the first room on one of these nodes that is held for the pod, and that it fits."""
     rooms = mirror.rooms.held_for(pod)
     gang = mirror.roster.gang_of(pod)
+    rooms = [room for room in rooms if not is_outgrown(room, gang)]
     # A gang that took a Reservation's rooms one by one might find too few.
     if rooms and gang and not is_provided_for(mirror, pod, gang):
         rooms = [room for room in rooms if room.kind is not RoomKind.RESERVATION]
@@ -57,6 +58,14 @@ def take_room(
             if takeover:
                 return takeover
     return None
+
+
+def is_outgrown(room: Room, gang: Gang | None) -> bool:
+    """Return whether it was nominated for a pod before that was known to be in this gang.
+
+    Such a room says nothing of room for the other members.
+    """
+    return gang is not None and room.is_nomination and room.consumer != gang.name
 
 
 def is_provided_for(mirror: Mirror, pod: LivePod, gang: Gang) -> bool:

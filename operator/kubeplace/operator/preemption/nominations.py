@@ -17,6 +17,7 @@ from kubeplace.operator.preemption.expected import ExpectedMembers, HoldLimits
 from kubeplace.scheduling.backfill import in_the_way
 from kubeplace.scheduling.eviction_rules import nominees_of
 from kubeplace.scheduling.expected import expected_in
+from kubeplace.scheduling.rooms import is_outgrown
 from kubeplace.state.claims import Claim, Room, RoomKind
 from kubeplace.state.mirror import Mirror
 from kubeplace.state.pods import LivePod
@@ -118,8 +119,10 @@ class Nominations:
                 await self.release(*rooms)
 
     def _is_sound(self, rooms: list[Room]) -> bool:
-        """Return whether all its rooms were granted, and all its nominees are still there."""
+        """Return whether all its rooms were granted, and all its nominees are there and may take them."""
         mirror, size = self._mirror, rooms[0].held_for.among
+        if any(map(self._is_outgrown, rooms)):
+            return False
         # Once one of a gang's rooms is open, all were granted, and its members are on their way.
         if size > 1 and not all(room.held_for.closed for room in rooms):
             return True
@@ -128,6 +131,11 @@ class Nominations:
                 mirror.verify(room)
         present = sum(len(nominees_of(mirror, room)) for room in rooms) + len(expected_in(rooms))
         return present >= size and not any(room.conflict for room in rooms)
+
+    def _is_outgrown(self, room: Room) -> bool:
+        gangs = map(self._mirror.roster.gang_of, nominees_of(self._mirror, room))
+        # A gang has no size, and not yet its final name, until its owner has been read.
+        return any(gang and gang.size and is_outgrown(room, gang) for gang in gangs)
 
     def _is_in_time(self, name: str, rooms: list[Room]) -> bool:
         """Note the nomination's state, and return whether it may stay in that state any longer."""
