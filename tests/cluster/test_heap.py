@@ -7,21 +7,19 @@ import pytest
 # In a process of its own, since the heap of the tests' process holds what earlier tests left.
 SERVER = """
 import asyncio, psutil
-from kubeplace.cluster import heap
-from kubeplace.cluster.monitor import Monitor, MonitorAddress
+from kubeplace.cluster import event_loop, heap
 
 async def main():
     blocks = [b"x" * size for size in [50_000] * 2_000]
     kept = blocks[19::20]
     del blocks
     before = psutil.Process().memory_info().rss
-    heap._SECONDS_BETWEEN_TRIMS = 0
-    async with Monitor(None, MonitorAddress(), str).serving():
-        for _ in range(5):
-            await asyncio.sleep(0)
+    for _ in range(5):
+        await asyncio.sleep(0)
     print(before - psutil.Process().memory_info().rss)
 
-asyncio.run(main())
+heap._SECONDS_BETWEEN_TRIMS = 0
+event_loop.run(main())
 """
 
 

@@ -6,13 +6,21 @@ from typing import Any, TypeVar
 
 import uvloop
 
+from kubeplace.cluster.heap import keep_trimming
+
 _Result = TypeVar("_Result")
 
 
 def run(main: Coroutine[object, object, _Result]) -> _Result:
+    """Return its result, and keep the heap small for as long as it runs."""
     with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
-        runner.get_loop().set_exception_handler(_report)
-        return runner.run(main)
+        loop = runner.get_loop()
+        loop.set_exception_handler(_report)
+        trimming = loop.create_task(keep_trimming())
+        try:
+            return runner.run(main)
+        finally:
+            trimming.cancel()
 
 
 def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:

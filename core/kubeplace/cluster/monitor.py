@@ -6,7 +6,7 @@ metrics for callers whom the API server knows and permits.
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from http import HTTPStatus
 
@@ -15,7 +15,6 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCol
 
 from kubeplace.cluster import reviews
 from kubeplace.cluster.client import Client, ClusterError
-from kubeplace.cluster.heap import keep_trimming
 from kubeplace.cluster.listening import is_loopback, listen, self_signed
 
 # Each check of a token is two calls to the API server, which strangers must not be able to multiply.
@@ -58,17 +57,19 @@ class Monitor:
 
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
-        """Answer on the port, if there is one, and keep the server's heap small for as long."""
-        async with AsyncExitStack() as stack:
-            stack.callback(asyncio.create_task(keep_trimming()).cancel)
-            if self._address.port is not None:
-                app = web.Application()
-                app.add_routes(self.routes(guarded=self._guarded))
-                runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-                context = self_signed()[0] if self._guarded else None
-                await listen(runner, self._address.host, self._address.port, context)
-                stack.push_async_callback(runner.cleanup)
+        if self._address.port is None:
             yield
+            return
+        app = web.Application()
+        app.add_routes(self.routes(guarded=self._guarded))
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+        await listen(
+            runner, self._address.host, self._address.port, self_signed()[0] if self._guarded else None
+        )
+        try:
+            yield
+        finally:
+            await runner.cleanup()
 
     async def _refusal(self, request: web.Request) -> HTTPStatus | None:
         token = reviews.bearer(request.headers.get("Authorization", ""))
