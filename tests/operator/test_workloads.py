@@ -187,6 +187,21 @@ async def test_room_that_was_made_for_a_lone_pod_is_not_its_own_once_it_is_in_a_
 
 
 @in_virtual_time
+async def test_a_later_stage_takes_its_room_although_a_new_extender_cannot_read_its_owner_yet():
+    cluster, extender = await started(nodes(3))
+    controller = Controller(cluster, SAMPLES["jobset-after-complete"].owner)
+    (driver,) = controller.sync()
+    await cluster.wait(1)
+    await extender.bind(driver, (await extender.filter(driver)).node_names[0])
+    controller.finish(driver)
+    workers = controller.sync()
+    await cluster.wait(2)
+    refuse(cluster, "jobset.x-k8s.io", 503)
+    restarted = await cluster.extender()
+    assert [len((await restarted.filter(name)).node_names) for name in workers] == [1, 1, 1]
+
+
+@in_virtual_time
 async def test_a_pod_is_tried_again_when_its_owner_arrives_or_changes():
     owner = volcano.owner("g", 3)
     cluster, extender = await started(

@@ -48,7 +48,7 @@ def take_room(
     """Return the first room on one of these nodes that is held for the pod, and that it fits."""
     rooms = mirror.rooms.held_for(pod)
     gang = mirror.roster.gang_of(pod)
-    rooms = [room for room in rooms if not is_outgrown(room, gang)]
+    rooms = [room for room in rooms if not is_outgrown(room, pod, gang)]
     # A gang that took a Reservation's rooms one by one might find too few.
     if rooms and gang and not is_provided_for(mirror, pod, gang):
         rooms = [room for room in rooms if room.kind is not RoomKind.RESERVATION]
@@ -60,12 +60,15 @@ def take_room(
     return None
 
 
-def is_outgrown(room: Room, gang: Gang | None) -> bool:
-    """Return whether it was nominated for a pod before that was known to be in this gang.
+def is_outgrown(room: Room, pod: LivePod, gang: Gang | None) -> bool:
+    """Return whether it was nominated for the pod before that was known to be in this gang.
 
     Such a room says nothing of room for the other members.
     """
-    return gang is not None and room.is_nomination and room.consumer != gang.name
+    if gang is None or not room.is_nomination or room.consumer == gang.name:
+        return False
+    # A gang has no size, and perhaps not its final name, until its owner has been read.
+    return bool(gang.size) or room.consumer == pod.name
 
 
 def is_provided_for(mirror: Mirror, pod: LivePod, gang: Gang) -> bool:

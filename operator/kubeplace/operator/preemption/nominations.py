@@ -121,7 +121,8 @@ class Nominations:
     def _is_sound(self, rooms: list[Room]) -> bool:
         """Return whether all its rooms were granted, and all its nominees are there and may take them."""
         mirror, size = self._mirror, rooms[0].held_for.among
-        if any(map(self._is_outgrown, rooms)):
+        places = ((room, pod) for room in rooms for pod in nominees_of(mirror, room))
+        if any(is_outgrown(room, pod, mirror.roster.gang_of(pod)) for room, pod in places):
             return False
         # Once one of a gang's rooms is open, all were granted, and its members are on their way.
         if size > 1 and not all(room.held_for.closed for room in rooms):
@@ -131,11 +132,6 @@ class Nominations:
                 mirror.verify(room)
         present = sum(len(nominees_of(mirror, room)) for room in rooms) + len(expected_in(rooms))
         return present >= size and not any(room.conflict for room in rooms)
-
-    def _is_outgrown(self, room: Room) -> bool:
-        gangs = map(self._mirror.roster.gang_of, nominees_of(self._mirror, room))
-        # A gang has no size, and not yet its final name, until its owner has been read.
-        return any(gang and gang.size and is_outgrown(room, gang) for gang in gangs)
 
     def _is_in_time(self, name: str, rooms: list[Room]) -> bool:
         """Note the nomination's state, and return whether it may stay in that state any longer."""
