@@ -8,6 +8,7 @@ from tests.manifests import GPU, MILLI, container, node, pod, resource
 from tests.memory.cluster import Cluster, refused
 from tests.memory.loop import in_virtual_time
 from tests.operator.test_placeholders import scaling, status, template
+from tests.operator.test_workloads import refuse
 from tests.planning.clusters import running, waiting
 from tests.scheduling.test_gangs import SPOT
 from tests.scheduling.test_trust import bound, of_kueue, workload
@@ -63,6 +64,19 @@ async def test_an_admitted_pod_is_evicted_for_nobody():
     victim = bound("v", {GPU: 1}, labels=LABELS, annotations=NAMED | SPOT)
     cluster = with_kueue(1, node("a", 1), victim, refused(waiting("p", {GPU: 1}, priority=9)))
     assert await cluster.evicted() == []
+
+
+@pytest.mark.parametrize("unanswered", ["kueue.x-k8s.io", "workloads"])
+@pytest.mark.parametrize(("seats", "evicted"), [(1, []), (0, ["v"])])
+@in_virtual_time
+async def test_nobody_is_evicted_until_the_workloads_have_been_read(unanswered, seats, evicted):
+    victim = bound("v", {GPU: 1}, labels=LABELS, annotations=NAMED)
+    cluster = with_kueue(seats, node("a", 1), victim, refused(waiting("p", {GPU: 1}, priority=9)))
+    hook = refuse(cluster, unanswered, 503)
+    assert await cluster.evicted() == []
+    cluster.api.hooks.remove(hook)
+    await cluster.wait(40)
+    assert cluster.api.evicted == evicted
 
 
 @in_virtual_time

@@ -21,4 +21,6 @@ def kueue_watch(client: Client, mirror: Mirror) -> OptionalWatch:
         mirror.set_kueue(installed=presence is not Presence.ABSENT)
 
     # Its list may take any time, or the pods that Kueue has admitted would seem for a moment not to be.
-    return OptionalWatch(client, WORKLOADS, sink, present)
+    watch = OptionalWatch(client, WORKLOADS, sink, present)
+    mirror.awaits_admissions = watch.awaits_first_list
+    return watch

@@ -92,6 +92,9 @@ class OptionalWatch:
     def is_listing(self) -> bool:
         return self._watch.listing
 
+    def awaits_first_list(self) -> bool:
+        return self.presence is Presence.SERVED and not self._has_listed
+
     def look_soon(self) -> None:
         self._wanted.set()
 

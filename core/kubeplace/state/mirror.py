@@ -85,6 +85,8 @@ class Mirror:
         self.catalogue.with_devices = self._with_devices
         self.disruption_budgets = DisruptionBudgets(self.catalogue)
         self._vetting = Vetting(self.hosts, self.catalogue.resolved)
+        # While Kueue's Workloads are still to be read, the pods that it has admitted look like any others.
+        self.awaits_admissions: Callable[[], bool] = lambda: False
         # The keys of the claims that this process is making. Only those are checked against their groups.
         self.claiming: Counter[str] = Counter()
         self._cell_of: dict[str, Cell] = {}

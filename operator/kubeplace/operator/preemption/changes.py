@@ -113,6 +113,7 @@ class Changes:
             mirror.hosts.relief,
             mirror.catalogue.version,
             mirror.disruption_budgets.version,
+            mirror.awaits_admissions(),
             self._nodes.filter_inputs.objects.version,
             len(mirror.claims),
         )

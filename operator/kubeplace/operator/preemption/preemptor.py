@@ -92,7 +92,7 @@ class Preemptor:
                     await self._round()
                     # Searches that find nothing take at most half of the operator's time.
                     pause = max(_TICK_SECONDS, min(self._clock.cpu() - began, _LONGEST_PAUSE_SECONDS))
-                if self._gangs:
+                if self._gangs and self._may_evict:
                     await self._gangs.look(self._nominations.clearing())
             except Exception as error:  # the next round starts afresh
                 log.warning(
@@ -106,6 +106,11 @@ class Preemptor:
                 # The members of a gang come close together.
                 await asyncio.sleep(_TICK_SECONDS / 2)
 
+    @property
+    def _may_evict(self) -> bool:
+        """Not before it can tell which pods Kueue has admitted, since those are evicted for nobody."""
+        return self._evicts and not self._mirror.awaits_admissions()
+
     async def _read_the_queue(self) -> None:
         for _ in range(0, self._table.arrears, _READ_AT_ONCE):
             await asyncio.sleep(0)
@@ -113,9 +118,10 @@ class Preemptor:
 
     async def _round(self) -> None:
         self._changes.begin_round()
-        if self._evicts:
+        if self._may_evict:
             await evict_borrowers(self._mirror, self._lookups, self._evictor, self._changes.look)
         # Without the budgets, a search might choose victims of whom only some can be evicted.
-        blocked = await self._serving.round(evicts=self._evicts and self._mirror.disruption_budgets.are_known)
+        knows_budgets = self._mirror.disruption_budgets.are_known
+        blocked = await self._serving.round(evicts=self._may_evict and knows_budgets)
         await self._holding.round()
         await self._reasons.round(blocked)
