@@ -79,7 +79,8 @@ def test_a_tenant_gets_full_answers_that_name_nobody_else(cluster, other, tmp_pa
     cluster.create(pod("runs", {GPU: 1}))
     other.create(pod(f"{SECRET}-runs", {GPU: 2}))
     assert (cluster.bound("runs")[0], other.bound(f"{SECRET}-runs")[0]) == ("n", "n")
-    other.create(pod(f"{SECRET}-waits", {GPU: 2}), pod("waits", {GPU: 2}))
+    # These fit no node. If room were held for one of them, it would be of no use to wait for its end.
+    other.create(pod(f"{SECRET}-waits", {GPU: 4}), pod("waits", {GPU: 4}))
     cluster.create(pod("waits", {GPU: 2}))
 
     kubeconfig = cluster.kubeconfig_as("default", tmp_path)
