@@ -202,6 +202,39 @@ async def test_a_later_stage_takes_its_room_although_a_new_extender_cannot_read_
 
 
 @in_virtual_time
+async def test_an_owner_that_arrives_in_the_middle_of_a_round_gives_its_gang_its_size():
+    ahead, late = volcano.owner("ahead", 2), volcano.owner("late", 2)
+    urgent = volcano.waves(ahead, [template({NVIDIA: "8"}, priority=9)] * 2)[0].pods
+    cluster, to_come = Cluster(nodes(3), ahead, urgent, volcano.waves(late, [WORKER] * 2)[0].pods), [late]
+
+    def arrive(method, address, _):
+        if to_come and method == "POST" and address.endswith("/allocations"):
+            cluster.add(to_come.pop())
+
+    cluster.api.hooks.append(arrive)
+    await cluster.operator()
+    await cluster.wait(5)
+    held = {claim["spec"]["consumer"]["name"] for claim in cluster.api.objects["allocations"].values()}
+    assert (to_come, held) == ([], {"podgroup.scheduling.volcano.sh/ahead"})
+
+
+@pytest.mark.parametrize("sized", "ab")
+@in_virtual_time
+async def test_the_size_that_one_member_states_counts_for_those_that_state_none(sized):
+    labels = {"scheduling.x-k8s.io/pod-group": "g"}
+    members = [
+        manifests.pod(name, {NVIDIA: 8}, labels=labels, annotations={SIZE: "2"} if name == sized else {})
+        for name in "ab"
+    ]
+    cluster, _ = await started(nodes(1), members)
+    await cluster.wait(5)
+    assert cluster.rooms() == []
+    cluster.add(nodes(2, 1))
+    await cluster.wait(5)
+    assert cluster.rooms() == ["n0", "n1"]
+
+
+@in_virtual_time
 async def test_a_pod_is_tried_again_when_its_owner_arrives_or_changes():
     owner = volcano.owner("g", 3)
     cluster, extender = await started(

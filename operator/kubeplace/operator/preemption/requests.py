@@ -63,6 +63,9 @@ class Requests:
         return None if take_room(self._mirror, member.pod, member.case) else Request([member], 1, checkable)
 
     async def _of_gang(self, workload: PendingWorkload, gang: Gang) -> Request | None:
+        if self._mirror.roster.gang_of(workload.first) != gang:
+            # Its owner has come or changed since the round began. The next round reads it anew.
+            return None
         await self._lookups.size_of(workload.first.namespace, gang)
         progress = await self._lookups.progress(workload.name, gang, workload.pods)
         why_not = self._expected.why_not(progress)
