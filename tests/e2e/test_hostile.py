@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.e2e.cluster import until
+from tests.e2e.cluster import condition, until
 from tests.e2e.test_sharing import HIGH, fill, names, quota
 from tests.manifests import GPU, MEMORY, MILLI, NVIDIA, SPECS, container, node, pod, resource
 
@@ -78,7 +78,12 @@ def test_slow_pods_of_one_namespace_wait_while_anothers_are_bound(cluster, other
     many = [container({NVIDIA: 128}, f"c{number}") for number in range(1000)]
     gate = {"schedulerName": "default-scheduler", "schedulingGates": [{"name": "example.com/gate"}]}
     cluster.create(pod("wide", initContainers=many, **gate), *map(slow, range(60)))
-    cluster.refused("slow-59", "have used their 10% of the scheduler's time")
+
+    def reasons():
+        return " ".join(condition(one, "PodScheduled").get("message", "") for one in cluster.list("pods"))
+
+    # Any one of them may come just when the namespace has time again.
+    until(lambda: "have used their 10% of the scheduler's time" in reasons())
     fill(other, pod("plain", {NVIDIA: 1}))
     fill(cluster, pod("own-plain", {"cpu": 1}))
     bound = len(names(cluster))
