@@ -5,6 +5,7 @@ import re
 import signal
 import socket
 import subprocess
+from contextlib import suppress
 from itertools import takewhile
 
 import psutil
@@ -24,6 +25,15 @@ from tests.manifests import command, kubeplace, node
 def processes_of(folder):
     found = psutil.process_iter(["cmdline"])
     return [process for process in found if str(folder) in " ".join(process.info["cmdline"] or ())]
+
+
+def addresses_listened_on(folder):
+    found = set()
+    for process in processes_of(folder):
+        # The console's forks come and go.
+        with suppress(psutil.NoSuchProcess):
+            found |= {one.laddr.ip for one in process.net_connections() if one.status == "LISTEN"}
+    return found
 
 
 def test_the_demo_then_up_and_down(tmp_path):
@@ -55,8 +65,7 @@ def test_the_demo_then_up_and_down(tmp_path):
         )
         assert check.faults(cluster.list("nodes"), pods, claims) == []
         cluster.add_nodes(node("new"))
-        listening = [c for p in processes_of(tmp_path) for c in p.net_connections() if c.status == "LISTEN"]
-        assert {connection.laddr.ip for connection in listening} == {"127.0.0.1"}
+        assert addresses_listened_on(tmp_path) == {"127.0.0.1"}
     finally:
         assert kubeplace("sandbox", "down", "--dir", tmp_path).returncode == 0
     assert processes_of(tmp_path) == []
