@@ -36,9 +36,7 @@ def progress_of(
     """Return the progress of the gang with this key. `succeeded` are its finished pods that were found."""
     members = [mirror.pods[key] for key in mirror.roster.members(name)]
     running = [pod for pod in members if pod.node and not pod.standing.leaving]
-    if not gang.size:
-        gang = next((own for own in map(mirror.roster.gang_of, members) if own and own.size), gang)
-    gang, live = as_started(mirror, gang, running), [*running, *waiting]
+    gang, live = as_started(mirror, mirror.roster.with_size(name, gang), running), [*running, *waiting]
     by_role = by_roles(live)
     done = {role.name: role.succeeded + _succeeded_in_jobs(mirror, by_role[role.name]) for role in gang.roles}
     counted = sum(done.values()) if done else _succeeded_in_jobs(mirror, live)

@@ -208,6 +208,13 @@ class PodIndex:
     def members(self, gang: str) -> set[str]:
         return set(self._of_gang[gang])
 
+    def with_size(self, key: str, gang: Gang) -> Gang:
+        """Return the gang as it is, or if it has no size, as the first member that states one has it."""
+        if gang.size:
+            return gang
+        stated = (self.gang_of(self._pods[member]) for member in sorted(self._of_gang[key]))
+        return next((own for own in stated if own and own.size), gang)
+
     def has_waiting_members(self, gang: str) -> bool:
         return any(key in self.unbound for key in self._of_gang[gang])
 

@@ -179,9 +179,7 @@ class Lookups:
 
     async def size_of(self, namespace: str, gang: Gang) -> int:
         """Return how many pods the gang needs. Raise InputError if its owner has not been found."""
-        members = self._mirror.roster.members(claim_key(namespace, gang.name))
-        gangs = (gang, *(self._mirror.roster.gang_of(self._mirror.pods[key]) for key in members))
-        size = next((one.size for one in gangs if one and one.size), 0)
+        size = self._mirror.roster.with_size(claim_key(namespace, gang.name), gang).size
         if not size:
             raise InputError(f"there is no PodGroup or other owner that gives the size of {gang.name}")
         return size
