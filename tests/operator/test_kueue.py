@@ -69,7 +69,7 @@ async def test_an_admitted_pod_is_evicted_for_nobody():
 @pytest.mark.parametrize("unanswered", ["kueue.x-k8s.io", "workloads"])
 @pytest.mark.parametrize(("seats", "evicted"), [(1, []), (0, ["v"])])
 @in_virtual_time
-async def test_nobody_is_evicted_until_the_workloads_have_been_read(unanswered, seats, evicted):
+async def test_nobody_is_evicted_until_the_workloads_have_been_read(unanswered, seats, evicted, caplog):
     victim = bound("v", {GPU: 1}, labels=LABELS, annotations=NAMED)
     cluster = with_kueue(seats, node("a", 1), victim, refused(waiting("p", {GPU: 1}, priority=9)))
     hook = refuse(cluster, unanswered, 503)
@@ -77,6 +77,7 @@ async def test_nobody_is_evicted_until_the_workloads_have_been_read(unanswered, 
     cluster.api.hooks.remove(hook)
     await cluster.wait(40)
     assert cluster.api.evicted == evicted
+    assert caplog.text.count("no pod is preempted until Kueue's Workloads have been read") == 1
 
 
 @in_virtual_time

@@ -74,6 +74,7 @@ class Preemptor:
             mirror, table, prospects, changes, lookups, requests, grants, nominations, evictor, clock, caps
         )
         self._reasons = GangReasons(mirror, table, changes, lookups, requests, grants, clock)
+        self._awaited_kueue = False
         self._gangs = (
             PartialGangs(mirror, lookups, evictor, scheduler, gang_seconds, clock) if evicts else None
         )
@@ -111,6 +112,14 @@ class Preemptor:
         """Not before it can tell which pods Kueue has admitted, since those are evicted for nobody."""
         return self._evicts and not self._mirror.awaits_admissions()
 
+    def _say_if_kueue_is_awaited(self) -> None:
+        awaits_kueue = self._evicts and not self._may_evict
+        if awaits_kueue and not self._awaited_kueue:
+            log.warning("no pod is preempted until Kueue's Workloads have been read")
+        elif self._awaited_kueue and not awaits_kueue:
+            log.info("pods may be preempted again")
+        self._awaited_kueue = awaits_kueue
+
     async def _read_the_queue(self) -> None:
         for _ in range(0, self._table.arrears, _READ_AT_ONCE):
             await asyncio.sleep(0)
@@ -118,6 +127,7 @@ class Preemptor:
 
     async def _round(self) -> None:
         self._changes.begin_round()
+        self._say_if_kueue_is_awaited()
         if self._may_evict:
             await evict_borrowers(self._mirror, self._lookups, self._evictor, self._changes.look)
         # Without the budgets, a search might choose victims of whom only some can be evicted.
