@@ -3,6 +3,7 @@ import json
 import os
 import signal
 import time
+from contextlib import nullcontext
 from unittest.mock import Mock
 
 import psutil
@@ -95,6 +96,19 @@ async def test_a_tenant_with_many_questions_takes_one_place_and_is_refused_past_
         assert await site.answer("namespaces/ml/queue", "ann") == {"workloads": []}
         free.set()
         assert sorted(one.status for one in await asyncio.gather(*flood)) == [200] * 8 + [429]
+
+
+@pytest.mark.parametrize(
+    ("name", "is_slow"), [("", True), ("job/big", True), ("gang/g", False), ("pod/p", False), ("p", False)]
+)
+@in_real_time
+async def test_a_slow_explanation_holds_up_no_quick_question(monkeypatch, name, is_slow):
+    monkeypatch.setattr(turns, "_WAIT_SECONDS", 0)
+    taking = turns.Turns()
+    async with taking.take(Question("explanations", "ml", name), is_tenant=True):
+        with nullcontext() if is_slow else pytest.raises(ClusterError, match="other questions"):
+            async with taking.take(Question("queue", "ml"), is_tenant=True):
+                pass
 
 
 @in_real_time

@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from http import HTTPStatus
 from weakref import WeakValueDictionary
 
+from kubeplace.advisor.workload_names import GANG, workload_name
 from kubeplace.cluster.client import ClusterError
 from kubeplace.cluster.visibility import Question
 
@@ -49,7 +50,9 @@ class Turns:
 
 
 def _is_slow(question: Question) -> bool:
-    """Return whether it tries a supposed workload, or explains every pod that waits."""
+    """Return whether it may try a supposed workload, or explains every pod that waits."""
     if question.resource == "explanations":
-        return not question.name or (bool(question.manifests) and "/" in question.name)
+        # A workload that has no pods is tried. A gang is known by its pods alone, so it never is.
+        named = workload_name(question.name)
+        return not question.name or (named is not None and named.kind != GANG)
     return question.resource == "fits"
