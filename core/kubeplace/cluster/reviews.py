@@ -60,19 +60,34 @@ async def may_i(client: Client, verb: str, group: str, plural: str) -> bool:
     )
 
 
+class _Line:
+    """A few reviews are made at once, and a limited number wait."""
+
+    def __init__(self) -> None:
+        self._reviewing, self._waiting = asyncio.Semaphore(_AT_ONCE), asyncio.Semaphore(_WAITING)
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        if self._waiting.locked():
+            raise TooManyReviewsError
+        async with self._waiting, self._reviewing:
+            yield
+
+
 class Reviewer:
     """It asks only a few times at once, and remembers each yes for a few seconds."""
 
     def __init__(self, client: Client, clock: Clock = SYSTEM_CLOCK) -> None:
         self._client = client
         self._granted: TTLCache[Hashable, Json] = TTLCache(_REMEMBERED, REMEMBER_SECONDS, clock.monotonic)
-        self._reviewing, self._waiting = asyncio.Semaphore(_AT_ONCE), asyncio.Semaphore(_WAITING)
+        # Anybody can bring a token, and must not hold up the users who are known already.
+        self._tokens, self._rights = _Line(), _Line()
 
     async def user_of(self, token: str) -> Json | None:
         key = hashlib.sha256(token.encode(errors="replace")).digest()
         user = self._granted.get(key)
         if user is None:
-            async with self._turn():
+            async with self._tokens.turn():
                 user = await user_of(self._client, token)
             if user:
                 self._granted[key] = user
@@ -84,15 +99,8 @@ class Reviewer:
         if key in self._granted:
             return True
         wanted = {"group": group, "resource": plural, "verb": verb, "namespace": namespace}
-        async with self._turn():
+        async with self._rights.turn():
             allowed = await permits(self._client, user, {"resourceAttributes": wanted})
         if allowed:
             self._granted[key] = user
         return allowed
-
-    @asynccontextmanager
-    async def _turn(self) -> AsyncIterator[None]:
-        if self._waiting.locked():
-            raise TooManyReviewsError
-        async with self._waiting, self._reviewing:
-            yield

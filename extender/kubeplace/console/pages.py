@@ -25,7 +25,7 @@ from kubeplace.console import views
 from kubeplace.console.doors import Door, Visitor
 from kubeplace.console.sources import Source
 from kubeplace.console.views import Visit
-from kubeplace.placement.errors import InputError
+from kubeplace.placement.errors import InputError, quote
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +35,8 @@ _FOLLOW_SECONDS = 25
 _PLAN_SECONDS = 3
 STALE_SECONDS = 15
 _KEPT = 128
+# Anybody may send the form of the sign-in, so it must not take much memory. No form may take long.
+_SIGN_IN_BYTES, _FORM_SECONDS = 64 * 2**10, 30
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; connect-src 'self'; img-src data:; "
     "style-src 'self'; style-src-attr 'unsafe-inline'; form-action 'self'; "
@@ -133,9 +135,10 @@ class Pages:
         return response
 
     async def _visit(self, request: web.Request) -> Visit:
-        form = {key: value for key, value in (await request.post()).items() if isinstance(value, str)}
-        given = dict(request.query) | form | request.match_info
         token = bearer(request.headers.get("Authorization", "")) or request.cookies.get(_cookie(request), "")
+        if not await self._door.knows(token):
+            raise _UnknownVisitorError
+        given = dict(request.query) | await _form_of(request) | request.match_info
         visitor = await self._door.admit(token, given.get("namespace", "").strip())
         if visitor is None:
             raise _UnknownVisitorError
@@ -194,10 +197,12 @@ class Pages:
         return web.Response(text=await views.teams_csv(visit), content_type="text/csv", headers=headers)
 
     async def _sign_in(self, request: web.Request) -> web.Response:
-        form = await request.post()
-        return await self._let_in(
-            request, str(form.get("token", "")).strip(), URL(str(form.get("next", "/")), encoded=True)
-        )
+        form = await _form_of(request.clone(client_max_size=_SIGN_IN_BYTES))
+        try:
+            then = URL(form.get("next", "/"), encoded=True)
+        except ValueError:
+            raise InputError(f"{quote(form['next'])} is not an address") from None
+        return await self._let_in(request, form.get("token", "").strip(), then)
 
     async def _let_in(self, request: web.Request, token: str, then: URL) -> web.Response:
         if not await self._door.knows(token):
@@ -256,6 +261,17 @@ class Pages:
         return web.Response(
             body=body, status=content.status, content_type="text/html", charset="utf-8", headers=headers
         )
+
+
+async def _form_of(request: web.Request) -> dict[str, str]:
+    try:
+        async with asyncio.timeout(_FORM_SECONDS):
+            fields = await request.post()
+    except TimeoutError:
+        raise web.HTTPRequestTimeout(text=f"a form must arrive within {_FORM_SECONDS} seconds") from None
+    except (ValueError, LookupError) as error:
+        raise InputError(f"the form cannot be read: {error}") from None
+    return {key: value for key, value in fields.items() if isinstance(value, str)}
 
 
 def _addresses(request: web.Request) -> Json:
