@@ -40,3 +40,33 @@ def test_fit_names_a_forgotten_scheduler():
     assert result["ignored"] == [
         f"It has {MILLI}, but its scheduler is default-scheduler: set schedulerName: kubeplace"
     ]
+
+
+def notes_of_fit(manifest, *running):
+    (result,) = what_if([node("a", 1), *running], [manifest], "default", [], [], "")["workloads"]
+    return result.get("ignored", [])
+
+
+def test_fit_doubts_a_scheduler_that_has_decided_on_no_pod():
+    mistyped = pod(limits={MILLI: 100}, schedulerName="kubplace")
+    assert notes_of_fit(mistyped) == [
+        "Nothing shows that a scheduler named 'kubplace' runs: check its schedulerName"
+    ]
+    assert notes_of_fit(mistyped, pod("other", schedulerName="kubplace", nodeName="a")) == []
+
+
+@pytest.mark.parametrize(
+    ("fields", "key"),
+    [
+        ({"resources": {"limit": {MILLI: 100}}}, "resources.limit"),
+        ({"resources": {MILLI: 100}}, f"resources.{MILLI}"),
+        ({"resource": {"limits": {MILLI: 100}}}, "resource"),
+        ({"Resources": {"limits": {MILLI: 100}}}, "Resources"),
+        ({"limits": {MILLI: 100}}, "limits"),
+    ],
+)
+def test_fit_names_amounts_that_are_in_the_wrong_place(fields, key):
+    usual = {"name": "main", "image": "pause", "resizePolicy": [], "restartPolicy": "Always", "ports": []}
+    assert notes_of_fit(pod(containers=[usual | fields])) == [
+        f"A container's '{key}' is ignored: amounts go in resources.limits or .requests"
+    ]

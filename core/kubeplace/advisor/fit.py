@@ -16,7 +16,7 @@ from kubeplace.advisor.forecast import start_if_created
 from kubeplace.advisor.gang_room import gang_key
 from kubeplace.advisor.held_room import kept_out
 from kubeplace.advisor.node_copies import copy_of_node
-from kubeplace.advisor.slips import notes
+from kubeplace.advisor.slips import notes, notes_before_creation
 from kubeplace.advisor.supposed import MAX_REPLICAS as MAX_REPLICAS
 from kubeplace.advisor.supposed import WORKLOADS as WORKLOADS
 from kubeplace.advisor.supposed import SupposedWorkload, is_workload, set_apart
@@ -180,6 +180,8 @@ def _fit_each(world: Snapshot, workloads: Sequence[SupposedWorkload], policy: st
 def _fit_one(world: Snapshot, workload: SupposedWorkload, arrivals: Arrivals, policy: str) -> WorkloadFit:
     assert workload.example
     unchecked = world.unchecked(workload.example, world.trial(workload.example, policy=policy))
+    # Once its pods are placed, their scheduler seems to exist.
+    doubts = list(dict.fromkeys(notes_before_creation(world, workload.example)))
     placed, refused = arrivals.place_batches(workload.batches)
     result: WorkloadFit = {
         "kind": workload.kind,
@@ -191,7 +193,7 @@ def _fit_one(world: Snapshot, workload: SupposedWorkload, arrivals: Arrivals, po
         "fit": len(placed),
         "placements": [{"node": holding.node, "cards": holding.describe_cards()} for holding in placed],
     }
-    ignored = notes(world, workload.example)
+    ignored = notes(world, workload.example) + doubts
     if ignored:
         result["ignored"] = ignored
     gangs = [arrivals.answers[key] for key in arrivals.gangs_of(workload.pods) if key in arrivals.answers]

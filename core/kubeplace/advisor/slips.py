@@ -2,17 +2,22 @@
 
 from collections.abc import Iterator
 from copy import deepcopy
+from difflib import get_close_matches
 from typing import NamedTuple
 
 from kubeplace.advisor.edits import Edit
 from kubeplace.api import names
 from kubeplace.api.names import Json
+from kubeplace.placement.errors import quote
 from kubeplace.scheduling.node_filters import Rule, foreign_requests
 from kubeplace.scheduling.snapshot import Snapshot
 from kubeplace.state.pods import LivePod
 from kubeplace.workload.mistakes import keys_of_pod, only_we_read, slips, wrong_scheduler
 from kubeplace.workload.pods import read_pod
 from kubeplace.workload.spelling import ANNOTATION, RESOURCE, known_keys, nearest_key
+
+_ABOUT_AMOUNTS = "resources", "limits", "requests"
+_UNDER_RESOURCES = "limits", "requests", "claims"
 
 
 class Blocker(NamedTuple):
@@ -33,6 +38,23 @@ def notes(world: Snapshot, pod: Json) -> list[str]:
     return found + (
         [*_of_its_owner(world, live), *_beyond_its_job(world, live)] if is_ours(world, pod) else []
     )
+
+
+def notes_before_creation(world: Snapshot, pod: Json) -> Iterator[str]:
+    """Yield the slips that would come to light when the pod is created, but that a trial passes over."""
+    if has_no_known_scheduler(world, pod):
+        scheduler = quote(_scheduler_of(pod))
+        yield f"Nothing shows that a scheduler named {scheduler} runs: check its schedulerName"
+    for container in (*pod["spec"].get("containers", ()), *pod["spec"].get("initContainers", ())):
+        for key in _misplaced_amounts(container):
+            yield f"A container's {quote(key)} is ignored: amounts go in resources.limits or .requests"
+
+
+def _misplaced_amounts(container: Json) -> Iterator[str]:
+    for key in map(str, container):
+        if key != "resources" and get_close_matches(key.lower(), _ABOUT_AMOUNTS, cutoff=0.8):
+            yield key
+    yield from (f"resources.{key}" for key in container.get("resources") or () if key not in _UNDER_RESOURCES)
 
 
 def _of_its_owner(world: Snapshot, live: LivePod) -> list[str]:

@@ -106,7 +106,10 @@ def _gpus(wanted: Quantities) -> list[Card]:
     milli = _whole_number(wanted, names.GPU_MILLI, ONE)
     text = wanted.get(names.GPU_MEMORY, 0)
     memory = _memory(
-        names.GPU_MEMORY, text, read_quantity(names.GPU_MEMORY, text), "it is in bytes, so write 2000Mi"
+        names.GPU_MEMORY,
+        text,
+        read_quantity(names.GPU_MEMORY, text),
+        "it is in bytes, so add a unit: Gi or Mi",
     )
     # A count of cards is of whole cards, unless `gpu-milli: 0` beside memory asks for no compute on each.
     share = milli if milli or not vendors or (memory and names.GPU_MILLI in wanted) else ONE
