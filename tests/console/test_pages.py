@@ -6,6 +6,7 @@ from unittest.mock import Mock
 import pytest
 
 from kubeplace.advisor import wording
+from kubeplace.cluster import reviews
 from kubeplace.cluster.client import ClusterError
 from kubeplace.console import pages, views
 from kubeplace.console.doors import SecretDoor
@@ -14,13 +15,18 @@ from kubeplace.console.sources import Freshness
 from kubeplace.placement.errors import InputError
 from tests.advisor.tenants import POD, full_node
 from tests.cli.test_questions import NASTY
-from tests.console.site import in_real_time, serving, words
+from tests.console.site import SAME_ORIGIN, in_real_time, serving, words
 from tests.console.test_leaks import LARGE, everything
-from tests.manifests import GPU, allocation, node, pod, resource
+from tests.manifests import GPU, MILLI, allocation, node, pod, resource
 
+FORM = "application/x-www-form-urlencoded"
 MOVE = {"action": "Move", "batch": 1, "namespace": "ml", "pod": {"name": "a", "uid": "a"}, "reason": NASTY}
 MOVE |= {"fromNode": "n", "to": {"nodeName": "m"}}
 PLAN = resource("ActionPlan", "tidy", goal="defragment", decision="Pending", moves=[MOVE])
+
+
+def in_namespace(namespace, manifest):
+    return manifest | {"metadata": manifest["metadata"] | {"namespace": namespace}}
 
 
 @in_real_time
@@ -43,11 +49,50 @@ async def test_a_workloads_page_has_the_command_lines_words():
 
 
 @in_real_time
+async def test_a_running_workloads_page_leads_to_its_pods():
+    member = in_namespace("ml", pod("train-0", {GPU: 1}, nodeName="n"))
+    member["metadata"]["ownerReferences"] = [
+        {"apiVersion": "batch/v1", "kind": "Job", "name": "train", "uid": "j", "controller": True}
+    ]
+    async with serving(node("n", 1), member) as site:
+        html = await (await site.get("/workloads/ml/job/train", "ann")).text()
+        assert "ml/train-0 n" in words(html)
+        assert 'href="/workloads/ml/train-0"' in html
+
+
+@in_real_time
+async def test_a_suspended_jobs_page_says_that_first():
+    spec = {"suspend": True, "parallelism": 2, "template": pod(limits={GPU: 1})}
+    metadata = {"name": "j", "namespace": "ml", "annotations": {"kubeplace.io/gang-size": "2"}}
+    job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}
+    async with serving(node("n", 1), job) as site:
+        page = await site.text("/workloads/ml/job/j", "ann")
+        assert ("Why it has no pods: It is suspended." in page, "Why it waits" in page) == (True, False)
+
+
+@in_real_time
+async def test_a_tenants_figures_tell_its_share_from_the_others_and_agree():
+    pods = (
+        in_namespace("ml", pod("mine", {MILLI: 250}, nodeName="n")),
+        in_namespace("lab", pod("theirs", {MILLI: 500}, nodeName="n")),
+        in_namespace("ml", pod("waits", {GPU: 1})),
+        in_namespace("ml", pod("gated", {GPU: 1}, schedulingGates=[{"name": "later"}])),
+    )
+    async with serving(node("n", 1), *pods) as site:
+        assert 'class="other" style="--u:75%;--yours:25%"' in await (await site.get("/", "ann")).text()
+        used, cards = [await site.answer(f"namespaces/ml/{one}", "ann") for one in ("usage", "cards")]
+        assert (used["othersCards"], used["waiting"]["pods"], cards["waitingPods"]) == (0.5, 1, 1)
+        assert "othersCards" not in await site.answer("usage")
+        assert "Those that wait are in the queue" in await site.text("/?q=waits", "ann")
+
+
+@in_real_time
 async def test_what_if_says_where_or_when_or_what_is_wrong():
     async with serving(*full_node()[:-1], node("m", 1)) as site:
         said = {
             json.dumps(pod("small", {GPU: 1})): "1 of 1 fit",
             LARGE: "If it were created now, it should start at",
+            json.dumps(pod("typo", {GPU: 1}, schedulerName="kubplace")): "perhaps not as you meant it",
             "kind: [": "expected node content",
         }
         for manifest, text in said.items():
@@ -84,14 +129,76 @@ async def test_bad_addresses_get_a_page_that_names_the_cause():
         for address, status, cause in (
             ("/?page=0", 400, "not the number of a page"),
             ("/queue?page=" + "9" * 5000, 400, "not the number of a page"),
+            ("/?page=" + "0" * 5000 + "1", 400, "not the number of a page"),
             ("/teams?since=ever", 400, "is not a time"),
             ("/nodes/m", 400, "o node with cards is named"),
             ("/workloads/ml/gone", 404, "has no pod"),
+            ("/workloads/ml/job/gone", 404, "has no job"),
+            ("/workloads/ml/dog/rex", 400, "trainjob, workload."),
             ("/plans/gone", 404, "o ActionPlan is named"),
             ("/elsewhere", 404, "Not found"),
         ):
             response = await site.get(address)
             assert (response.status, cause in await response.text()) == (status, True), address
+
+
+@in_real_time
+async def test_a_workload_that_is_refused_is_not_said_to_be_missing(monkeypatch):
+    async with serving(node("n", 1)) as site:
+        monkeypatch.setattr(site.source, "ask", Mock(side_effect=InputError("it needs more memory")))
+        response = await site.get("/workloads/ml/large")
+        assert (response.status, "t needs more memory." in await response.text()) == (400, True)
+
+
+@in_real_time
+async def test_bad_forms_get_a_page_that_names_the_cause():
+    async with serving(node("n", 1)) as site:
+        for address, kind, body, status, cause in (
+            ("/sign-in", FORM, b"token=\xff", 400, "form cannot be read"),
+            ("/what-if", FORM, b"manifest=\xff", 400, "form cannot be read"),
+            ("/what-if", f"{FORM}; charset=none", b"manifest=", 400, "form cannot be read"),
+            ("/what-if", "multipart/form-data; boundary=b", b"manifest", 400, "form cannot be read"),
+            ("/sign-in", FORM, b"token=ann&next=http://[", 400, "is not an address"),
+            ("/sign-in", FORM, b"token=" + b"a" * 2**16, 413, "body size"),
+        ):
+            headers = SAME_ORIGIN | {"Authorization": "Bearer ann", "Content-Type": kind}
+            response = await site.pages.post(address, headers=headers, data=body)
+            assert (response.status, cause in await response.text()) == (status, True), body[:30]
+
+
+@in_real_time
+async def test_a_form_is_not_read_for_a_stranger_nor_awaited_for_ever(monkeypatch):
+    async def unfinished():
+        yield b"manifest="
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(pages, "_FORM_SECONDS", 0.01)
+    async with serving(node("n", 1)) as site:
+        for address, user, status in (
+            ("/what-if", "wrong", 401),
+            ("/what-if", "ann", 408),
+            ("/sign-in", "", 408),
+        ):
+            headers = SAME_ORIGIN | {"Authorization": f"Bearer {user}", "Content-Type": FORM}
+            async with site.pages.post(address, headers=headers, data=unfinished()) as response:
+                assert response.status == status
+
+
+@in_real_time
+async def test_strangers_tokens_do_not_keep_tenants_from_the_api(monkeypatch):
+    free = asyncio.Event()
+
+    async def slowly_nobody(client, token):
+        await free.wait()
+
+    monkeypatch.setattr(reviews, "_WAITING", 8)
+    monkeypatch.setattr(reviews, "user_of", slowly_nobody)
+    async with serving(node("n", 1)) as site:
+        flood = [asyncio.create_task(site.get("/", f"junk-{number}")) for number in range(9)]
+        assert (await next(asyncio.as_completed(flood))).status == 429
+        assert await site.answer("namespaces/ml/queue", "ann") == {"workloads": []}
+        free.set()
+        assert sorted(one.status for one in await asyncio.gather(*flood)) == [401] * 8 + [429]
 
 
 @in_real_time

@@ -208,6 +208,11 @@ class WorkloadFit(TypedDict):
     startsBy: NotRequired[str]
 
 
+class Member(TypedDict):
+    pod: str
+    node: str
+
+
 class WorkloadAnswer(TypedDict):
     """`pods` are examples of its waiting pods. A workload that has no pods is tried as `fit` would try it."""
 
@@ -220,6 +225,8 @@ class WorkloadAnswer(TypedDict):
     ignored: list[str]
     gangs: list[GangAnswer]
     pods: list[PendingPod]
+    # Where its first pods run, once none waits.
+    members: NotRequired[list[Member]]
     # Why it has no pods, if its controller says so.
     why: NotRequired[str]
     fit: NotRequired[WorkloadFit]
@@ -248,6 +255,8 @@ Usage = TypedDict(
         "user": list[Json],
         "strandedGpus": float,
         # The idle cards that the queue holds for waiting workloads. They are neither used nor free.
+        # The cards of the pods that were not asked about, if they hold any.
+        "othersCards": NotRequired[float],
         "heldCards": float,
         "idleCards": list[Json],
         "costPerHour": dict[str, float],

@@ -1,6 +1,6 @@
 """Every card by rack and model: who holds it, what it really does, its health, and what is stranded."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
@@ -51,6 +51,7 @@ class Cards:
         self._models, self._idle = ModelNames(world.mirror.ledger.forest), idle_since(world)
         self._rack_label = rack_label or _rack_label(world.nodes.values())
         self._holders = _holders(world)
+        self._waiting = Counter(namespace_of(name_of(pod)) for pod in world.waiting())
         self._conditions = {
             one["metadata"]["name"]: _unready(one) for one in world.of_kind("ResourceProvider")
         }
@@ -73,7 +74,6 @@ class Cards:
         if question.name and not chosen:
             raise InputError(f"no node with cards is named {quote(question.name)}")
         shown = chosen[question.window]
-        waiting = self._world.mirror.roster.unbound
         return {
             "installed": self._world.installed,
             "fleet": self._fleet,
@@ -82,7 +82,7 @@ class Cards:
             "racks": self._by_rack if self._rack_label else [],
             "matching": len(chosen),
             "nodes": [node | {"cards": [self._seen(card, text) for card in node["cards"]]} for node in shown],
-            "waitingPods": sum(question.namespace in ("", namespace_of(key)) for key in waiting),
+            "waitingPods": self._waiting[question.namespace] if question.namespace else self._waiting.total(),
         }
 
     def _has(self, card: CardState, text: str) -> bool:

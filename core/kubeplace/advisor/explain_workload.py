@@ -20,8 +20,8 @@ from kubeplace.placement.errors import InputError
 from kubeplace.scheduling.snapshot import Snapshot, key_of, name_of
 from kubeplace.workload.owners.fields import Fields
 
-# So many different waiting pods are explained.
-_EXAMPLES = 3
+# So many different waiting pods are explained, and so many running ones are listed.
+_EXAMPLES, _MEMBERS = 3, 100
 
 
 def of_pods(
@@ -63,6 +63,8 @@ def of_pods(
         "gangs": list(answers.values()),
         "pods": [pending(world, pod, starts, gangs) for pod in examples[:_EXAMPLES]],
     }
+    if not waiting:
+        found["members"] = [{"pod": name_of(pod), "node": pod["spec"]["nodeName"]} for pod in pods[:_MEMBERS]]
     positions = {one.key: position_of(world, one.key) for one in live}
     in_queue = [(position, key) for key, position in positions.items() if position]
     if in_queue:

@@ -97,5 +97,10 @@ def no_such_pod(namespace: str | None, name: str, scope: str) -> InputError:
     return InputError(message)
 
 
+def says_not_found(error: InputError, namespace: str) -> bool:
+    """Return whether the error is that nothing has that name. Only its text comes back from a server."""
+    return f"{_subject(namespace)} no " in str(error)
+
+
 def _subject(namespace: str | None) -> str:
     return f"the namespace {namespace} has" if namespace else "the files have"

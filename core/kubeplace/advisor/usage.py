@@ -111,7 +111,7 @@ def usage(world: Snapshot, counts: Callable[[Json], bool], user_key: str = "") -
     groups: dict[str, defaultdict[str, defaultdict[str, float]]] = {
         kind: defaultdict(lambda: defaultdict(float)) for kind in ("namespace", "user")
     }
-    cost = 0.0
+    cost, of_others = 0.0, list[Holding]()
     for pod, holding in holders(world):
         if counts(pod):
             price = holding_cost(hosts, holding.node, holding.uses, holding.supply)
@@ -131,6 +131,8 @@ def usage(world: Snapshot, counts: Callable[[Json], bool], user_key: str = "") -
             ):
                 for column, value in row.items():
                     groups[kind][name][column] += value
+        else:
+            of_others.append(holding)
 
     def table(key: str, totals: _Totals) -> list[Json]:
         columns = "capacity", "used", "free"
@@ -146,7 +148,7 @@ def usage(world: Snapshot, counts: Callable[[Json], bool], user_key: str = "") -
         ]
 
     waiting = [pod for pod in world.waiting() if counts(pod)]
-    return {
+    found: Usage = {
         "installed": world.installed,
         "class": table("class", by_class),
         "model": table("model", by_model),
@@ -159,6 +161,9 @@ def usage(world: Snapshot, counts: Callable[[Json], bool], user_key: str = "") -
         "waiting": {"pods": len(waiting)}
         | ({} if world.installed or not waiting else would_fit(world, waiting)),
     }
+    if others_cards := sum(holding.size.cards for holding in of_others):
+        found["othersCards"] = _number(others_cards / ONE)
+    return found
 
 
 def _supply(ledger: Ledger) -> Iterator[tuple[Cell, Exact, Exact]]:

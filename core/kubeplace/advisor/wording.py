@@ -200,6 +200,8 @@ def usage_tables(used: Usage) -> Json:
 
 def summary(used: Usage) -> Iterator[str]:
     cost, waiting = used["costPerHour"], used["waiting"]
+    if "othersCards" in used:
+        yield f"Cards that other pods hold, and that are in neither USED nor FREE: {used['othersCards']:,g}."
     if used["idleCards"]:
         yield from ("Held, but idle:", *columns(used["idleCards"], "  "), "")
     yield f"{used['strandedGpus']:,.1f} free GPUs are stranded: an average pod here could not use them."
@@ -359,6 +361,11 @@ def workload(found: WorkloadAnswer, *, wide: bool) -> Iterator[str]:
             brief.pop("queue", None)
             brief.pop("heldRoom", None)
             yield from ("", *pending(brief, wide=wide))
+    members = found.get("members", [])[: None if wide else _SHOWN]
+    if members:
+        yield from ("", *columns([dict(member) for member in members], "  "))
+        if found["running"] > len(members):
+            yield f"  and {found['running'] - len(members):,} more"
 
 
 def _gang(gang: GangAnswer) -> Iterator[str]:

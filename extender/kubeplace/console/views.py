@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from kubeplace.advisor import wording
+from kubeplace.advisor.explanations import says_not_found
 from kubeplace.api.names import Json
 from kubeplace.cluster import plans
 from kubeplace.cluster.client import ClusterError, path
@@ -40,7 +41,7 @@ class Visit:
     @property
     def page(self) -> int:
         text = self.given.get("page", "1")
-        if not (text.isascii() and text.isdigit() and 0 < len(text.lstrip("0")) < 7):
+        if not (text.isascii() and text.isdigit() and len(text) < 7 and int(text) > 0):
             raise InputError(f"{quote(text)} is not the number of a page")
         return int(text)
 
@@ -66,18 +67,24 @@ async def queue(visit: Visit) -> Json:
 
 
 async def workload(visit: Visit) -> Json:
-    """A name without a kind is a pod's, or else a gang's, as it is in the queue."""
     name = visit.given["name"]
-    try:
-        found: Any = await visit.ask("explanations", name=name)
-    except InputError as no_such_pod:
-        try:
-            found = await visit.ask("explanations", name=f"gang/{name}")
-        except InputError:
-            raise ClusterError(HTTPStatus.NOT_FOUND, f"{no_such_pod} that runs or waits") from None
+    found: Any = await _explanation(visit, name)
     waiting = found.get("pods", [found])
     fix = next((one for pod in waiting for one in pod.get("advice", ())), None)
     return {"name": name, "found": found, "fix": fix, "lines": list(wording.explained(found, wide=False))}
+
+
+async def _explanation(visit: Visit, name: str) -> Json:
+    """A name without a kind is a pod's, or else a gang's, as it is in the queue."""
+    not_found = []
+    for meaning in [name] if "/" in name else [name, f"gang/{name}"]:
+        try:
+            return await visit.ask("explanations", name=meaning)
+        except InputError as error:
+            if not says_not_found(error, visit.visitor.namespace):
+                raise
+            not_found.append(error)
+    raise ClusterError(HTTPStatus.NOT_FOUND, f"{not_found[0]} that runs or waits")
 
 
 async def teams(visit: Visit) -> Json:
