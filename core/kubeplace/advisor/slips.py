@@ -51,7 +51,7 @@ def notes_before_creation(world: Snapshot, pod: Json) -> Iterator[str]:
 
 
 def _misplaced_amounts(container: Json) -> Iterator[str]:
-    for key in map(str, container):
+    for key in container:
         if key != "resources" and get_close_matches(key.lower(), _ABOUT_AMOUNTS, cutoff=0.8):
             yield key
     yield from (f"resources.{key}" for key in container.get("resources") or () if key not in _UNDER_RESOURCES)
