@@ -123,8 +123,14 @@ def explained(name, *objects):
 
 def test_a_gang_that_is_short_or_runs_says_so():
     members = [running(f"m{n}", f"r1-{n}", 0, **marks(2)) for n in range(2)]
-    assert explained("gang/g", *members).endswith("Gang g: running 2 of 2.")
-    assert explained("gang/g", members[0]).endswith("running 1 of 2.\nWaiting for 1 more of its gang g.")
+    assert explained("gang/g", *members).splitlines()[2:] == [
+        "Gang g: running 2 of 2.",
+        "",
+        "  POD          NODE",
+        "  default/m0   r1-0",
+        "  default/m1   r1-1",
+    ]
+    assert "running 1 of 2.\nWaiting for 1 more of its gang g.\n" in explained("gang/g", members[0])
     assert "1 waiting.\nWaiting for 2 more of its gang g." in explained("gang/g", gang(3)[0])
 
 
