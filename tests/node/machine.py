@@ -112,13 +112,18 @@ class Machine:
         self._stop(program)
         self.processes[program].revive()
 
-    def reboot(self, meanwhile):
-        """Every container dies, and the runtime starts before the kubelet does."""
-        self._stop("kubelet")
+    def _kill_containers(self):
+        """Returns those that were still there."""
         tasks = subprocess.check_output([*_CTR, "tasks", "list", "-q"], text=True).split()
         for task in tasks:
             subprocess.run([*_CTR, "tasks", "kill", "--signal=KILL", task], capture_output=True)
-        until(lambda: not subprocess.check_output([*_CTR, "tasks", "list", "-q"]))
+        return tasks
+
+    def reboot(self, meanwhile):
+        """Every container dies, and the runtime starts before the kubelet does."""
+        self._stop("kubelet")
+        # The runtime may still be starting a container that the kubelet had asked for.
+        until(lambda: not self._kill_containers())
         meanwhile()
         before = self._boots()
         self.restart("containerd")
