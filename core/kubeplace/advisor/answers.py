@@ -254,9 +254,9 @@ Usage = TypedDict(
         "namespace": list[Json],
         "user": list[Json],
         "strandedGpus": float,
-        # The idle cards that the queue holds for waiting workloads. They are neither used nor free.
         # The cards of the pods that were not asked about, if they hold any.
         "othersCards": NotRequired[float],
+        # The idle cards that the queue holds for waiting workloads. They are neither used nor free.
         "heldCards": float,
         "idleCards": list[Json],
         "costPerHour": dict[str, float],
