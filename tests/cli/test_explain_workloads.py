@@ -130,7 +130,9 @@ def test_a_gang_that_is_short_or_runs_says_so():
         "  default/m0   r1-0",
         "  default/m1   r1-1",
     ]
-    assert "running 1 of 2.\nWaiting for 1 more of its gang g.\n" in explained("gang/g", members[0])
+    assert explained("gang/g", members[0]).endswith(
+        "running 1 of 2.\nWaiting for 1 more of its gang g.\n\n  POD          NODE\n  default/m0   r1-0"
+    )
     assert "1 waiting.\nWaiting for 2 more of its gang g." in explained("gang/g", gang(3)[0])
 
 

@@ -18,15 +18,12 @@ from tests.cli.test_questions import NASTY
 from tests.console.site import SAME_ORIGIN, in_real_time, serving, words
 from tests.console.test_leaks import LARGE, everything
 from tests.manifests import GPU, MILLI, allocation, node, pod, resource
+from tests.scheduling.test_gangs import of
 
 FORM = "application/x-www-form-urlencoded"
 MOVE = {"action": "Move", "batch": 1, "namespace": "ml", "pod": {"name": "a", "uid": "a"}, "reason": NASTY}
 MOVE |= {"fromNode": "n", "to": {"nodeName": "m"}}
 PLAN = resource("ActionPlan", "tidy", goal="defragment", decision="Pending", moves=[MOVE])
-
-
-def in_namespace(namespace, manifest):
-    return manifest | {"metadata": manifest["metadata"] | {"namespace": namespace}}
 
 
 @in_real_time
@@ -50,7 +47,7 @@ async def test_a_workloads_page_has_the_command_lines_words():
 
 @in_real_time
 async def test_a_running_workloads_page_leads_to_its_pods():
-    member = in_namespace("ml", pod("train-0", {GPU: 1}, nodeName="n"))
+    member = of("ml", pod("train-0", {GPU: 1}, nodeName="n"))
     member["metadata"]["ownerReferences"] = [
         {"apiVersion": "batch/v1", "kind": "Job", "name": "train", "uid": "j", "controller": True}
     ]
@@ -73,10 +70,10 @@ async def test_a_suspended_jobs_page_says_that_first():
 @in_real_time
 async def test_a_tenants_figures_tell_its_share_from_the_others_and_agree():
     pods = (
-        in_namespace("ml", pod("mine", {MILLI: 250}, nodeName="n")),
-        in_namespace("lab", pod("theirs", {MILLI: 500}, nodeName="n")),
-        in_namespace("ml", pod("waits", {GPU: 1})),
-        in_namespace("ml", pod("gated", {GPU: 1}, schedulingGates=[{"name": "later"}])),
+        of("ml", pod("mine", {MILLI: 250}, nodeName="n")),
+        of("lab", pod("theirs", {MILLI: 500}, nodeName="n")),
+        of("ml", pod("waits", {GPU: 1})),
+        of("ml", pod("gated", {GPU: 1}, schedulingGates=[{"name": "later"}])),
     )
     async with serving(node("n", 1), *pods) as site:
         assert 'class="other" style="--u:75%;--yours:25%"' in await (await site.get("/", "ann")).text()
